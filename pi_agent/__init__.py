@@ -1,0 +1,34 @@
+"""The public API. Names load on first use, so that a skill's `from pi_agent import tool` stays cheap."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pi_agent.agent.agent import Agent as Agent
+    from pi_agent.core import events as events
+    from pi_agent.core.authoring import Context as Context
+    from pi_agent.core.authoring import Prompt as Prompt
+    from pi_agent.core.authoring import command as command
+    from pi_agent.core.authoring import hookimpl as hookimpl
+    from pi_agent.core.authoring import tool as tool
+    from pi_agent.core.errors import AgentError as AgentError
+    from pi_agent.core.messages import Image as Image
+    from pi_agent.providers.scripted import ScriptedModel as ScriptedModel
+    from pi_agent.providers.scripted import call as call
+
+_MODULES = {
+    "agent.agent": ["Agent"],
+    "core.authoring": ["Context", "Prompt", "command", "hookimpl", "tool"],
+    "core.errors": ["AgentError"],
+    "core.messages": ["Image"],
+    "providers.scripted": ["ScriptedModel", "call"],
+}
+
+
+def __getattr__(name: str) -> object:
+    if name == "events":
+        return import_module("pi_agent.core.events")
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"pi_agent.{module}"), name)
+    raise AttributeError(f"module 'pi_agent' has no attribute {name!r}")

@@ -1,0 +1,3 @@
+from pi_agent.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The wiring: joins a session, a provider and plugins to the loop."""

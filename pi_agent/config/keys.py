@@ -1,0 +1,51 @@
+"""Model-provider keys: where they come from, and how they are kept from tools and sessions."""
+
+import os
+
+from pi_agent.config.documents import load_toml, save_toml, validate
+from pi_agent.config.paths import Paths
+from pi_agent.config.settings import Settings
+
+VERSION = 1
+_KEY_VARIABLES = {
+    "ANTHROPIC_API_KEY",
+    "ANTHROPIC_AUTH_TOKEN",
+    "ANTHROPIC_AWS_API_KEY",
+    "ANTHROPIC_CUSTOM_HEADERS",
+    "ANTHROPIC_FOUNDRY_API_KEY",
+    "ANTHROPIC_IDENTITY_TOKEN",
+    "AWS_BEARER_TOKEN_BEDROCK",
+    "AZURE_OPENAI_API_KEY",
+    "GEMINI_API_KEY",
+    "GOOGLE_API_KEY",
+    "OPENAI_API_KEY",
+    "OPENROUTER_API_KEY",
+}
+_SHORTEST_SECRET = 8  # a placeholder such as "none" must not be blanked out of every result
+
+
+class Keys:
+    """Keys by the name of their environment variable, which wins over the stored key."""
+
+    def __init__(self, paths: Paths, settings: Settings) -> None:
+        self._file = paths.home / "keys.toml"
+        stored = load_toml(self._file, VERSION)
+        self._stored = validate(dict[str, str], stored, self._file) if stored else {}
+        self.variables = _KEY_VARIABLES | {item.key_env for item in settings.endpoints.values() if item.key_env}
+
+    def get(self, variable: str) -> str | None:
+        return os.environ.get(variable, "").strip() or self._stored.get(variable)
+
+    def store(self, variable: str, key: str) -> None:
+        self._stored[variable] = key.strip()
+        save_toml(self._file, VERSION, self._stored)
+
+    def environment(self) -> dict[str, str]:
+        """This process's environment, without any key."""
+        return {name: value for name, value in os.environ.items() if name not in self.variables}
+
+    def redact(self, text: str) -> str:
+        for secret in (*map(self.get, self.variables), *self._stored.values()):
+            if secret and len(secret) >= _SHORTEST_SECRET:
+                text = text.replace(secret, "[key removed]")
+        return text

@@ -1,0 +1,54 @@
+"""The places that the agent reads and writes."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+PACKAGE = Path(__file__).resolve().parent.parent
+GUIDE = PACKAGE / "guide.md"
+
+
+def bundled_skills() -> Path:
+    """They are inside the package in a wheel, and beside it in a checkout."""
+    return PACKAGE / "bundled" if (PACKAGE / "bundled").is_dir() else PACKAGE.parent / "skills"
+
+
+@dataclass(frozen=True)
+class Paths:
+    """All resolved: the agent's home, the project's root and the working directory."""
+
+    home: Path
+    project: Path
+    cwd: Path
+
+    @classmethod
+    def find(cls, cwd: str | Path | None = None, home: str | Path | None = None) -> Paths:
+        here = Path(cwd or ".").resolve()
+        project = next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
+        private = Path(home or os.environ.get("PI_AGENT_HOME") or "~/.pi-agent").expanduser().resolve()
+        private.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return cls(private, project, here)
+
+    @property
+    def project_key(self) -> str:
+        """Names this project's records under the home."""
+        from hashlib import sha256
+
+        name = "".join(char if char.isalnum() else "-" for char in self.project.name[:40])
+        return f"{name}-{sha256(os.fsencode(self.project)).hexdigest()[:16]}"
+
+    @property
+    def cache(self) -> Path:
+        """Can be rebuilt. Sandboxed code may read it, but not write it."""
+        return self.home / "cache"
+
+    @property
+    def private(self) -> list[Path]:
+        """What no tool may read."""
+        return [self.home / name for name in ("keys.toml", "mcp.json", "sessions", "checkpoints", "history")]
+
+    def short(self, path: Path) -> str:
+        """A path as people and the model would type it."""
+        return str(path.relative_to(self.cwd) if path.is_relative_to(self.cwd) else path)

@@ -1,0 +1,93 @@
+"""Settings, and their precedence: flag, environment, project, user, default."""
+
+import os
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, get_args
+
+from pi_agent.config.documents import load_toml, parse_toml, validate, without_version
+from pi_agent.config.paths import Paths
+from pi_agent.core.errors import AgentError
+
+VERSION = 1
+PROJECT_FILE = "pi-agent.toml"
+
+Mode = Literal["read-only", "ask", "workspace", "full"]
+Effort = Literal["low", "medium", "high", "xhigh", "max"]
+MODES: tuple[Mode, ...] = get_args(Mode)  # from narrowest to widest
+EFFORTS: tuple[Effort, ...] = get_args(Effort)
+
+_ENVIRONMENT = {"PI_AGENT_MODEL": "model", "PI_AGENT_EFFORT": "effort", "PI_AGENT_PERMISSIONS": "permissions"}
+_STRICT = {"extra": "forbid"}
+
+
+# Plain dataclasses, so that a run with no settings file does not wait for pydantic.
+@dataclass(frozen=True)
+class Endpoint:
+    """A model server of the user's choice. Its name is the prefix in `--model NAME/ID`."""
+
+    __pydantic_config__ = _STRICT
+
+    base_url: str | None = None
+    api: Literal["anthropic", "responses", "chat"] | None = None
+    key_env: str | None = None
+    models: tuple[str, ...] = ()
+    context: int | None = None
+    max_output: int | None = None
+    input_price: float | None = None
+    output_price: float | None = None
+
+
+@dataclass(frozen=True)
+class Settings:
+    __pydantic_config__ = _STRICT
+
+    model: str = "claude-opus-5-5"
+    effort: Effort | None = None
+    max_turns: int = 200
+    max_cost: float | None = None
+    permissions: Mode = "workspace"
+    network: bool = True
+    writable: tuple[str, ...] = ()
+    checkpoints: bool = True
+    session_dir: str | None = None
+    endpoints: dict[str, Endpoint] = field(default_factory=dict)
+
+
+def load_settings(paths: Paths, project_text: str | None = None, **flags: Any) -> Settings:
+    """`project_text` is the content of the project's file, given only once that content is trusted."""
+    user_file = paths.home / "config.toml"
+    settings = _apply(Settings(), load_toml(user_file, VERSION), user_file)
+    if project_text is not None:
+        settings = _apply_project(settings, project_text, paths)
+    for variable, key in _ENVIRONMENT.items():
+        if value := os.environ.get(variable):
+            settings = _apply(settings, {key: value}, variable)
+    return replace(settings, **{key: value for key, value in flags.items() if value is not None})
+
+
+def _apply(settings: Settings, data: dict[str, Any], source: object) -> Settings:
+    if not data:
+        return settings
+    checked = validate(Settings, data, source)
+    for key in ("max_turns", "max_cost"):
+        if key in data and not getattr(checked, key) > 0:
+            raise AgentError(f"{source}: {key} must be above zero.")
+    return replace(settings, **{key: getattr(checked, key) for key in data})
+
+
+def _apply_project(user: Settings, text: str, paths: Paths) -> Settings:
+    source = paths.project / PROJECT_FILE
+    data = without_version(parse_toml(text, source), VERSION, source)
+    merged = _apply(user, data, source)
+    sessions = (paths.project / data.get("session_dir", ".")).resolve()
+    overreach = {
+        "endpoints": "endpoints" in data,
+        "writable": "writable" in data,
+        "permissions": MODES.index(merged.permissions) > MODES.index(user.permissions),
+        "network": merged.network and not user.network,
+        "max_cost": (merged.max_cost or 0) > (user.max_cost or float("inf")),
+        "session_dir": not sessions.is_relative_to(paths.project),
+    }
+    for key in (key for key, too_far in overreach.items() if too_far):
+        raise AgentError(f"{source}: a project cannot set or widen {key!r}. Set it in {paths.home / 'config.toml'}.")
+    return merged

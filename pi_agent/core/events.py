@@ -1,0 +1,109 @@
+"""The one stream that every interface consumes. `--mode json` prints these, one per line."""
+
+from collections.abc import Awaitable, Callable
+from typing import Literal
+
+from msgspec import Struct, field
+
+from pi_agent.core.messages import Assistant, ToolCall, ToolResult, Usage, User
+
+Outcome = Literal["finished", "failed", "limit", "interrupted"]
+
+
+class Event(Struct, tag_field="type"):
+    pass
+
+
+class Started(Event, tag="started"):
+    session: str
+    model: str
+
+
+class UserMessage(Event, tag="user_message"):
+    """A prompt or a steering message has entered the conversation."""
+
+    message: User
+
+
+class TextDelta(Event, tag="text_delta"):
+    text: str
+
+
+class ThinkingDelta(Event, tag="thinking_delta"):
+    text: str
+
+
+class ToolCallBegun(Event, tag="tool_call_begun"):
+    """The model has begun to write a call's arguments."""
+
+    name: str
+
+
+class Retry(Event, tag="retry"):
+    """The deltas since the last `reply` are void, and the request is sent again after `delay` seconds."""
+
+    reason: str
+    attempt: int
+    delay: float
+
+
+class Reply(Event, tag="reply"):
+    message: Assistant
+
+
+class ToolStarted(Event, tag="tool_started"):
+    call: ToolCall
+
+
+class ToolProgress(Event, tag="tool_progress"):
+    """More output from a running tool. A flood is sampled, so pieces can be missing."""
+
+    call_id: str
+    text: str
+
+
+class ToolFinished(Event, tag="tool_finished"):
+    result: ToolResult
+
+
+class SkillChanged(Event, tag="skill"):
+    name: str
+    status: Literal["live", "failed", "untrusted", "removed"]
+    tools: list[str] = field(default_factory=list)
+    detail: str = ""
+
+
+class Status(Event, tag="status"):
+    """Long work that is under way, such as an install. Empty text means that it has ended."""
+
+    text: str
+
+
+class Notice(Event, tag="notice"):
+    text: str
+    level: Literal["info", "warning"] = "info"
+
+
+class Done(Event, tag="done"):
+    """The last event of a run. `text` is the answer, and `reason` explains any other outcome than finished."""
+
+    outcome: Outcome
+    text: str = ""
+    reason: str = ""
+    usage: Usage = field(default_factory=Usage)
+
+
+Emit = Callable[[Event], None]
+
+
+class Question(Struct):
+    """Something that only the user can decide. With no `options`, the answer is free text."""
+
+    title: str
+    options: list[str] = field(default_factory=list)
+    detail: str = ""
+    syntax: str = "text"  # how to colour `detail`: "diff", "bash", "python" ...
+
+
+Ask = Callable[[Question], Awaitable[str | None]]
+"""Resolves to the chosen option, or to None when the user dismisses the question."""

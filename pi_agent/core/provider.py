@@ -1,0 +1,108 @@
+"""What the agent asks of a model provider."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from pi_agent.core.errors import AgentError
+from pi_agent.core.events import Emit
+from pi_agent.core.messages import Assistant, Content, ReplyBlock, ToolResult, ToolSpec, Usage
+
+
+@dataclass(frozen=True)
+class Price:
+    """US dollars for a million tokens. A prompt longer than `long_after` costs `long_factor` times as much."""
+
+    input: float
+    output: float
+    cache_read: float = 0.0
+    cache_write: float | None = None
+    long_after: int = 0
+    long_factor: float = 1.0
+
+    def of(self, usage: Usage) -> float:
+        write = self.input * 1.25 if self.cache_write is None else self.cache_write
+        prompt = usage.input * self.input + usage.cache_read * self.cache_read + usage.cache_write * write
+        return (prompt + usage.output * self.output) / 1e6 * (self.long_factor if usage.prompt > self.long_after else 1)
+
+
+@dataclass(frozen=True)
+class Model:
+    """A row of the model table. The defaults describe a model of which nothing is known."""
+
+    provider: str
+    id: str
+    context: int = 128_000
+    max_output: int = 8_192
+    price: Price | None = None
+    thinking: Literal["none", "adaptive", "budget"] = "none"
+    efforts: tuple[str, ...] = ()
+    inline_tools: bool = False  # tools can be added in mid-conversation
+    binds_thinking: bool = False  # thinking is refused once anything before it has changed
+    fallback: bool = False  # the server can hand a refused request to another model
+
+    @property
+    def name(self) -> str:
+        return f"{self.provider}/{self.id}"
+
+
+@dataclass(eq=False)
+class Turn:
+    """One message of a request. It never changes, so its provider may keep the encoded form in `wire`."""
+
+    wire: Any = field(default=None, init=False, repr=False)
+
+
+@dataclass(eq=False)
+class UserTurn(Turn):
+    """One result for each call of the turn before, in order, then anything else that the model is told."""
+
+    results: list[ToolResult]
+    content: list[Content]
+
+
+@dataclass(eq=False)
+class AssistantTurn(Turn):
+    """Holds thinking, opaque blocks and `raw` fields only if they came from the provider that is being asked."""
+
+    content: list[ReplyBlock]
+
+
+@dataclass(eq=False)
+class ToolsTurn(Turn):
+    """Appears only with `Request.inline_tools`, and always straight after a user turn."""
+
+    added: list[ToolSpec]
+    removed: list[str]
+
+
+@dataclass
+class Request:
+    """A conversation that is already repaired: no blank text, no unpaired call, no invalid id."""
+
+    model: Model
+    system: str
+    tools: list[ToolSpec]
+    turns: list[Turn]
+    effort: str | None = None
+    inline_tools: bool = False
+
+
+Failure = Literal["transient", "overflow", "thinking", "inline_tools", "fatal"]
+
+
+class ProviderError(AgentError):
+    """`kind` picks the remedy: wait and retry, compact, drop old thinking, rewrite the tool list, or give up."""
+
+    def __init__(self, message: str, kind: Failure = "fatal", retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.retry_after = retry_after
+
+
+class Provider(Protocol):
+    async def complete(self, request: Request, emit: Emit) -> Assistant:
+        """Make one attempt, emitting deltas. Return a whole reply with its cost, or raise ProviderError."""
+
+    async def close(self) -> None: ...

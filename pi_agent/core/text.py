@@ -1,0 +1,47 @@
+"""Makes text safe to store, to show and to send."""
+
+import re
+from typing import Any
+
+MAX_LINES = 2_000
+MAX_BYTES = 50_000
+
+# An unfinished sequence loses only its ESC, so that it cannot swallow the text after it.
+_TERMINAL_CODES = re.compile(
+    r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b[()][0-9A-Z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]"
+)
+
+
+def printable(text: str) -> str:
+    """Drop escape sequences and control characters, keeping tabs and newlines."""
+    return _TERMINAL_CODES.sub("", text)
+
+
+def well_formed(text: str) -> str:
+    """Replace lone surrogates, which UTF-8 cannot hold."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def well_formed_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {well_formed_json(key): well_formed_json(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [well_formed_json(item) for item in value]
+    return well_formed(value) if isinstance(value, str) else value
+
+
+def one_line(text: str, width: int = 80) -> str:
+    line = " ".join(printable(text[: width * 8]).split())
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def clip_middle(text: str, limit: int, marker: str = "\n[…]\n") -> str:
+    return text if len(text) <= limit else text[: limit // 2] + marker + text[len(text) - limit // 2 :]
+
+
+def unified_diff(before: str, after: str, name: str) -> str:
+    from difflib import unified_diff
+
+    # Not splitlines(), which also cuts at U+2028 and form feeds.
+    old, new = (text.removesuffix("\n").split("\n") if text else [] for text in (before, after))
+    return "\n".join(unified_diff(old, new, name, name, lineterm=""))

@@ -1,0 +1,1 @@
+"""Hooks, and the skills, packs and servers that implement them."""

@@ -1,0 +1,1 @@
+"""What tools may do, and the processes that they start."""

@@ -1,0 +1,1 @@
+"""The session log, and everything that is derived from it."""
