@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
+from hashlib import sha256
 from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parent.parent
@@ -13,6 +14,12 @@ GUIDE = PACKAGE / "guide.md"
 def bundled_skills() -> Path:
     """They are inside the package in a wheel, and beside it in a checkout."""
     return PACKAGE / "bundled" if (PACKAGE / "bundled").is_dir() else PACKAGE.parent / "skills"
+
+
+def key_for(path: Path) -> str:
+    """A file name that stands for a path, for records about it under the home."""
+    name = "".join(char if char.isalnum() else "-" for char in path.name[:40])
+    return f"{name}-{sha256(os.fsencode(path)).hexdigest()[:16]}"
 
 
 @dataclass(frozen=True)
@@ -33,11 +40,7 @@ class Paths:
 
     @property
     def project_key(self) -> str:
-        """Names this project's records under the home."""
-        from hashlib import sha256
-
-        name = "".join(char if char.isalnum() else "-" for char in self.project.name[:40])
-        return f"{name}-{sha256(os.fsencode(self.project)).hexdigest()[:16]}"
+        return key_for(self.project)
 
     @property
     def cache(self) -> Path:

@@ -72,6 +72,10 @@ class Function:
                 raise AgentError(self._complaint(remaining)) from None
         return {name: getattr(values, f"p{index}") for index, name in enumerate(self.parameters)}
 
+    def bind_text(self, text: str) -> Json:
+        """A command takes the text after its name as its one parameter, if it has one."""
+        return dict.fromkeys(list(self.parameters)[:1], text)
+
     def _mend(self, arguments: Json, error: pydantic.ValidationError) -> Json:
         mended = copy.copy(arguments)
         for problem in error.errors():

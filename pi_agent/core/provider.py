@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -89,11 +90,12 @@ class Request:
     inline_tools: bool = False
 
 
-Failure = Literal["transient", "overflow", "thinking", "inline_tools", "fatal"]
+Remedy = Literal["thinking", "inline_tools", "images"]
+Failure = Literal["transient", "overflow", "fatal"] | Remedy
 
 
 class ProviderError(AgentError):
-    """`kind` picks the remedy: wait and retry, compact, drop old thinking, rewrite the tool list, or give up."""
+    """`kind` says what to do: wait and retry, compact, give up, or do without the named part of the request."""
 
     def __init__(self, message: str, kind: Failure = "fatal", retry_after: float | None = None) -> None:
         super().__init__(message)
@@ -106,3 +108,18 @@ class Provider(Protocol):
         """Make one attempt, emitting deltas. Return a whole reply with its cost, or raise ProviderError."""
 
     async def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class ProviderSource:
+    """What `register_providers` returns. `name` is the prefix in `--model NAME/ID`.
+
+    `connect` runs in a thread, once, before the first request: that is the place to import an SDK.
+    `needs` says what the user must still set up, and is empty when the provider is ready for use.
+    """
+
+    name: str
+    connect: Callable[[], Provider]
+    describe: Callable[[str], Model]
+    model_ids: Sequence[str] = ()
+    needs: str = ""

@@ -1,0 +1,99 @@
+"""Every kind of line in a session file, beside the messages. docs/session-format.md describes them."""
+
+from typing import Any
+
+from msgspec import Struct, field
+
+from pi_agent.core.messages import Assistant, Entry, ToolResult, ToolSpec, Usage, User
+from pi_agent.core.provider import Remedy
+
+VERSION = 1
+
+
+class Header(Struct, tag_field="type", tag="pi-agent-session", omit_defaults=True):
+    """The first line. `origin` is the session that this one was forked from, or whose sub-agent it is."""
+
+    version: int
+    id: str
+    project: str
+    time: float
+    origin: str | None = None
+
+
+class Instructions(Entry, tag="instructions"):
+    """Parts of the system prompt, by source. Later entries hold only what changed, with None for what went."""
+
+    sections: dict[str, str | None]
+
+
+class Tools(Entry, tag="tools"):
+    added: list[ToolSpec] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+
+
+class Note(Entry, tag="note"):
+    """Something that the harness tells the model."""
+
+    text: str
+
+
+class ModelChange(Entry, tag="model"):
+    model: str
+    effort: str | None = None
+
+
+class Recovery(Entry, tag="recovery"):
+    """The server refused this part of the conversation, so later requests do without it."""
+
+    without: Remedy
+
+
+class Compaction(Entry, tag="compaction"):
+    """From here on, the model sees the summary, then the entries in `kept`, in place of everything earlier."""
+
+    summary: str
+    kept: list[str] = field(default_factory=list)
+
+
+class State(Entry, tag="state"):
+    skill: str
+    value: dict[str, Any]
+
+
+class Mark(Struct, tag_field="type", omit_defaults=True, gc=False):
+    """A line about the session or about an entry, which is not itself in the tree."""
+
+
+class Name(Mark, tag="name"):
+    name: str
+
+
+class Label(Mark, tag="label"):
+    """An empty label removes the one before."""
+
+    target: str
+    label: str
+
+
+class Move(Mark, tag="move"):
+    """The next entry becomes a child of `to`, or a new root."""
+
+    to: str | None
+
+
+class Checkpoint(Mark, tag="checkpoint"):
+    """The project's files as they were at `target`: a tree in the checkpoint store."""
+
+    target: str
+    tree: str
+
+
+class Spend(Mark, tag="spend"):
+    """The cost of work that left no reply here: a summary, or the sub-agent whose session is `session`."""
+
+    usage: Usage
+    session: str | None = None
+
+
+TreeEntry = User | Assistant | ToolResult | Instructions | Tools | Note | ModelChange | Recovery | Compaction | State
+Line = TreeEntry | Name | Label | Move | Checkpoint | Spend

@@ -1,0 +1,49 @@
+"""Where session files are kept, and how one is found from what a user types."""
+
+from glob import escape
+from pathlib import Path
+
+from pi_agent.config.paths import Paths, key_for
+from pi_agent.core.errors import AgentError
+
+SUBAGENTS = "subagents"
+
+
+def project_folder(paths: Paths) -> Path:
+    return paths.home / "sessions" / paths.project_key
+
+
+def session_folder(paths: Paths, session_dir: str | None) -> Path:
+    """Where new sessions go. A `session_dir` is linked from the project's folder, so that every search finds it."""
+    if not session_dir:
+        return project_folder(paths)
+    folder = (paths.project / Path(session_dir).expanduser()).resolve()
+    if not folder.is_relative_to(paths.project):
+        folder /= paths.project_key  # projects share it, and `-c` must not cross them
+    link = project_folder(paths) / f"linked-{key_for(folder)}"
+    if not link.is_symlink():
+        link.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        link.symlink_to(folder)
+    return folder
+
+
+def latest_session(paths: Paths) -> Path | None:
+    """The project's session that was written last."""
+    folder = project_folder(paths)
+    # Only files with a generated name: a session that came with a checkout is not this user's last one.
+    files = [*folder.glob("*.jsonl"), *folder.glob(f"linked-*/{'[0-9a-f]' * 12}.jsonl")]
+    return max(files, key=lambda file: file.stat().st_mtime_ns, default=None)
+
+
+def find_session(paths: Paths, reference: str) -> Path:
+    """The file for a path, or for a unique prefix of the id of a session of any project."""
+    if "/" in reference or reference.endswith(".jsonl"):
+        return (paths.cwd / Path(reference).expanduser()).resolve()
+    patterns = ["*", "*/*", f"*/linked-*/{SUBAGENTS}"] if reference else []
+    root = paths.home / "sessions"
+    matches = {file.resolve() for pattern in patterns for file in root.glob(f"{pattern}/{escape(reference)}*.jsonl")}
+    if len(matches) > 1:
+        raise AgentError(f"{reference!r} matches {len(matches)} sessions. Give more of the id.")
+    if not matches:
+        raise AgentError(f"No session has the id {reference!r}. `pi-agent sessions list --all` lists them.")
+    return matches.pop()

@@ -1,0 +1,87 @@
+"""The file under a session: private, locked by its one writer, and only ever appended to."""
+
+import fcntl
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from pi_agent.core.errors import AgentError, explain
+from pi_agent.session.entries import VERSION, Header, Line
+
+_decode_line = msgspec.json.Decoder(Line).decode
+
+
+class SessionBusy(AgentError):
+    pass
+
+
+def parse_header(line: bytes, path: Path) -> Header:
+    try:
+        version = msgspec.json.decode(line).get("version") if b'"pi-agent-session"' in line else None
+        if isinstance(version, int) and version > VERSION:
+            raise AgentError(f"{path} has session format {version}, from a newer pi-agent. Upgrade to open it.")
+        return msgspec.json.decode(line, type=Header)
+    except (msgspec.DecodeError, UnicodeDecodeError, AttributeError):
+        hint = " If Pi wrote it, use `pi-agent sessions import`." if b'"session"' in line[:200] else ""
+        raise AgentError(f"{path} is not a pi-agent session: its first line is no session header.{hint}") from None
+
+
+def read_log(path: Path) -> tuple[Header, Iterator[tuple[int, Line | None]]]:
+    """The header, then the numbered lines, with None for one that is torn or damaged."""
+    with path.open("rb") as file:
+        header = parse_header(file.readline(100_000).removeprefix(b"\xef\xbb\xbf"), path)
+        start = file.tell()
+    return header, _read_lines(path, start)
+
+
+def _read_lines(path: Path, start: int) -> Iterator[tuple[int, Line | None]]:
+    with path.open("rb") as file:
+        file.seek(start)
+        for number, raw in enumerate(file, 2):
+            try:
+                yield number, _decode_line(raw)
+            except (msgspec.DecodeError, UnicodeDecodeError) as error:
+                if newer := re.match(r"Invalid value ('.*') - at `.*\.type`", str(error)):
+                    raise AgentError(
+                        f"{path}, line {number}: the type {newer[1]} is from a newer pi-agent. Upgrade to open it."
+                    ) from None
+                if raw.strip():
+                    yield number, None
+
+
+class LogWriter:
+    """Holds the lock, which the system releases when the process ends, however it ends."""
+
+    def __init__(self, path: Path, *, create: bool = False) -> None:
+        self._path = path
+        if create:
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._fd = os.open(path, os.O_RDWR | os.O_APPEND | (os.O_CREAT | os.O_EXCL if create else 0), 0o600)
+        try:
+            fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(self._fd)
+            raise SessionBusy(f"{path} is open in another process. Add --fork to continue in a copy.") from None
+        size = os.fstat(self._fd).st_size
+        self._torn = size > 0 and os.pread(self._fd, 1, size - 1) != b"\n"
+
+    def write(self, data: bytes) -> None:
+        """Hand whole lines to the system at once, so that they outlive a kill."""
+        remaining = memoryview(b"\n" + data if self._torn else data)
+        self._torn = True
+        try:
+            while remaining:
+                remaining = remaining[os.write(self._fd, remaining) :]
+        except OSError as error:
+            raise AgentError(f"The session cannot be saved to {self._path}: {explain(error)}.") from None
+        self._torn = False
+
+    def sync(self) -> None:
+        """Make what was written outlive a power cut too."""
+        os.fsync(self._fd)
+
+    def close(self) -> None:
+        os.close(self._fd)

@@ -1,0 +1,164 @@
+"""A session: a tree of entries, a position in it, and the file that records both."""
+
+from __future__ import annotations
+
+import os
+import time
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from pi_agent.core.errors import AgentError
+from pi_agent.core.messages import Assistant, Entry, Usage, User
+from pi_agent.core.text import well_formed, well_formed_json
+from pi_agent.session.entries import VERSION, Checkpoint, Header, Label, Line, Move, Name, Spend, TreeEntry
+from pi_agent.session.log import LogWriter, read_log
+
+L = TypeVar("L", bound=Line)
+
+
+class Session:
+    def __init__(self, header: Header, path: Path | None) -> None:
+        self.header = header
+        self.path = path  # None for a session that is not stored
+        self.entries: dict[str, TreeEntry] = {}  # in the order of writing, so a parent precedes its children
+        self.head: str | None = None
+        self.name = ""
+        self.labels: dict[str, str] = {}
+        self.checkpoints: dict[str, str] = {}
+        self.usage = Usage()  # of every branch
+        self._writer: LogWriter | None = None
+        self._unwritten: list[bytes] | None = None
+
+    @classmethod
+    def create(cls, folder: Path | None, project: Path, origin: str | None = None) -> Session:
+        """A new session. Its file appears with the first prompt, so that an idle start leaves nothing."""
+        header = Header(VERSION, os.urandom(6).hex(), well_formed(str(project)), time.time(), origin)
+        session = cls(header, folder and folder / f"{header.id}.jsonl")
+        session._unwritten = [msgspec.json.encode(header) + b"\n"] if folder else None
+        return session
+
+    @classmethod
+    def read(cls, path: Path, *, salvage: bool = False) -> Session:
+        """A view that takes no lock, and whose changes are not stored. `salvage` bridges damaged lines."""
+        header, lines = read_log(path)
+        session, damaged = cls(header, path), 0
+        for number, line in lines:
+            if line is None:
+                damaged = number  # harmless if a crash tore it, for then nothing refers to it
+                continue
+            wanted = line.parent if isinstance(line, Entry) else line.to if isinstance(line, Move) else None
+            repeated = isinstance(line, Entry) and line.id in session.entries
+            if repeated or (wanted is not None and wanted not in session.entries):
+                if not salvage:
+                    raise AgentError(
+                        f"{path} is damaged at line {damaged or number}, and was left as it is. "
+                        "`pi-agent sessions fork` copies all that can still be read."
+                    )
+                if repeated or not isinstance(line, Entry):
+                    continue
+                line.parent = session.head
+            session._apply(line)
+        return session
+
+    @classmethod
+    def open(cls, path: Path) -> Session:
+        """Open for writing. Raises SessionBusy if another process has it."""
+        writer = LogWriter(path)
+        try:
+            session = cls.read(path)
+        except BaseException:
+            writer.close()
+            raise
+        session._writer = writer
+        return session
+
+    def fork(self, folder: Path | None, project: Path) -> Session:
+        """A new session with every branch of this one, at the same position."""
+        copy = Session.create(folder, project, origin=self.id)
+        lines: list[Line] = [*self.entries.values(), Move(self.head)]
+        lines += [Label(*item) for item in self.labels.items()]
+        lines += [Checkpoint(*item) for item in self.checkpoints.items()]
+        copy.extend([*lines, Name(self.name)] if self.name else lines)
+        return copy
+
+    @property
+    def id(self) -> str:
+        return self.header.id
+
+    @property
+    def stored(self) -> bool:
+        return self._writer is not None
+
+    def append(self, line: L) -> L:
+        """Store a mark, or an entry as the child of the current one. Returns what was stored."""
+        if isinstance(line, Entry):
+            line.parent, line.time = self.head, round(time.time(), 3)
+            while not line.id or line.id in self.entries:
+                line.id = os.urandom(4).hex()
+        try:
+            self.extend([line])
+        except UnicodeEncodeError:
+            line = msgspec.convert(well_formed_json(msgspec.to_builtins(line)), type(line))
+            self.extend([line])
+        return line
+
+    def extend(self, lines: list[Line]) -> None:
+        """Store lines whose ids and parents are already set."""
+        data = msgspec.json.Encoder().encode_lines(lines)
+        if self._unwritten is not None and self.path:
+            if any(isinstance(line, User) for line in lines):
+                self._writer = self._writer or LogWriter(self.path, create=True)
+                self._writer.write(b"".join([*self._unwritten, data]))
+                self._unwritten = None
+            else:
+                self._unwritten.append(data)
+        elif self._writer:
+            self._writer.write(data)
+        for line in lines:
+            self._apply(line)
+
+    def _apply(self, line: Line) -> None:
+        if isinstance(line, Entry):
+            self.entries[line.id], self.head = line, line.id
+        elif isinstance(line, Move):
+            self.head = line.to
+        elif isinstance(line, Name):
+            self.name = line.name
+        elif isinstance(line, Checkpoint):
+            self.checkpoints[line.target] = line.tree
+        elif isinstance(line, Label):
+            self.labels[line.target] = line.label
+            if not line.label:
+                del self.labels[line.target]
+        if isinstance(line, Assistant | Spend):
+            self.usage += line.usage
+
+    def path_to(self, entry_id: str | None) -> list[TreeEntry]:
+        """The entries from the root down to this one."""
+        path = []
+        while entry_id is not None:
+            path.append(entry := self.entries[entry_id])
+            entry_id = entry.parent
+        return path[::-1]
+
+    def find(self, reference: str) -> TreeEntry:
+        """The entry with this id, label or unique id prefix."""
+        if reference in self.entries:
+            return self.entries[reference]
+        matches = [key for key, label in self.labels.items() if label == reference and key in self.entries]
+        matches = matches or [key for key in self.entries if reference and key.startswith(reference)]
+        if len(matches) != 1:
+            problem = f"{len(matches)} entries match" if matches else "No entry matches"
+            raise AgentError(f"{problem} {reference!r}. `pi-agent sessions tree {self.id}` lists them.")
+        return self.entries[matches[0]]
+
+    def sync(self) -> None:
+        if self._writer:
+            self._writer.sync()
+
+    def close(self) -> None:
+        if self._writer:
+            self._writer.close()
+        self._writer = self._unwritten = None
