@@ -1,0 +1,134 @@
+"""The system calls with which a process confines itself on Linux. It runs in the supervisor: standard library only."""
+
+import ctypes
+import fcntl
+import os
+import socket
+import struct
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+# These calls have the same numbers on every architecture in use.
+_MOUNT_SETATTR, _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 442, 444, 445, 446
+_SET_DUMPABLE, _SET_CHILD_SUBREAPER, _SET_NO_NEW_PRIVS = 4, 36, 38
+_NEW_MOUNTS, _NEW_USER, _NEW_NETWORK = 0x20000, 0x10000000, 0x40000000
+_BIND, _RECURSIVE, _SLAVE = 0x1000, 0x4000, 0x80000
+_READ_ONLY, _NO_DEVICES = 1, 4
+_WRITE_FILE, _READ_FILE, _TRUNCATE = 1 << 1, 1 << 2, 1 << 14
+_CHANGE_FOLDER = 0x3FF0  # remove, make and move entries of every kind
+_MAKE_DEVICE = 1 << 6 | 1 << 11
+_TCP, _UDP, _SIGNALS = 0b0011, 0b1100, 0b10
+# What root keeps: chown, dac_override, fowner, fsetid, kill, setgid, setuid and net_bind_service.
+_ORDINARY_CAPABILITIES = 0b100_1111_1011
+_DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts", "dri", "kfd", "dxg")
+
+
+def landlock_abi() -> int:
+    try:
+        return _call("syscall", _CREATE_RULESET, None, 0, 1)
+    except OSError:
+        return 0
+
+
+def adopt_orphans() -> None:
+    _call("prctl", _SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def confine(
+    readable: list[str],
+    writable: list[str],
+    mounts: list[tuple[str, str]],
+    network: bool,
+    sealed: bool,
+    namespaces: bool,
+) -> None:
+    """Landlock does the work. Namespaces add what it cannot say: a guarded path inside a writable one."""
+    if namespaces and (mounts or not network):
+        _unshare(_NEW_MOUNTS | (0 if network else _NEW_NETWORK))
+        _mount_all(mounts, sealed)
+        if not network:
+            with socket.socket() as handle:  # bring up a loopback of its own, so that local servers still work
+                fcntl.ioctl(handle, 0x8914, struct.pack("16sH22x", b"lo", 1))
+    _call("prctl", _SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    _restrict(readable, writable, network or namespaces)
+    _drop_capabilities()
+    _call("prctl", _SET_DUMPABLE, 0, 0, 0, 0)
+
+
+def _restrict(readable: list[str], writable: list[str], network: bool) -> None:
+    abi = landlock_abi()
+    on_files = _READ_FILE | _WRITE_FILE | (_TRUNCATE if abi >= 3 else 0)
+    ports = 0 if network or abi < 4 else _TCP | (_UDP if abi >= 10 else 0)
+    handled = struct.pack("QQQ", on_files | _CHANGE_FOLDER, ports, _SIGNALS if abi >= 6 else 0)
+    ruleset = _call("syscall", _CREATE_RULESET, handled, len(handled), 0)
+    devices = [f"/dev/{name}" for name in os.listdir("/dev") if name in _DEVICES or name.startswith("nvidia")]
+    everything = on_files | _CHANGE_FOLDER & ~_MAKE_DEVICE
+    for paths, rights in ((readable, _READ_FILE), (devices, on_files), (writable, everything)):
+        for path in paths:
+            try:
+                handle = os.open(path, os.O_PATH | os.O_NOFOLLOW)  # a link must not open up its target
+            except OSError:
+                continue
+            rule = struct.pack("=Qi", rights if os.path.isdir(handle) else rights & on_files, handle)
+            _call("syscall", _ADD_RULE, ruleset, 1, rule, 0)
+            os.close(handle)
+    _call("syscall", _RESTRICT_SELF, ruleset, 0)
+    os.close(ruleset)
+
+
+def _unshare(kinds: int) -> None:
+    user, group = os.geteuid(), os.getegid()
+    try:
+        _call("unshare", kinds)
+    except PermissionError:
+        _call("unshare", kinds | _NEW_USER)
+        for name, text in (("setgroups", "deny"), ("uid_map", f"{user} {user} 1"), ("gid_map", f"{group} {group} 1")):
+            with open(f"/proc/self/{name}", "w") as file:
+                file.write(text)
+    _call("mount", None, "/", None, _RECURSIVE | _SLAVE, None)
+
+
+def _mount_all(mounts: list[tuple[str, str]], sealed: bool) -> None:
+    sources = [os.open(path, os.O_PATH) for path, _ in mounts]  # opened first, since a mount covers what is under it
+    for (path, access), source in zip(mounts, sources, strict=True):
+        is_folder = os.path.isdir(source)
+        if not os.path.exists(path):
+            os.makedirs(path if is_folder else os.path.dirname(path), exist_ok=True)
+            if not is_folder:
+                os.mknod(path)
+        if access == "none" and is_folder:
+            _call("mount", "tmpfs", path, "tmpfs", 0, "mode=111")
+        else:
+            origin = "/dev/null" if access == "none" else f"/proc/self/fd/{source}"
+            _call("mount", origin, path, None, _BIND | _RECURSIVE, None)
+        os.close(source)
+    if sealed:
+        _set_flags("/", add=_READ_ONLY, recursive=True)
+    for path, access in mounts:
+        if access != "write":
+            _set_flags(path, add=_READ_ONLY | _NO_DEVICES)
+        elif sealed:
+            _set_flags(path, remove=_READ_ONLY)
+
+
+def _set_flags(path: str, *, add: int = 0, remove: int = 0, recursive: bool = False) -> None:
+    flags = struct.pack("QQQQ", add, remove, 0, 0)
+    _call("syscall", _MOUNT_SETATTR, -1, path, 0x8000 if recursive else 0, flags, len(flags))
+
+
+def _drop_capabilities() -> None:
+    """Root could otherwise look under the mounts, or read the environment of any process."""
+    header, sets = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
+    _call("capget", header, sets)
+    kept = sets[1] & _ORDINARY_CAPABILITIES if os.geteuid() == 0 else 0
+    _call("capset", header, (ctypes.c_uint32 * 6)(kept, kept))
+
+
+def _call(name: str, *arguments: object) -> int:
+    values = [
+        ctypes.c_long(item) if isinstance(item, int) else os.fsencode(item) if isinstance(item, str) else item
+        for item in arguments
+    ]
+    if (result := int(getattr(_libc, name)(*values))) < 0:
+        raise OSError(ctypes.get_errno(), f"{name}: {os.strerror(ctypes.get_errno())}")
+    return result

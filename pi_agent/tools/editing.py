@@ -1,0 +1,99 @@
+"""Replaces one piece of a text, and changes nothing else in it."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable
+
+from pi_agent.core.errors import AgentError
+from pi_agent.core.text import clip_middle, unified_diff, well_formed
+
+_CONTEXT = 3
+_MOST_COMPARED = 1_000  # lines; difflib's time grows with their square
+_QUOTES = str.maketrans('‘’“”"`–—', "''''''--")
+_DIFFERENCES: dict[str, Callable[[str], str]] = {
+    "trailing spaces": lambda line: line.rstrip(),
+    "tabs or spaces": lambda line: "".join(line.split()),
+    "quotes or dashes": lambda line: line.translate(_QUOTES),
+    "how accents are encoded": lambda line: unicodedata.normalize("NFC", line),
+    "bytes that are not UTF-8, which old_text cannot match": well_formed,
+}
+
+
+def replace_once(text: str, old: str, new: str) -> str:
+    """CRLF and LF match each other, since `read` shows both as LF. New lines end as the matched line does."""
+    view, wanted = text.replace("\r\n", "\n"), old.replace("\r\n", "\n")
+    if not wanted:
+        raise AgentError("old_text is empty. To create or replace a whole file, use write.")
+    if (found := view.find(wanted)) < 0:
+        raise AgentError(f"old_text was not found. {_nearest(view, wanted)}")
+    if (again := view.find(wanted, found + 1)) >= 0:
+        first, second = (view.count("\n", 0, index) + 1 for index in (found, again))
+        raise AgentError(f"old_text occurs more than once, at lines {first} and {second}. Include more of its context.")
+    start, end = _position(text, view, found), _position(text, view, found + len(wanted))
+    line_end = text.find("\n", start) + 1 or text.rfind("\n") + 1
+    if text.endswith("\r\n", 0, line_end):
+        new = new.replace("\r\n", "\n").replace("\n", "\r\n")
+    return text[:start] + new + text[end:]
+
+
+def _position(text: str, view: str, index: int) -> int:
+    """Where an index into the view falls in the text: on the same line, in the same column."""
+    if len(text) == len(view):
+        return index
+    line_start = len(text) - len(text.split("\n", view.count("\n", 0, index))[-1])
+    return line_start + index - (view.rfind("\n", 0, index) + 1)
+
+
+def _nearest(view: str, wanted: str) -> str:
+    """Show the region that is most like the wanted text, and say how it differs."""
+    lines, sought = view.split("\n"), wanted.strip("\n").split("\n")
+    places = {_loose(line): index for index, line in enumerate(sought) if line.strip()}
+    votes = Counter(index - places[key] for index, line in enumerate(lines) if (key := _loose(line)) in places)
+    if not votes:  # no whole line is alike, so go by the words that they share
+        words = set(re.findall(r"\w+", sought[0]))
+        votes = +Counter({index: len(words & set(re.findall(r"\w+", line))) for index, line in enumerate(lines)})
+    if not votes:
+        return "Nothing in the file is like it. Read the file again."
+    start = max(0, votes.most_common(1)[0][0])
+    region = lines[start : start + len(sought)]
+    report = f"The nearest text is at line {start + 1}:\n{clip_middle(chr(10).join(region), 4_000)}"
+    for ours, theirs in zip(region, sought, strict=False):
+        if ours != theirs and (len(sought) == 1 or ours is not region[0] or not ours.endswith(theirs)):
+            kinds = (kind for kind, blur in _DIFFERENCES.items() if blur(theirs) in blur(ours) and theirs.strip())
+            report += (
+                f"\n\nIt differs in {next(kinds, 'its text')}:\nfile:     {ours[:300]!r}\nold_text: {theirs[:300]!r}"
+            )
+            break
+    return well_formed(report)
+
+
+def _loose(line: str) -> str:
+    for blur in _DIFFERENCES.values():
+        line = blur(line)
+    return line
+
+
+def short_diff(before: str, after: str, name: str) -> str:
+    """The hunks of a unified diff. Only the lines from the first change to the last are compared."""
+    old, new = (text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else [] for text in (before, after))
+    skipped = max(0, _alike(old, new) - _CONTEXT)
+    old, new = old[skipped:], new[skipped:]
+    unchanged = max(0, _alike(old[::-1], new[::-1]) - _CONTEXT)
+    old, new = old[: len(old) - unchanged], new[: len(new) - unchanged]
+    if max(len(old), len(new)) > _MOST_COMPARED:
+        header = f"@@ -{skipped + bool(old)},{len(old)} +{skipped + bool(new)},{len(new)} @@"
+        body = [*("-" + line for line in old), *("+" + line for line in new)]
+        return well_formed("\n".join([f"--- {name}", f"+++ {name}", header, *body]))
+    diff = unified_diff("".join(f"{line}\n" for line in old), "".join(f"{line}\n" for line in new), name)
+
+    def renumber(header: re.Match[str]) -> str:
+        return f"@@ -{int(header[1]) + skipped}{header[2]} +{int(header[3]) + skipped}"
+
+    return well_formed(re.sub(r"^@@ -(\d+)(\S*) \+(\d+)", renumber, diff, flags=re.MULTILINE))
+
+
+def _alike(old: list[str], new: list[str]) -> int:
+    """How many lines are the same from the start."""
+    pairs = enumerate(zip(old, new, strict=False))
+    return next((index for index, (one, other) in pairs if one != other), min(len(old), len(new)))

@@ -1,0 +1,49 @@
+"""Makes a picture one that the API accepts. A bad one would fail every later request."""
+
+import io
+import warnings
+
+from pi_agent.core.errors import AgentError
+from pi_agent.core.messages import Image
+
+MAX_SIDE = 2_000
+MAX_ENCODED = 3_700_000  # just under 5 MB as base64
+MAX_FILE = 64_000_000
+_ACCEPTED = ("PNG", "JPEG", "GIF", "WEBP")
+_ORIENTATION = 0x0112
+
+
+def looks_like_image(start: bytes) -> bool:
+    plain = start.startswith((b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a", b"II*\0", b"MM\0*"))
+    return plain or (start[:4], start[8:12]) == (b"RIFF", b"WEBP") or (start[:2], start[6:10]) == (b"BM", bytes(4))
+
+
+def fit_image(data: bytes) -> Image:
+    """Decode a picture, and scale or convert it only if it needs that."""
+    import PIL.Image
+    import PIL.ImageOps
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            picture: PIL.Image.Image = PIL.Image.open(io.BytesIO(data), formats=(*_ACCEPTED, "BMP", "TIFF"))
+            fits = max(picture.size) <= MAX_SIDE and len(data) <= MAX_ENCODED
+            picture.draft(None, (MAX_SIDE, MAX_SIDE))
+            picture.load()
+            if fits and picture.format in _ACCEPTED and picture.getexif().get(_ORIENTATION, 1) == 1:
+                return Image.from_bytes(data, f"image/{picture.format.lower()}")
+            photo = picture.format in ("JPEG", "MPO")
+            picture = PIL.ImageOps.exif_transpose(picture).convert("RGBA" if picture.has_transparency_data else "RGB")
+            picture.thumbnail((MAX_SIDE, MAX_SIDE))
+    except PIL.UnidentifiedImageError:
+        raise AgentError("The data is not a PNG, JPEG, GIF, WebP, BMP or TIFF image that can be decoded.") from None
+    except Exception as error:  # decoders raise many kinds
+        raise AgentError(f"The image cannot be decoded: {error}") from None
+    kind = "jpeg" if photo else "png"
+    while True:
+        picture.save(encoded := io.BytesIO(), kind, quality=85, compress_level=3)
+        if encoded.tell() <= MAX_ENCODED:
+            return Image.from_bytes(encoded.getvalue(), f"image/{kind}")
+        if kind == "png" and picture.mode == "RGB":
+            kind = "jpeg"
+        else:
+            picture = picture.resize((max(1, picture.width * 2 // 3), max(1, picture.height * 2 // 3)))
