@@ -49,6 +49,8 @@ class _DeferringLoader(SourceFileLoader):
         vars(module).update(__getattr__=self._fetch, __dir__=lambda: list(self._run()))
         if function := _RARELY_CALLED.get(self.name):
             setattr(module, function, lambda *args, **kwargs: self._run()[function](*args, **kwargs))
+        if self.name == "anthropic":
+            import_module("anthropic._client")  # always needed, and the SDK's import cycles work only if it is first
 
     @cached_property
     def _re_exports(self) -> dict[str, tuple[str, str]]:
