@@ -1,0 +1,106 @@
+"""Runs the benchmarks and prints a Markdown table. Exits with 1 if an agent did not do the work."""
+
+import argparse
+import os
+import platform
+import shutil
+import sys
+import sysconfig
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import benchmarks.product
+import benchmarks.side_by_side
+from benchmarks.agents import BASELINE, BY_COMMAND, OURS
+from benchmarks.server import Server
+from benchmarks.trial import BENCHMARKS, Failed, Trial
+
+
+def positive(text):
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=benchmarks.__doc__)
+    parser.add_argument("--only", nargs="+", choices=BENCHMARKS, metavar="NAME", help=", ".join(BENCHMARKS))
+    parser.add_argument("--runs", type=positive, default=5, help="runs behind each median (default: 5)")
+    parser.add_argument("--scale", type=positive, default=1, help="multiply the size of each job that has one")
+    parser.add_argument("--timeout", type=positive, default=600, help="seconds for one command (default: 600)")
+    for command in BY_COMMAND:
+        parser.add_argument(f"--{command}", dest=command, metavar="PATH", help="default: found on PATH; '' skips it")
+    options, executables = parser.parse_args(), {}
+    for command in BY_COMMAND:
+        given = getattr(options, command)
+        places = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+        if found := shutil.which(command if given is None else given, path=places):
+            executables[command] = os.path.abspath(found)
+        elif given:
+            parser.error(f"--{command}: {given} is not an executable.")
+    if not executables or sys.platform != "linux":
+        parser.error("Linux is needed, to measure memory." if executables else "No agent was found.")
+    return options, executables
+
+
+def measure(function, agents, server, options):
+    """For each agent, the median of each figure, or why it has none. The agents take turns, to share any noise."""
+    samples, failures = {agent.name: [] for agent in agents}, {}
+    with TemporaryDirectory(prefix="benchmark-") as homes:
+        for number in range(options.runs + 1):
+            for agent in (agent for agent in agents if agent.name not in failures):
+                (home := Path(homes, agent.name)).mkdir(exist_ok=True)
+                with TemporaryDirectory(dir=homes) as folder:
+                    trial = Trial(agent, server, home, Path(folder), options.scale, options.timeout)
+                    try:
+                        if number == 0:
+                            trial.work()  # fills the caches of a new home
+                        else:
+                            samples[agent.name].append(function(trial))
+                    except Failed as failure:
+                        failures[agent.name] = failure
+    medians = {name: [*map(median, zip(*rows, strict=True))] for name, rows in samples.items() if name not in failures}
+    return medians, failures
+
+
+def verdict(figure, values):
+    """The ratio to Pi, the target, and whether it is met."""
+    ours, baseline = values.get(OURS), values.get(BASELINE)
+    ratio = baseline / ours if ours and baseline else None
+    if figure.times_better:
+        target, met = f"{figure.times_better:g}x", ratio and ratio >= figure.times_better
+    else:
+        target, met = f"at most {figure.at_most:,g}", None if ours is None else ours <= figure.at_most
+    return [f"{ratio:.2f}x" if ratio else "", target, {True: "met", False: "MISSED", None: ""}[met]]
+
+
+def show(label, cells):
+    print(f"| {label:<48} | {' | '.join(f'{cell:>11}' for cell in cells)} |", flush=True)
+
+
+def main():
+    options, executables = parse_arguments()
+    server, problems = Server(), []
+    agents = [BY_COMMAND[command](path, server.url) for command, path in executables.items()]
+    print(*(f"- {command}: {executables.get(command, 'not run')}" for command in BY_COMMAND), sep="\n")
+    machine = f"{platform.machine()}, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}"
+    print(f"\nScripted model; medians of {options.runs} runs at scale {options.scale}; {machine}.\n")
+    columns = [*(agent.name for agent in agents), "Pi / ours", "Target", "Result"]
+    show("Work", columns)
+    show("-" * 48, ["-" * 10 + ":"] * len(columns))
+    for name in options.only or sorted(BENCHMARKS, key=lambda name: not BENCHMARKS[name][2]):  # side by side first
+        function, figures, peers = BENCHMARKS[name]
+        medians, failures = measure(function, [one for one in agents if peers or one.name == OURS], server, options)
+        problems += [f"{name}, {agent}: {failure}" for agent, failure in failures.items()]
+        for index, figure in enumerate(figures):
+            values = {agent: row[index] for agent, row in medians.items()}
+            cells = {agent: f"{value:,.0f}" if value >= 100 else f"{value:.3g}" for agent, value in values.items()}
+            cells |= dict.fromkeys(failures, "failed")
+            row = [cells.get(agent.name, "") for agent in agents]
+            show(f"{figure.label} ({figure.unit})", [*row, *verdict(figure, values)])
+    sys.exit("\n".join(["", *problems]) if problems else 0)
+
+
+if __name__ == "__main__":
+    main()
