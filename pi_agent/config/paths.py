@@ -9,11 +9,8 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parent.parent
 GUIDE = PACKAGE / "guide.md"
-
-
-def bundled_skills() -> Path:
-    """They are inside the package in a wheel, and beside it in a checkout."""
-    return PACKAGE / "bundled" if (PACKAGE / "bundled").is_dir() else PACKAGE.parent / "skills"
+# The folder whose skills/ holds the bundled skills: inside the package in a wheel, the root in a checkout.
+BUNDLED = PACKAGE / "bundled" if (PACKAGE / "bundled").is_dir() else PACKAGE.parent
 
 
 def key_for(path: Path) -> str:
@@ -46,6 +43,10 @@ class Paths:
     def cache(self) -> Path:
         """Can be rebuilt. Sandboxed code may read it, but not write it."""
         return self.home / "cache"
+
+    @property
+    def snapshots(self) -> Path:
+        return self.cache / "skills"
 
     @property
     def private(self) -> list[Path]:

@@ -49,6 +49,7 @@ class Settings:
     network: bool = True
     writable: tuple[str, ...] = ()
     checkpoints: bool = True
+    stall_timeout: float = 120.0
     session_dir: str | None = None
     endpoints: dict[str, Endpoint] = field(default_factory=dict)
 
@@ -69,7 +70,7 @@ def _apply(settings: Settings, data: dict[str, Any], source: object) -> Settings
     if not data:
         return settings
     checked = validate(Settings, data, source)
-    for key in ("max_turns", "max_cost"):
+    for key in ("max_turns", "max_cost", "stall_timeout"):
         if key in data and not getattr(checked, key) > 0:
             raise AgentError(f"{source}: {key} must be above zero.")
     return replace(settings, **{key: getattr(checked, key) for key in data})

@@ -19,7 +19,7 @@ class ToolOptions:
     name: str | None = None
     read_only: bool = False
     replace: bool = False
-    timeout: float = 120.0
+    timeout: float = 60.0
 
 
 @overload

@@ -1,15 +1,20 @@
-"""The two ways in which the agent reads and writes whole files of its own."""
+"""Reads and writes whole files."""
 
 import os
+from io import BytesIO, TextIOWrapper
 from pathlib import Path
 
 from pi_agent.core.errors import AgentError
 
 
 def read_text(path: Path) -> str:
-    """Read a file that a person typed: UTF-8, with or without a BOM, with any line ends."""
+    return decode_text(path.read_bytes(), path)
+
+
+def decode_text(data: bytes, path: Path) -> str:
+    """The text of a file that a person typed: UTF-8, with or without a BOM, with any line ends."""
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return TextIOWrapper(BytesIO(data), "utf-8-sig").read()
     except UnicodeDecodeError as error:
         raise AgentError(f"{path} is not UTF-8 text (see byte {error.start}). Save it as UTF-8.") from None
 

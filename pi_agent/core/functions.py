@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import copy
 import inspect
+import json
 import re
 import traceback
 from collections.abc import Callable
 from functools import cached_property
-from typing import Annotated, Any, get_type_hints
-
-import pydantic
-import pydantic_core
-from pydantic.json_schema import GenerateJsonSchema
+from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
 from pi_agent.core.authoring import Context, ToolOptions
 from pi_agent.core.errors import AgentError, explain
@@ -20,12 +17,8 @@ from pi_agent.core.messages import Content, Image, Json, Text, ToolSpec
 from pi_agent.core.text import well_formed
 from pi_agent.core.tools import Call, Output
 
-
-class _LeanSchema(GenerateJsonSchema):
-    """Titles repeat the names, and cost tokens in every request."""
-
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
+if TYPE_CHECKING:
+    import pydantic
 
 
 class Function:
@@ -41,8 +34,14 @@ class Function:
         self.parameters = {name: value for name, value in signature.items() if name not in self.injected}
         self.description, self.documented = _read_docstring(inspect.getdoc(target) or "")
 
+    @property
+    def summary(self) -> str:
+        return self.description.partition("\n")[0]
+
     @cached_property
     def model(self) -> type[pydantic.BaseModel]:
+        import pydantic
+
         fields: dict[str, Any] = {}
         # Fields get neutral names, so that a parameter may be called `schema`, `json` or `_private`.
         for index, (name, parameter) in enumerate(self.parameters.items()):
@@ -54,8 +53,10 @@ class Function:
 
     @cached_property
     def spec(self) -> ToolSpec:
-        schema = self.model.model_json_schema(schema_generator=_LeanSchema)
-        del schema["title"]
+        schema = self.model.model_json_schema()
+        for table in (schema, *schema.get("$defs", {}).values()):
+            for part in (table, *table.get("properties", {}).values()):
+                part.pop("title", None)  # titles repeat the names, and cost tokens in every request
         for name, field in schema["properties"].items():
             if note := self.documented.get(name) or _annotated_text(self.hints.get(name)):
                 field.setdefault("description", note)
@@ -63,6 +64,8 @@ class Function:
 
     def bind(self, arguments: Json) -> Json:
         """Validate the model's arguments, forgiving the slips that can mean only one thing."""
+        import pydantic
+
         try:
             values = self.model.model_validate(arguments)
         except pydantic.ValidationError as error:
@@ -88,7 +91,7 @@ class Function:
                 continue
             if isinstance(value, str) and problem["type"] in ("list_type", "dict_type", "model_type"):
                 try:
-                    value = pydantic_core.from_json(value)
+                    value = json.loads(value, strict=False)
                 except ValueError:
                     continue
             mended[str(name)] = [value] if problem["type"] == "list_type" and isinstance(value, dict) else value
@@ -96,7 +99,7 @@ class Function:
 
     def _complaint(self, error: pydantic.ValidationError) -> str:
         problems = [f"- {'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors()[:10]]
-        schema = pydantic_core.to_json(self.spec.schema).decode()
+        schema = json.dumps(self.spec.schema)
         return "\n".join([f"Invalid arguments for {self.name}:", *problems, f"Call it with: {schema}"])
 
 
@@ -126,6 +129,8 @@ def to_output(value: object) -> Output:
 
 
 def _to_content(value: object) -> Content:
+    import pydantic_core
+
     if isinstance(value, Image):
         return value
     return Text(well_formed(value) if isinstance(value, str) else pydantic_core.to_json(value, fallback=str).decode())

@@ -10,11 +10,17 @@ MAX_BYTES = 50_000
 _TERMINAL_CODES = re.compile(
     r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b[()][0-9A-Z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]"
 )
+_INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def printable(text: str) -> str:
     """Drop escape sequences and control characters, keeping tabs and newlines."""
     return _TERMINAL_CODES.sub("", text)
+
+
+def spelled_out(text: str) -> str:
+    """For text that the user must approve: shows the characters that could hide or reorder what runs."""
+    return _INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def well_formed(text: str) -> str:

@@ -31,7 +31,7 @@ def as_command(target: Command | Callable[..., Any]) -> Command:
         result = await _run(function, function.bind_text(text), call)
         return result if result is None or isinstance(result, Prompt) else str(result)
 
-    return Command(function.name, function.description.partition("\n")[0], run)
+    return Command(function.name, function.summary, run)
 
 
 async def _run(function: Function, arguments: Json, call: Call) -> Any:

@@ -3,7 +3,6 @@
 import inspect
 import re
 from dataclasses import dataclass, field, replace
-from enum import IntEnum
 from typing import Any
 
 import pluggy
@@ -14,20 +13,9 @@ from pi_agent.core.provider import ProviderSource
 from pi_agent.core.tools import Command, Tool
 from pi_agent.plugins import hooks
 from pi_agent.plugins.inprocess import as_command, as_tool
+from pi_agent.plugins.rank import Rank
 
 _MAX_SPEC_CHARACTERS = 100_000
-
-
-class Rank(IntEnum):
-    """Hooks run in this order, then by name, and the first plugin to claim a name has it."""
-
-    BUILT_IN = 0
-    PROGRAM = 1
-    PROJECT = 2
-    USER = 3
-    PACK = 4
-    INSTALLED = 5
-    SERVER = 6
 
 
 @dataclass

@@ -10,18 +10,18 @@ from pi_agent.core.messages import Assistant
 from pi_agent.core.provider import ProviderError, Request
 from pi_agent.providers.anthropic_reply import ReplyReader
 from pi_agent.providers.anthropic_request import build_body
-from pi_agent.providers.wire import STALL_SECONDS, http_failure, missing_key
+from pi_agent.providers.wire import http_failure, missing_key
 
 # An error inside a stream arrives with status 200, so its type stands in for the status.
 _STATUS_OF_TYPE = {"invalid_request_error": 400, "authentication_error": 401, "permission_error": 403}
 
 
 class AnthropicProvider:
-    def __init__(self, key: str | None, key_variable: str, base_url: str | None = None) -> None:
+    def __init__(self, key: str | None, key_variable: str, stall_timeout: float, base_url: str | None = None) -> None:
         self._key_variable = key_variable
         self._fallback = True
         # Retries are ours, so that the user sees them and can cancel them.
-        timeout = anthropic.Timeout(STALL_SECONDS, connect=10)
+        timeout = anthropic.Timeout(stall_timeout, connect=10)
         self._client = anthropic.AsyncAnthropic(api_key=key, base_url=base_url, max_retries=0, timeout=timeout)
 
     async def complete(self, request: Request, emit: Emit) -> Assistant:

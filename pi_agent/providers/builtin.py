@@ -21,4 +21,4 @@ class BuiltinProviders:
     def _anthropic(self) -> Provider:
         from pi_agent.providers.anthropic import AnthropicProvider
 
-        return AnthropicProvider(self._keys.get("ANTHROPIC_API_KEY"), "ANTHROPIC_API_KEY")
+        return AnthropicProvider(self._keys.get("ANTHROPIC_API_KEY"), "ANTHROPIC_API_KEY", self._settings.stall_timeout)

@@ -7,8 +7,6 @@ from pi_agent.core.messages import ToolCall
 from pi_agent.core.provider import Failure, ProviderError
 from pi_agent.core.text import one_line
 
-STALL_SECONDS = 120.0
-
 _OVERFLOW = re.compile(
     r"prompt is too long|request_too_large|context[ _](size|length|window|limit)|too many (tokens|images)", re.I
 )

@@ -8,7 +8,7 @@ from pi_agent.core.errors import AgentError
 from pi_agent.core.messages import Assistant, Text, ToolResult, User, text_of
 from pi_agent.core.provider import Model, ProviderError, Request, UserTurn
 from pi_agent.core.text import clip_middle
-from pi_agent.session.entries import Compaction, Note, TreeEntry
+from pi_agent.session.entries import Compaction, Instructions, Note, Tools, TreeEntry
 from pi_agent.session.history import History, estimate_tokens
 
 KEEP_TOKENS = 20_000
@@ -32,7 +32,7 @@ def is_too_full(history: History, model: Model) -> bool:
 
 def split(history: History, model: Model) -> tuple[list[TreeEntry], list[TreeEntry]]:
     """What is summarised, and what stays verbatim: the current request and the recent steps."""
-    entries = [item for item in history.visible if isinstance(item, User | Assistant | ToolResult | Note | Compaction)]
+    entries: list[TreeEntry] = [item for item in history.visible if not isinstance(item, Instructions | Tools)]
     sizes = list(map(estimate_tokens, entries))
     room = min(KEEP_TOKENS, model.context // 5, sum(sizes) // 3)
     cut = len(entries)
@@ -45,7 +45,7 @@ def split(history: History, model: Model) -> tuple[list[TreeEntry], list[TreeEnt
     prompts = [index for index, item in enumerate(entries) if isinstance(item, User) and not item.steer]
     request = [item for item in entries[prompts[-1] if prompts else 0 : cut] if isinstance(item, User)]
     older = entries[:cut]
-    return (older if len(older) > len(request) else []), request + entries[cut:]
+    return (older if len(older) > len(request) else []), [*request, *entries[cut:]]
 
 
 async def summarise(entries: list[TreeEntry], model: Model, complete: Complete, focus: str = "") -> str:

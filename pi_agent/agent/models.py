@@ -1,0 +1,59 @@
+"""Chooses a model, connects to its provider, and sees a request through passing faults."""
+
+import asyncio
+import random
+
+from pi_agent.core.errors import AgentError, suggest
+from pi_agent.core.events import Emit, Retry
+from pi_agent.core.messages import Assistant
+from pi_agent.core.provider import Model, Provider, ProviderError, ProviderSource, Request
+
+RETRIES = 5
+LONGEST_WAIT = 60.0
+
+
+class Models:
+    def __init__(self, sources: dict[str, ProviderSource]) -> None:
+        self.sources = sources
+        self._connections: dict[str, asyncio.Task[Provider]] = {}
+
+    def resolve(self, name: str) -> Model:
+        """`PROVIDER/ID`, or an id alone, which is Anthropic's unless another provider lists it."""
+        provider, slash, model_id = name.strip().partition("/")
+        if not slash:
+            listing = [source.name for source in self.sources.values() if provider in source.model_ids]
+            provider, model_id = next(iter(listing), "anthropic"), provider
+        if provider not in self.sources:
+            raise AgentError(f"There is no provider {provider!r}. {suggest(provider, list(self.sources))}")
+        if not model_id:
+            raise AgentError(f"{name!r} names no model. `pi-agent models` lists them.")
+        return self.sources[provider].describe(model_id)
+
+    def connect(self, model: Model) -> asyncio.Task[Provider]:
+        """Loads the SDK in a thread, so a caller may start this early and stay responsive."""
+        if model.provider not in self._connections:
+            connecting = asyncio.to_thread(self.sources[model.provider].connect)
+            self._connections[model.provider] = asyncio.create_task(connecting)
+        return self._connections[model.provider]
+
+    async def complete(self, request: Request, emit: Emit) -> Assistant:
+        provider = await asyncio.shield(self.connect(request.model))
+        for attempt in range(1, RETRIES + 1):
+            try:
+                return await provider.complete(request, emit)
+            except ProviderError as error:
+                if error.kind != "transient":
+                    raise
+                delay = error.retry_after
+                if delay is None or delay > LONGEST_WAIT:
+                    delay = round(2 ** (attempt - 2) * random.uniform(0.8, 1.2), 1)
+                emit(Retry(str(error), attempt, delay))
+                await asyncio.sleep(delay)
+        return await provider.complete(request, emit)
+
+    async def close(self) -> None:
+        """The next request connects again, with whatever key there is by then."""
+        connections, self._connections = self._connections, {}
+        for provider in await asyncio.gather(*connections.values(), return_exceptions=True):
+            if not isinstance(provider, BaseException):
+                await provider.close()

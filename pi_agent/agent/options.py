@@ -1,0 +1,40 @@
+"""What a caller can choose when it opens an agent."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from pi_agent.config.settings import Effort, Mode
+from pi_agent.core.events import Ask, Emit
+
+if TYPE_CHECKING:
+    from pi_agent.providers.scripted import ScriptedModel
+
+
+class Options(TypedDict, total=False):
+    """Anything left out, or None, comes from the settings."""
+
+    cwd: str | Path | None
+    home: str | Path | None
+
+    model: "str | ScriptedModel | None"
+    effort: Effort | None
+    max_turns: int | None
+    max_cost: float | None
+    permissions: Mode | None
+    trust: bool  # load the project's code and settings without approval
+
+    tools: Sequence[Callable[..., Any]]  # functions to offer as tools, which run in this process
+    plugins: Sequence[object]  # objects or modules with hooks
+    only_tools: Sequence[str] | None
+    skills: bool
+    system_prompt: str | None
+    append_system_prompt: str | None
+
+    session: str | Path | None  # an id or a path to resume
+    fork: bool  # continue in a copy of `session`
+    name: str | None
+    store: bool  # False keeps the session in memory
+
+    ask: Ask | None  # without it, whatever needs the user's consent is refused
+    on_event: Emit | None

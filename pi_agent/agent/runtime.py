@@ -1,0 +1,53 @@
+"""Everything that an agent and its sub-agents share, built once."""
+
+from importlib.metadata import entry_points
+from types import SimpleNamespace
+
+from pi_agent.agent.budget import Budget
+from pi_agent.agent.bus import Bus
+from pi_agent.agent.models import Models
+from pi_agent.agent.options import Options
+from pi_agent.agent.workspace import Workspace
+from pi_agent.config.paths import Paths
+from pi_agent.config.settings import Settings
+from pi_agent.core.authoring import hookimpl
+from pi_agent.core.events import Notice
+from pi_agent.plugins.rank import Rank
+from pi_agent.plugins.trust import Trust
+from pi_agent.providers.builtin import BuiltinProviders
+from pi_agent.session.checkpoints import Checkpoints
+from pi_agent.session.locate import session_folder
+from pi_agent.tools.builtin import BuiltinTools
+
+
+class Runtime(Workspace):
+    def __init__(self, options: Options, paths: Paths, settings: Settings, trust: Trust, bus: Bus) -> None:
+        super().__init__(options, paths, settings, trust, bus)
+        self.budget = Budget(settings.max_turns, settings.max_cost, bus.emit)
+        self.checkpoints = Checkpoints(paths, bus.emit, settings.checkpoints)
+        self.session_folder = session_folder(paths, settings.session_dir) if options.get("store", True) else None
+        self._add_plugins()
+        self.models = Models(self.registry.providers)
+        bus.forward_to(self.registry)
+
+    def _add_plugins(self) -> None:
+        add, options = self.registry.add, self.options
+        add("built-in", BuiltinTools(self.permissions, self.paths), Rank.BUILT_IN)
+        add("providers", BuiltinProviders(self.settings, self.keys), Rank.BUILT_IN)
+        if functions := options.get("tools"):
+            add("the program", SimpleNamespace(register_tools=hookimpl(lambda: functions)), Rank.PROGRAM)
+        for index, plugin in enumerate([*options.get("plugins", ()), options.get("model")]):
+            if plugin and not isinstance(plugin, str):
+                add(f"plugin {index + 1}", plugin, Rank.PROGRAM)
+        for point in entry_points(group="pi_agent"):
+            try:
+                add(f"installed:{point.name}", point.load(), Rank.INSTALLED)
+            except Exception as error:
+                self.registry.remove(f"installed:{point.name}")
+                self.emit(Notice(f"The installed plugin {point.name!r} failed to load: {error!r}", "warning"))
+
+    async def close(self) -> None:
+        await self.bus.close()
+        await self.checkpoints.close()
+        await super().close()
+        await self.models.close()

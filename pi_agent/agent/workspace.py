@@ -1,0 +1,64 @@
+"""A project's settings, permissions and skills: all that can be used with no model and no session."""
+
+from typing import Self
+
+from pi_agent.agent.bus import Bus
+from pi_agent.agent.options import Options
+from pi_agent.config.keys import Keys
+from pi_agent.config.paths import Paths
+from pi_agent.config.settings import PROJECT_FILE, Settings, load_settings
+from pi_agent.core.events import SkillChanged
+from pi_agent.core.files import decode_text
+from pi_agent.core.text import well_formed
+from pi_agent.plugins.bundle import Bundle
+from pi_agent.plugins.discovery import Root, own_roots
+from pi_agent.plugins.proxy import Workers
+from pi_agent.plugins.registry import Registry
+from pi_agent.plugins.skills import Skills
+from pi_agent.plugins.trust import Trust
+from pi_agent.sandbox.permissions import Permissions
+
+
+class Workspace:
+    def __init__(self, options: Options, paths: Paths, settings: Settings, trust: Trust, bus: Bus) -> None:
+        self.options = options
+        self.paths = paths
+        self.settings = settings
+        self.trust = trust
+        self.bus = bus
+        self.emit = bus.emit
+        self.keys = Keys(paths, settings)
+        self.permissions = Permissions(paths, settings, self.keys, options.get("ask"), bus.emit)
+        self.registry = Registry(bus.emit)
+        self.skills = Skills(self.registry, trust, Workers(paths, self.keys, self.permissions, bus.emit))
+
+    @classmethod
+    async def create(cls, options: Options) -> Self:
+        bus = Bus()
+        if listener := options.get("on_event"):
+            bus.listeners.append(listener)
+        paths = Paths.find(options.get("cwd"), options.get("home"))
+        trust = Trust(paths, for_this_run=options.get("trust", False))
+        project_text = None
+        if (file := paths.project / PROJECT_FILE).is_file():
+            bundle = Bundle.of_file(file)
+            if await trust.admit([bundle], options.get("ask"), bus.emit):
+                project_text = decode_text(bundle.files[PROJECT_FILE], file)
+        model = options.get("model")
+        flags = {key: options.get(key) for key in ("effort", "max_turns", "max_cost", "permissions")}
+        settings = load_settings(paths, project_text, model=getattr(model, "name", model), **flags)
+        return cls(options, paths, settings, trust, bus)
+
+    def clean(self, text: str) -> str:
+        """Text from outside, made fit to store and to send."""
+        return well_formed(self.keys.redact(text))
+
+    def roots(self) -> list[Root]:
+        return own_roots(self.paths) if self.options.get("skills", True) else []
+
+    async def load_skills(self, *, retry: bool = False) -> list[SkillChanged]:
+        return await self.skills.set_roots(self.roots(), retry=retry)
+
+    async def close(self) -> None:
+        await self.skills.workers.close()
+        await self.permissions.close()

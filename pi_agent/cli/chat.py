@@ -1,0 +1,109 @@
+"""`pi-agent [PROMPT]`: the interactive terminal, or one run with `-p`."""
+
+import os
+import select
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from pi_agent.config.paths import Paths
+from pi_agent.config.settings import EFFORTS, MODES
+from pi_agent.core.errors import AgentError
+from pi_agent.core.files import read_text
+
+if TYPE_CHECKING:
+    from pi_agent.agent.options import Options
+
+STDIN_WAIT_SECONDS = 3
+MAX_PIPED_BYTES = 10_000_000
+
+
+def _text_or_file(_context: click.Context, _parameter: click.Parameter, value: str | None) -> str | None:
+    return read_text(Path(value)) if value and os.path.isfile(value) else value
+
+
+def _names(_context: click.Context, _parameter: click.Parameter, value: str | None) -> list[str] | None:
+    return None if value is None else value.replace(",", " ").split()
+
+
+@click.command(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.argument("words", nargs=-1, metavar="[PROMPT]")
+@click.option("-p", "--print", "headless", is_flag=True, help="Run once, and print only the answer.")
+@click.option("--mode", type=click.Choice(["text", "json"]), help="json prints one event per line, and implies -p.")
+@click.option("-c", "--continue", "latest", is_flag=True, help="Continue this project's last session.")
+@click.option("-r", "--resume", "pick", is_flag=True, help="Pick a session to continue.")
+@click.option("--session", metavar="ID|PATH", help="Continue this session.")
+@click.option("--fork", is_flag=True, help="Continue in a copy of the session.")
+@click.option("--name", metavar="NAME", help="Name the session.")
+@click.option("--no-session", is_flag=True, help="Store nothing.")
+@click.option("--model", metavar="[PROVIDER/]ID", help="The model.  [default: claude-opus-5-5]")
+@click.option("--effort", type=click.Choice(EFFORTS), help="How hard the model thinks.")
+@click.option("--max-turns", type=click.IntRange(1), metavar="N", help="Replies for each prompt.  [default: 200]")
+@click.option("--max-cost", type=click.FloatRange(0, min_open=True), metavar="USD", help="Stop at this cost.")
+@click.option("--permissions", type=click.Choice(MODES), help="What tools may do.  [default: workspace]")
+@click.option("--trust", is_flag=True, help="Load this project's code and settings for this run.")
+@click.option("--tools", "only_tools", metavar="A,B", callback=_names, help="Offer only these tools.")
+@click.option("--no-skills", is_flag=True, help="Load no skills.")
+@click.option("--system-prompt", metavar="TEXT|FILE", callback=_text_or_file, help="Replace the built-in prompt.")
+@click.option("--append-system-prompt", metavar="TEXT|FILE", callback=_text_or_file, help="Add to the prompt.")
+@click.version_option(package_name="pi-agent-cli")
+def chat(words: tuple[str, ...], headless: bool, mode: str | None, latest: bool, pick: bool, **flags: Any) -> int:
+    """A terminal agent that writes its own tools and uses them in the same run.
+
+    In PROMPT, @FILE attaches a file. Piped input joins the prompt, and `-` waits for it without limit.
+    """
+    if latest + pick + bool(flags["session"]) > 1:
+        raise click.UsageError("Give only one of -c, -r and --session.")
+    headless = headless or mode == "json" or not (sys.stdin.isatty() and sys.stdout.isatty())
+    if pick and headless:
+        raise click.UsageError("-r needs a terminal. Use -c, or --session with an id from `pi-agent sessions list`.")
+    if latest or (flags["fork"] and not pick and not flags["session"]):
+        flags["session"] = _latest_session()
+    flags |= {"store": not flags.pop("no_session"), "skills": not flags.pop("no_skills")}
+    options: Options = {**flags}  # type: ignore[typeddict-item]
+    prompt = " ".join(_as_typed(word) for word in words if word != "-")
+    from pi_agent.cli.running import run
+
+    if not headless:
+        from pi_agent.ui.terminal import run_terminal
+
+        return run(run_terminal(options, prompt, pick=pick))
+    piped = _piped_input(wait="-" in words or not (prompt or sys.stdin.isatty()))
+    if not prompt.strip() and not piped.strip():
+        raise click.UsageError("There is no prompt. Give one as an argument, or pipe it in.")
+    from pi_agent.ui.headless import run_headless
+
+    return run(run_headless(options, prompt, piped, as_json=mode == "json"))
+
+
+def _latest_session() -> Path:
+    from pi_agent.session.locate import latest_session
+
+    if not (path := latest_session(Paths.find())):
+        raise AgentError("This project has no session to continue. `pi-agent sessions list --all` shows other ones.")
+    return path
+
+
+def _as_typed(word: str) -> str:
+    """An argument that is one mention must name a file, and keeps its spaces."""
+    if word.startswith("@") and os.path.isfile(os.path.expanduser(word[1:])):
+        return f'@"{word[1:]}"' if " " in word else word
+    if word.startswith("@") and len(word.split()) == 1 and ("." in word or "/" in word):
+        raise click.UsageError(f"{word}: there is no such file.")
+    return word
+
+
+def _piped_input(*, wait: bool) -> str:
+    if not wait and sys.stdin.isatty():
+        return ""
+    if not wait and not select.select([sys.stdin], [], [], STDIN_WAIT_SECONDS)[0]:
+        message = f"Nothing came on stdin in {STDIN_WAIT_SECONDS} s, so going on without it. Add `-` to wait."
+        click.echo(f"pi-agent: {message}", err=True)
+        return ""
+    if len(data := sys.stdin.buffer.read(MAX_PIPED_BYTES + 1)) > MAX_PIPED_BYTES:
+        raise AgentError(
+            f"Piped input is limited to {MAX_PIPED_BYTES // 10**6} MB. Save it, and name the file instead."
+        )
+    return data.decode("utf-8-sig", "replace")

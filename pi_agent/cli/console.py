@@ -1,0 +1,45 @@
+"""What the model-free commands share: a workspace, a way to ask, and plain tables."""
+
+import os
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+import click
+
+from pi_agent.agent.workspace import Workspace
+from pi_agent.core.events import Question
+from pi_agent.core.text import printable, spelled_out
+from pi_agent.ui.stderr import report
+
+trust_option = click.option("--trust", is_flag=True, help="Load this project's code and settings for this run.")
+
+
+@asynccontextmanager
+async def open_workspace(*, trust: bool = False, quiet: bool = False) -> AsyncIterator[Workspace]:
+    workspace = await Workspace.create({"trust": trust, "on_event": None if quiet else report})
+    try:
+        yield workspace
+    finally:
+        await workspace.close()
+
+
+def show(question: Question) -> None:
+    colours = {"+": "green", "-": "red"} if question.syntax == "diff" else {}
+    for line in spelled_out(question.detail).split("\n"):
+        click.secho(line, fg=None if os.environ.get("NO_COLOR") else colours.get(line[:1]))
+
+
+def confirm(question: Question, *, yes: bool) -> None:
+    """Show the detail, and go on only with consent. Call it outside the event loop, where Ctrl-C works."""
+    show(question)
+    if not yes and not sys.stdin.isatty():
+        raise click.ClickException("Nothing was changed, as nobody can be asked. Add --yes to agree.")
+    if not yes and not click.confirm(printable(question.title)):
+        raise click.ClickException("Nothing was changed.")
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        click.echo(printable("  ".join(map(str.ljust, row, widths)).rstrip()))

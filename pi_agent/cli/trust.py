@@ -1,0 +1,50 @@
+"""`pi-agent trust`."""
+
+import click
+
+from pi_agent.cli.console import confirm
+from pi_agent.config.paths import Paths
+from pi_agent.config.settings import PROJECT_FILE
+from pi_agent.core.errors import AgentError, explain
+from pi_agent.plugins.bundle import Bundle
+from pi_agent.plugins.discovery import Scan, own_roots
+from pi_agent.plugins.shipped import is_as_shipped
+from pi_agent.plugins.trust import Trust
+from pi_agent.ui.stderr import warn
+
+
+@click.command()
+@click.option("--always", is_flag=True, help="Trust this folder for good, whatever it comes to hold.")
+@click.option("--revoke", is_flag=True, help="Withdraw every approval for this project.")
+@click.option("-y", "--yes", is_flag=True, help="Approve without asking.")
+def trust(always: bool, revoke: bool, yes: bool) -> None:
+    """Show this project's code and settings that are not yet approved, and ask to approve them."""
+    if always and revoke:
+        raise click.UsageError("Give only one of --always and --revoke.")
+    paths = Paths.find()
+    if revoke:
+        Trust.revoke(paths)
+        click.echo(f"Nothing in {paths.project} is trusted now.")
+        return
+    record = Trust(paths)
+    if always:
+        record.approve_folder()
+        click.echo(f"Everything in {paths.project} is trusted, now and later. Undo that with --revoke.")
+    elif pending := [bundle for bundle in _project_bundles(paths) if not record.covers(bundle)]:
+        confirm(record.review(pending), yes=yes)
+        for bundle in pending:
+            record.approve(bundle)
+        click.echo(f"Trusted as they are now: {len(pending)}.")
+    else:
+        click.echo(f"Nothing in {paths.project} awaits approval.")
+
+
+def _project_bundles(paths: Paths) -> list[Bundle]:
+    bundles = [Bundle.of_file(file) for name in (PROJECT_FILE, ".mcp.json") if (file := paths.project / name).is_file()]
+    for found in Scan([root for root in own_roots(paths) if not root.trusted]).skills:
+        try:
+            if (bundle := Bundle.of_skill(found)).imports_pi_agent() and not is_as_shipped(found.name, bundle):
+                bundles.append(bundle)
+        except (AgentError, OSError) as error:
+            warn(f"{found.path} is left out: {explain(error)}")
+    return bundles

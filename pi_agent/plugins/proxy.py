@@ -1,0 +1,204 @@
+"""One version of a skill, as the plugin that stands for it in the agent's process."""
+
+import asyncio
+import re
+import sys
+from collections.abc import Awaitable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from pi_agent.config.keys import Keys
+from pi_agent.config.paths import Paths
+from pi_agent.core.authoring import Prompt, hookimpl
+from pi_agent.core.errors import AgentError
+from pi_agent.core.events import Emit, Status
+from pi_agent.core.files import write_atomically
+from pi_agent.core.messages import Json
+from pi_agent.core.tools import Call, Command, Output, Tool
+from pi_agent.plugins.bundle import Bundle
+from pi_agent.plugins.discovery import Found
+from pi_agent.plugins.environments import ensure_packages, worker_variables
+from pi_agent.plugins.protocol import Manifest, ToolEntry
+from pi_agent.plugins.supervision import WORKER_COMMAND, Worker, worker_environment
+from pi_agent.sandbox.permissions import Permissions
+
+IMPORT_SECONDS = 10
+HOOK_SECONDS = 10
+COMMAND_SECONDS = TEST_SECONDS = 120
+_MANIFEST_FORMAT = f"1-{sys.implementation.cache_tag}"
+
+
+class Workers:
+    """Starts workers, and keeps a spare once one is likely to be needed."""
+
+    def __init__(self, paths: Paths, keys: Keys, permissions: Permissions, emit: Emit) -> None:
+        self.paths = paths
+        self.keys = keys
+        self.permissions = permissions
+        self.emit = emit
+        self._spare: asyncio.Task[Worker] | None = None
+        self._started: list[Worker] = []
+
+    def warm_up(self) -> None:
+        self._spare = self._spare or asyncio.create_task(self._start(None))
+
+    async def take(self, packages: Path | None) -> Worker:
+        if self._spare and not packages:
+            spare, self._spare = self._spare, None
+            if (worker := await spare).alive:
+                return worker
+        return await self._start(packages)
+
+    async def _start(self, packages: Path | None) -> Worker:
+        worker = await Worker.start(self.permissions, packages)
+        self._started = [*(other for other in self._started if other.alive), worker]
+        return worker
+
+    async def close(self) -> None:
+        """End every worker. A skill starts another when it is next called."""
+        if spare := self._spare:
+            self._spare = None
+            await asyncio.gather(spare, return_exceptions=True)
+        await asyncio.gather(*(worker.close() for worker in self._started))
+
+
+class SkillProxy:
+    """Has the same hooks as the skill, and forwards them to a worker that starts on first use."""
+
+    def __init__(self, found: Found, bundle: Bundle, workers: Workers) -> None:
+        self.bundle = bundle
+        self.manifest = Manifest([], {}, [], [])
+        self._found = found
+        self._workers = workers
+        self._manifest_file = workers.paths.snapshots / f"{bundle.digest}.{_MANIFEST_FORMAT}.json"
+        self._worker: Worker | None = None
+        self._starting = asyncio.Lock()
+
+    def __dir__(self) -> list[str]:
+        """pluggy looks for hooks here."""
+        return ["register_tools", "register_commands", *self.manifest.hooks]
+
+    def recall(self) -> bool:
+        """Whether this content has passed before, in which case nothing needs to run."""
+        try:
+            self.manifest = msgspec.json.decode(self._manifest_file.read_bytes(), type=Manifest)
+        except (OSError, msgspec.DecodeError):
+            return False
+        return True
+
+    async def validate(self, *, test: bool) -> None:
+        """Import the skill and run its tests. Raises AgentError with what went wrong."""
+        try:
+            await self._running()
+            if test and self.bundle.tests:
+                await self.run_tests()
+        except BaseException:
+            self.stop()
+            raise
+        write_atomically(self._manifest_file, msgspec.json.encode(self.manifest))
+
+    async def run_tests(self) -> str:
+        packages, entry, origin = await self._prepare()
+        command = [*WORKER_COMMAND, entry, origin, *(str(Path(entry).parent / test) for test in self.bundle.tests)]
+        self._workers.emit(Status(f"Testing {self._found.name}"))
+        try:
+            variables = worker_environment(packages, self.bundle.needs().env)
+            code, output = await self._workers.permissions.run(command, timeout=TEST_SECONDS, env=variables)
+        finally:
+            self._workers.emit(Status(""))
+        output = self._with_real_paths(output)
+        if code not in (0, 5):  # 5: the files hold no test yet
+            raise AgentError(f"Its tests {f'took over {TEST_SECONDS} s' if code is None else 'failed'}:\n{output}")
+        return output
+
+    def stop(self) -> None:
+        if self._worker:
+            self._worker.stop()
+
+    @hookimpl
+    def register_tools(self) -> list[Tool]:
+        return [
+            Tool(entry.spec, partial(self._run_tool, entry), entry.read_only, entry.replace, guard="sandbox")
+            for entry in self.manifest.tools
+        ]
+
+    @hookimpl
+    def register_commands(self) -> list[Command]:
+        return [
+            Command(name, about, partial(self._run_command, name)) for name, about in self.manifest.commands.items()
+        ]
+
+    @hookimpl
+    def system_prompt(self) -> Awaitable[Any]:
+        return self._hook("system_prompt")
+
+    @hookimpl
+    def transform_input(self, text: str) -> Awaitable[Any]:
+        return self._hook("transform_input", text=text)
+
+    @hookimpl
+    def before_tool_call(self, name: str, arguments: Json) -> Awaitable[Any]:
+        return self._hook("before_tool_call", name=name, arguments=arguments)
+
+    @hookimpl
+    def after_tool_call(self, name: str, arguments: Json, result: str, is_error: bool) -> Awaitable[Any]:
+        return self._hook("after_tool_call", name=name, arguments=arguments, result=result, is_error=is_error)
+
+    @hookimpl
+    def on_event(self, event: Json) -> Awaitable[Any]:
+        return self._hook("on_event", event=event)
+
+    async def _hook(self, hook: str, /, **arguments: object) -> Any:
+        return await self._request("hook", {"name": hook, "arguments": arguments}, HOOK_SECONDS)
+
+    async def _run_tool(self, entry: ToolEntry, arguments: Json, call: Call) -> Output:
+        result = await self._request("tool", {"name": entry.spec.name, "arguments": arguments}, entry.timeout, call)
+        return msgspec.convert(result, Output)
+
+    async def _run_command(self, name: str, text: str, call: Call) -> str | Prompt | None:
+        result = await self._request("command", {"name": name, "text": text}, COMMAND_SECONDS, call)
+        return Prompt(result["text"]) if isinstance(result, dict) else result
+
+    async def _request(self, method: str, parameters: Json, timeout: float, call: Call | None = None) -> Any:
+        return await self._send(await self._running(), method, parameters, timeout, call)
+
+    async def _send(self, worker: Worker, method: str, parameters: Json, timeout: float, call: Call | None) -> Any:
+        context = {"project": str(self._workers.paths.project), "state": call.state if call else {}}
+        try:
+            result, state = await worker.request(method, parameters | context, timeout, call)
+        except AgentError as error:
+            raise AgentError(self._with_real_paths(str(error))) from None
+        if call:
+            call.state = state
+        return result
+
+    async def _running(self) -> Worker:
+        async with self._starting:
+            if not (self._worker and self._worker.alive):
+                packages, entry, origin = await self._prepare()
+                declared = worker_variables(self.bundle.needs().env)
+                variables = {
+                    name: value for name, value in declared.items() if name not in self._workers.keys.variables
+                }
+                worker = self._worker = await self._workers.take(packages)
+                load = {"entry": entry, "origin": origin, "variables": variables}
+                try:
+                    manifest = await self._send(worker, "load", load, IMPORT_SECONDS * (3 if packages else 1), None)
+                except AgentError:
+                    worker.stop()
+                    raise
+                self.manifest = msgspec.convert(manifest, Manifest)
+            return self._worker
+
+    async def _prepare(self) -> tuple[Path | None, str, str]:
+        """The folder of its packages, the snapshot of its entry file, and the file that this is a copy of."""
+        workers, pins = self._workers, self._found.root.pins.get(self._found.name, ())
+        packages = await ensure_packages(self.bundle.needs(), pins, workers.paths, workers.permissions, workers.emit)
+        snapshot = self.bundle.snapshot(workers.paths.snapshots)
+        return packages, str(snapshot / self.bundle.entry), str(self._found.folder / self.bundle.entry)
+
+    def _with_real_paths(self, text: str) -> str:
+        return re.sub(rf"[^\s\"']*{self.bundle.digest}", lambda _: self._workers.paths.short(self._found.folder), text)

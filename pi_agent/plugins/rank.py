@@ -1,0 +1,15 @@
+"""The precedence of plugins."""
+
+from enum import IntEnum
+
+
+class Rank(IntEnum):
+    """Hooks run in this order, then by name, and the first plugin to claim a name has it."""
+
+    BUILT_IN = 0
+    PROGRAM = 1
+    PROJECT = 2
+    USER = 3
+    PACK = 4
+    INSTALLED = 5
+    SERVER = 6

@@ -1,0 +1,230 @@
+"""Keeps the registry in step with the skills on disk. A new version goes live only once it has proved itself."""
+
+import asyncio
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from pi_agent.config.paths import key_for
+from pi_agent.core.errors import AgentError, explain
+from pi_agent.core.events import SkillChanged
+from pi_agent.core.files import write_atomically
+from pi_agent.core.messages import ToolCall
+from pi_agent.plugins.authorship import Authorship
+from pi_agent.plugins.bundle import Bundle
+from pi_agent.plugins.discovery import Found, Root, Scan
+from pi_agent.plugins.documents import Documents, SkillDocument
+from pi_agent.plugins.proxy import SkillProxy, Workers
+from pi_agent.plugins.rank import Rank
+from pi_agent.plugins.registry import Registry
+from pi_agent.plugins.shipped import is_as_shipped
+from pi_agent.plugins.trust import Trust
+
+
+@dataclass
+class Skill:
+    """`bundle` is what is on disk, and `proxy` what runs: an older version while the status is failed."""
+
+    found: Found
+    status: Literal["live", "failed", "untrusted", "ignored"] = "ignored"
+    problem: str = ""
+    bundle: Bundle | None = None
+    proxy: SkillProxy | None = None
+    document: SkillDocument | None = None
+    tools: list[str] = field(default_factory=list)
+
+    def change(self) -> SkillChanged:
+        assert self.status != "ignored"
+        return SkillChanged(self.found.name, self.status, self.tools, self.problem)
+
+
+class Skills:
+    def __init__(self, registry: Registry, trust: Trust, workers: Workers) -> None:
+        self.workers = workers
+        self.roots: list[Root] = []
+        self._known: dict[str, Skill] = {}
+        self._paths = workers.paths
+        self._registry = registry
+        self._trust = trust
+        self._permissions = workers.permissions
+        self._emit = workers.emit
+        self._authorship = Authorship(workers.permissions)
+        self._scan: Scan | None = None
+        self._refreshing = asyncio.Lock()
+        self._validating = asyncio.Semaphore(os.cpu_count() or 2)
+
+    @property
+    def all(self) -> list[Skill]:
+        return [skill for skill in self._known.values() if skill.status != "ignored"]
+
+    async def set_roots(self, roots: list[Root], *, retry: bool = False) -> list[SkillChanged]:
+        """With `retry`, skills that did not load get another try, though they have not changed."""
+        if retry or roots != self.roots:
+            self.roots, self._scan = roots, None
+        for skill in self.all:
+            if retry and skill.status != "live":
+                skill.found.stamps, skill.bundle = [], None
+        return await self.refresh()
+
+    async def refresh(self, after: ToolCall | None = None, owner: str = "") -> list[SkillChanged]:
+        """Load what has changed. `after` is the call that has just run, a tool of the plugin `owner`."""
+        if after:
+            self._authorship.note(after)
+        async with self._refreshing:
+            if self._scan and not self._scan.is_stale():
+                return []
+            starting, self._scan = not self._known and not after, None  # a cancelled refresh must be repeated
+            scan = Scan(self.roots)
+            present = {found.key: found for found in scan.skills[::-1]}
+            changes = [self._remove(key) for key in list(self._known) if key not in present]
+            stale = [found for key, found in present.items() if self._differs(key, found)][::-1]
+            changed = await self._load(stale, after, owner)
+            documents = [self._known[found.key].document for found in scan.skills]
+            plugin = Documents([item for item in documents if item], scan.prompts, self._permissions.readable)
+            self._registry.add("SKILL.md files", plugin, Rank.PACK)
+            changes += [self._report(skill) for skill in changed]
+            self._scan = scan
+        for change in filter(None, changes):
+            if not starting or change.status == "failed" or (change.status == "live" and change.detail):
+                self._emit(change)
+        return list(filter(None, changes))
+
+    def _differs(self, key: str, found: Found) -> bool:
+        known = self._known.get(key)
+        return not known or (known.found.stamps, known.found.path) != (found.stamps, found.path)
+
+    def _remove(self, key: str) -> SkillChanged | None:
+        skill = self._known.pop(key)
+        self._swap(skill, None)
+        return None if skill.status == "ignored" else SkillChanged(skill.found.name, "removed", skill.tools)
+
+    async def _load(self, stale: list[Found], after: ToolCall | None, owner: str) -> list[Skill]:
+        """Nothing is marked as seen until all is done, so that a cancel leaves it for the next refresh."""
+        self._trust.reload()
+        changed, candidates = [], []
+        for found in stale:
+            old = self._known.get(found.key) or Skill(found)
+            skill = self._read(found, old)
+            if skill.bundle and old.bundle == skill.bundle and old.found.path == found.path:
+                old.found, old.document = found, skill.document
+                continue
+            changed.append(skill)
+            if skill.bundle and skill.status == "untrusted":
+                candidates.append((skill, skill.bundle))
+                if after and not self.is_trusted(found, skill.bundle):
+                    await self._vouch(found, skill.bundle, old.bundle, after, owner)
+        doubtful = [bundle for skill, bundle in candidates if not self.is_trusted(skill.found, bundle)]
+        admitted = await self._trust.admit(doubtful, self._permissions.ask, self._emit)
+        refused = {bundle.name for bundle in doubtful} - {bundle.name for bundle in admitted}
+        proven = [self._prove(skill, bundle, bool(after)) for skill, bundle in candidates if bundle.name not in refused]
+        await asyncio.gather(*proven)
+        for skill in changed:
+            old = self._known.get(skill.found.key) or Skill(skill.found)
+            if skill.status == "failed" and skill.found.files and not skill.proxy:
+                skill.proxy = old.proxy or self._last_good(skill.found)
+            self._swap(old, skill.proxy)
+            self._known[skill.found.key] = skill
+        return changed
+
+    def _read(self, found: Found, old: Skill) -> Skill:
+        """Code starts out untrusted. A failure to read either half of a skill is its problem."""
+        skill = Skill(found)
+        try:
+            if found.files:
+                self._permissions.readable(str(found.path))
+                bundle = Bundle.of_skill(found)
+                if SkillProxy(found, bundle, self.workers).recall() or bundle.imports_pi_agent():
+                    skill.bundle, skill.status = bundle, "untrusted"
+                elif old.proxy or "\n@tool" in f"\n{bundle.text(bundle.entry)}":
+                    raise AgentError("It does not import pi_agent. Add `from pi_agent import tool`.")
+            if found.document:
+                self._permissions.readable(str(found.document))
+                skill.document = SkillDocument.read(found.document)
+                skill.status = skill.status if skill.bundle else "live"
+        except (AgentError, OSError) as error:
+            skill.problem = explain(error)
+            skill.status = skill.status if skill.bundle else "failed"
+        return skill
+
+    def is_trusted(self, found: Found, bundle: Bundle) -> bool:
+        return found.root.trusted or self._trust.covers(bundle) or is_as_shipped(found.name, bundle)
+
+    async def _vouch(self, found: Found, bundle: Bundle, old: Bundle | None, call: ToolCall, owner: str) -> None:
+        """Approve the files that this call wrote, and no others."""
+        was_trusted = bool(old and self.is_trusted(found, old) and not self._trust.for_this_run)
+        approved = old if old and was_trusted else self._trust.last_approved(found.key)
+        edited = self._paths.cwd / str(call.arguments.get("path")) if call.name == "edit" else None
+        own = []
+        for name in self._trust.unapproved(bundle):
+            if old and old.files.get(name) == bundle.files[name]:
+                is_own = was_trusted
+            else:
+                keeps_data = owner == found.key and not name.endswith(".py")
+                is_edit = bool(edited and edited.resolve() == (found.folder / name).resolve())
+                is_own = (was_trusted and (keeps_data or is_edit)) or await self._authorship.wrote(
+                    found, bundle, name, approved
+                )
+            own += [name] * is_own
+        if own:
+            self._trust.approve(bundle, own)
+
+    async def _prove(self, skill: Skill, bundle: Bundle, keep_running: bool) -> None:
+        proxy = SkillProxy(skill.found, bundle, self.workers)
+        try:
+            if not proxy.recall():
+                async with self._validating:
+                    await proxy.validate(test=not is_as_shipped(skill.found.name, bundle))
+                if not keep_running:
+                    proxy.stop()
+            record = self._last_good_record(skill.found)
+            if not record.exists() or record.read_text() != bundle.digest:
+                write_atomically(record, bundle.digest.encode())
+            skill.status, skill.proxy = "live", proxy
+        except (AgentError, OSError) as error:
+            skill.status, skill.problem = "failed", explain(error)
+
+    def _last_good_record(self, found: Found) -> Path:
+        return self._paths.snapshots / f"{key_for(found.path)}.last-good"
+
+    def _last_good(self, found: Found) -> SkillProxy | None:
+        """From an earlier run, so that a restart does not switch a broken guard off."""
+        if not (record := self._last_good_record(found)).exists():
+            return None
+        bundle = Bundle.of_snapshot(found.key, self._paths.snapshots / record.read_text())
+        proxy = SkillProxy(found, bundle, self.workers)
+        return proxy if bundle.files and self.is_trusted(found, bundle) and proxy.recall() else None
+
+    def _swap(self, old: Skill, proxy: SkillProxy | None) -> None:
+        if old.proxy and old.proxy is not proxy:
+            old.proxy.stop()
+        if proxy:
+            self._registry.add(old.found.key, proxy, old.found.root.rank)
+        else:
+            self._registry.remove(old.found.key)
+
+    def _report(self, skill: Skill) -> SkillChanged | None:
+        if skill.status == "ignored":
+            return None
+        notes, tools = [skill.problem], self._registry.tools
+        if skill.proxy:
+            names = [entry.spec.name for entry in skill.proxy.manifest.tools]
+            skill.tools = [name for name in names if name in tools and tools[name].owner == skill.found.key]
+            aside = {name: self._registry.set_aside.get((skill.found.key, name)) for name in names}
+            notes += [f"The tool {name!r} is set aside: {why}" for name, why in aside.items() if why]
+            notes += skill.proxy.manifest.problems
+            notes += ["The last good version stays live."] * (skill.status == "failed")
+        skill.problem = "\n".join(filter(None, notes))
+        return skill.change()
+
+
+def describe(change: SkillChanged) -> str:
+    """What the model is told."""
+    tools = f" Tools: {', '.join(change.tools)}." if change.tools else ""
+    headline = {
+        "live": f"is live.{tools}",
+        "removed": f"is removed.{tools}",
+        "failed": "failed to load:",
+        "untrusted": "is not loaded: it holds code that you did not write, which the user must approve.",
+    }
+    return f"Skill {change.name} {headline[change.status]}\n{change.detail}".strip()

@@ -1,0 +1,125 @@
+"""Which of a project's code and settings may run. Approval is by content, and is recorded outside the project."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from pi_agent.config.documents import load_toml, save_toml
+from pi_agent.config.paths import Paths
+from pi_agent.core.errors import AgentError
+from pi_agent.core.events import Ask, Emit, Notice, Question
+from pi_agent.core.text import spelled_out, unified_diff, well_formed
+from pi_agent.plugins.bundle import Bundle
+
+VERSION = 1
+_APPROVE, _ALWAYS, _SKIP = "Trust", "Always trust this folder", "Skip"
+
+
+@dataclass
+class _Record:
+    always: bool = False
+    files: set[str] = field(default_factory=set)  # the fingerprints of all approved content
+    latest: dict[str, str] = field(default_factory=dict)  # by name, the digest to show a change against
+    declined: set[str] = field(default_factory=set)
+
+
+class Trust:
+    def __init__(self, paths: Paths, *, for_this_run: bool = False) -> None:
+        self._paths = paths
+        self._file = _record_file(paths)
+        self.for_this_run = for_this_run
+        self.reload()
+
+    def reload(self) -> None:
+        try:
+            self._record = msgspec.convert(load_toml(self._file, VERSION), _Record)
+        except msgspec.ValidationError as error:
+            raise AgentError(f"{self._file} is damaged ({error}). `pi-agent trust --revoke` clears it.") from None
+
+    @property
+    def always(self) -> bool:
+        return self._record.always
+
+    def covers(self, bundle: Bundle) -> bool:
+        return self.for_this_run or self.always or not self.unapproved(bundle)
+
+    def unapproved(self, bundle: Bundle) -> list[str]:
+        return [name for name, fingerprint in bundle.fingerprints.items() if fingerprint not in self._record.files]
+
+    def last_approved(self, name: str) -> Bundle:
+        digest = self._record.latest.get(name)
+        return Bundle.of_snapshot(name, self._paths.snapshots / digest) if digest else Bundle(name, {})
+
+    def approve(self, bundle: Bundle, only: Iterable[str] | None = None) -> None:
+        """Approve all of its files, or `only` these."""
+        self.reload()
+        self._record.files |= {bundle.fingerprints[name] for name in (bundle.files if only is None else only)}
+        if not self.unapproved(bundle):
+            bundle.snapshot(self._paths.snapshots)
+            self._record.latest[bundle.name] = bundle.digest
+        self._save()
+
+    def approve_folder(self) -> None:
+        self.reload()
+        self._record.always = True
+        self._save()
+
+    @staticmethod
+    def revoke(paths: Paths) -> None:
+        """Reads nothing, so it also clears a record that is damaged."""
+        _record_file(paths).unlink(missing_ok=True)
+
+    def review(self, bundles: list[Bundle]) -> Question:
+        """Shows new content whole, and changed content as a diff."""
+        parts = []
+        for bundle in bundles:
+            before = self.last_approved(bundle.name)
+            parts.append(f"=== {bundle.name}{_requests(bundle)}")
+            for name in sorted(bundle.files | before.files):
+                if b"\0" in bundle.files.get(name, b""):
+                    parts.append(f"{name}: binary, {len(bundle.files[name]):,} bytes")
+                elif diff := unified_diff(before.text(name), bundle.text(name), name):
+                    parts.append(diff)
+        title = f"Trust {', '.join(bundle.name for bundle in bundles)}?"
+        return Question(title, [_APPROVE, _ALWAYS, _SKIP], spelled_out("\n".join(parts)), "diff")
+
+    async def admit(self, bundles: list[Bundle], ask: Ask | None, emit: Emit) -> list[Bundle]:
+        """Return those that may run, after one question about any that the user has not yet judged."""
+        unjudged = [item for item in bundles if not self.covers(item) and item.digest not in self._record.declined]
+        if unjudged and ask:
+            self.answer(unjudged, await ask(self.review(unjudged)))
+        if skipped := [bundle.name for bundle in bundles if not self.covers(bundle)]:
+            advice = "Review with `pi-agent trust`, or load for one run with --trust."
+            emit(Notice(f"Skipped, not trusted: {', '.join(skipped)}. {advice}", "warning"))
+        return [bundle for bundle in bundles if self.covers(bundle)]
+
+    def answer(self, bundles: list[Bundle], choice: str | None) -> None:
+        """Record the user's answer to `review`."""
+        if choice == _ALWAYS:
+            self.approve_folder()
+        elif choice == _APPROVE:
+            for bundle in bundles:
+                self.approve(bundle)
+        elif choice == _SKIP:
+            self.reload()
+            self._record.declined |= {bundle.digest for bundle in bundles}
+            self._save()
+
+    def _save(self) -> None:
+        data = {key: sorted(value) if isinstance(value, set) else value for key, value in asdict(self._record).items()}
+        save_toml(self._file, VERSION, {"project": well_formed(str(self._paths.project)), **data})
+
+
+def _record_file(paths: Paths) -> Path:
+    return paths.home / "trust" / f"{paths.project_key}.toml"
+
+
+def _requests(bundle: Bundle) -> str:
+    try:
+        needs = bundle.needs()
+    except AgentError:
+        return ""  # it cannot load, and loading says why
+    requests = {"installs": needs.dependencies, "reads the variables": needs.env}
+    return "".join(f"; {verb} {', '.join(items)}" for verb, items in requests.items() if items)

@@ -1,0 +1,178 @@
+"""The process in which one skill runs, or in which its tests do."""
+
+import faulthandler
+import importlib.util
+import inspect
+import itertools
+import os
+import queue
+import socket
+import sys
+import threading
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import msgspec
+
+from pi_agent.core.authoring import Context, Prompt
+from pi_agent.core.errors import AgentError
+from pi_agent.core.functions import Function, describe_exception, to_output
+from pi_agent.core.messages import Json
+from pi_agent.core.text import well_formed_json
+from pi_agent.plugins import hooks
+from pi_agent.plugins.protocol import MAX_MESSAGE_BYTES, Manifest, Request, Response, ToolEntry
+
+
+def import_skill(entry: str, origin: str) -> ModuleType:
+    """Run the snapshot `entry`, with `__file__` set to `origin`, the file that its author knows."""
+    folder, name = os.path.dirname(entry), Path(entry).stem
+    if name == "skill":  # helper modules win over installed packages, but not over the standard library
+        sys.path.insert(next((i for i, path in enumerate(sys.path) if path.endswith("-packages")), 0), folder)
+    elif not name.isidentifier() or importlib.util.find_spec(name):
+        name = "skill"  # skills/yaml.py must still be able to import yaml
+    spec = importlib.util.spec_from_file_location(name, entry, submodule_search_locations=[folder])
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    module.__file__ = origin
+    spec.loader.exec_module(module)
+    return module
+
+
+class Skill:
+    """Each public method serves the request of that name."""
+
+    def __init__(self) -> None:
+        self._functions: dict[tuple[str, str], Function] = {}
+        self._runners = threading.local()
+
+    def load(self, _: Context, entry: str, origin: str, variables: dict[str, str]) -> Manifest:
+        os.environ.update(variables)
+        module = import_skill(entry, origin)
+        self._hooks = hooks.register(hooks.new_manager(), module, "skill")
+        if "register_providers" in self._hooks:
+            raise AgentError("Only an installed plugin can register providers.")
+        manifest = Manifest([], {}, [name for name in self._hooks if not name.startswith("register_")], [])
+        for target in hooks.declared(module, self._hooks, "tool"):
+            try:
+                function = Function(target)
+                options = function.options
+                manifest.tools.append(ToolEntry(function.spec, options.read_only, options.replace, options.timeout))
+                self._functions["tool", function.name] = function
+            except Exception as error:
+                manifest.problems.append(f"The tool {target.__name__!r} is set aside: {error}")
+        for function in map(Function, hooks.declared(module, self._hooks, "command")):
+            manifest.commands[function.name] = function.summary
+            self._functions["command", function.name] = function
+        if manifest.problems and not manifest.tools:
+            raise AgentError("\n".join(manifest.problems))
+        return manifest
+
+    def tool(self, context: Context, name: str, arguments: Json) -> object:
+        function = self._functions["tool", name]
+        return to_output(self._call(function, function.bind(arguments), context))
+
+    def command(self, context: Context, name: str, text: str) -> object:
+        function = self._functions["command", name]
+        result = self._call(function, function.bind_text(text), context)
+        return result if result is None or isinstance(result, Prompt) else str(result)
+
+    def hook(self, _: Context, name: str, arguments: Json) -> object:
+        return self._awaited(hooks.invoke(self._hooks[name], arguments))
+
+    def _call(self, function: Function, arguments: Json, context: Context) -> object:
+        return self._awaited(function.target(**arguments, **dict.fromkeys(function.injected, context)))
+
+    def _awaited(self, result: Any) -> object:
+        if not inspect.iscoroutine(result):
+            return result
+        import asyncio
+
+        # One loop for each thread, so that a client made in one call still works in the next.
+        return vars(self._runners).setdefault("runner", asyncio.Runner()).run(result)
+
+
+class Server:
+    def __init__(self, channel: socket.socket) -> None:
+        self._channel = channel
+        self._skill = Skill()
+        self._sending = threading.Lock()
+        self._main_is_busy = threading.Lock()
+        self._for_main: queue.SimpleQueue[Request] = queue.SimpleQueue()
+        self._awaiting: dict[int, queue.SimpleQueue[Response]] = {}
+        self._ids = itertools.count(1)
+
+    def serve(self) -> None:
+        """Calls run on the main thread, which signals and sqlite need, unless another call is using it."""
+        threading.Thread(target=self._listen, daemon=True).start()
+        while True:
+            response = self._respond(self._for_main.get())
+            self._main_is_busy.release()
+            self._send(response)
+
+    def _listen(self) -> None:
+        decode = msgspec.json.Decoder(Request | Response).decode
+        for message in map(decode, self._channel.makefile("rb")):
+            if isinstance(message, Response):
+                self._awaiting.pop(message.id).put(message)
+            elif self._main_is_busy.acquire(blocking=False):
+                self._for_main.put(message)
+            else:
+                threading.Thread(target=lambda request: self._send(self._respond(request)), args=[message]).start()
+        os._exit(0)
+
+    def _respond(self, request: Request) -> bytes:
+        parameters = request.parameters
+        context = Context(Path(parameters.pop("project")), parameters.pop("state"), partial(self._ask, request.id))
+        method: Callable[..., object] = getattr(self._skill, request.method)
+        try:
+            return _encode(Response(request.id, [method(context, **parameters), context.state]))
+        except BaseException as error:
+            return _encode(Response(request.id, error=describe_exception(error)))
+
+    def _ask(self, within: int, method: str, parameters: Json) -> Any:
+        request = Request(next(self._ids), method, parameters, within)
+        answers = self._awaiting[request.id] = queue.SimpleQueue()
+        self._send(_encode(request))
+        if (response := answers.get()).error is not None:
+            raise AgentError(response.error)
+        return response.result
+
+    def _send(self, data: bytes) -> None:
+        with self._sending:
+            self._channel.sendall(data + b"\n")
+
+
+def _encode(message: Request | Response) -> bytes:
+    data = msgspec.json.encode(well_formed_json(msgspec.to_builtins(message)))
+    if len(data) >= MAX_MESSAGE_BYTES:
+        raise AgentError(f"The result is over {MAX_MESSAGE_BYTES >> 20} MB. Write it to a file, and return the path.")
+    return data
+
+
+def run_tests(entry: str, origin: str, *tests: str) -> int:
+    import pytest
+
+    class Preload:
+        def pytest_sessionstart(self) -> None:
+            import_skill(entry, origin)
+
+    isolated = ["-c", os.devnull, f"--rootdir={os.path.dirname(entry)}", f"--confcutdir={os.path.dirname(entry)}"]
+    quiet = ["-q", "--no-header", "--tb=short", "--color=no", "-p", "no:cacheprovider", "--import-mode=importlib"]
+    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    return pytest.main([*isolated, *quiet, *tests], [Preload()])
+
+
+def main() -> None:
+    faulthandler.enable()
+    sys.dont_write_bytecode = True
+    os.environ.pop("PYTHONPATH", None)  # the skill's packages are not for the programs that it starts
+    if sys.argv[1:]:
+        sys.exit(run_tests(*sys.argv[1:]))
+    # Standard input is the socket. It moves, so that neither input() nor a child process can touch it.
+    channel = socket.socket(fileno=os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    Function(lambda warm_up=0: None).spec  # noqa: B018 - a spare worker loads all of pydantic while it waits
+    Server(channel).serve()

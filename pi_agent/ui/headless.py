@@ -1,0 +1,63 @@
+"""`-p`: the answer alone on stdout or, with `--mode json`, every event."""
+
+import asyncio
+import os
+import sys
+
+import msgspec
+
+from pi_agent.agent.agent import Agent
+from pi_agent.agent.options import Options
+from pi_agent.core.events import Done, Event
+from pi_agent.core.messages import Text
+from pi_agent.core.text import printable, well_formed_json
+from pi_agent.ui.mentions import attachments_for
+from pi_agent.ui.stderr import report
+
+EXIT_CODES = {"finished": 0, "failed": 1, "limit": 3, "interrupted": 130}
+
+
+async def run_headless(options: Options, prompt: str, piped: str, *, as_json: bool) -> int:
+    """Piped text is data: it holds no command and no mention."""
+    task, reader_left = asyncio.current_task(), False
+
+    def write(data: bytes, event: Event) -> None:
+        nonlocal reader_left
+        try:
+            sys.stdout.buffer.write(data)
+            sys.stdout.buffer.flush()
+        except BrokenPipeError:
+            reader_left = True
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            if task and not isinstance(event, Done):
+                task.cancel()
+
+    def show(event: Event) -> None:
+        if as_json:
+            write(_json_line(event), event)
+        elif isinstance(event, Done) and event.text:
+            write(
+                (printable(event.text) if sys.stdout.isatty() else event.text).removesuffix("\n").encode() + b"\n",
+                event,
+            )
+        if not reader_left:
+            report(event)
+
+    try:
+        async with Agent.open(**options | {"on_event": show}) as agent:
+            attachments = await attachments_for(agent, prompt)
+            done = await agent.prompt(prompt, [*attachments, Text(piped)] if piped.strip() else attachments)
+    except asyncio.CancelledError:
+        return EXIT_CODES["failed" if reader_left else "interrupted"]
+    return EXIT_CODES[done.outcome]
+
+
+def _json_line(event: Event) -> bytes:
+    try:
+        line = msgspec.json.encode(event)
+    except UnicodeEncodeError:
+        line = msgspec.json.encode(well_formed_json(msgspec.to_builtins(event)))
+    # Valid in JSON, but some readers end a line at these.
+    for character in "\u2028\u2029\x85" if not line.isascii() else "":
+        line = line.replace(character.encode(), b"\\u%04x" % ord(character))
+    return line + b"\n"
