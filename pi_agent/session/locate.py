@@ -1,5 +1,7 @@
 """Where session files are kept, and how one is found from what a user types."""
 
+import os
+import re
 from glob import escape
 from pathlib import Path
 
@@ -27,12 +29,20 @@ def session_folder(paths: Paths, session_dir: str | None) -> Path:
     return folder
 
 
+def session_files(folder: Path) -> list[str]:
+    """The sessions in a project's folder, and in those that it links to. Strings, for there can be thousands."""
+    names = _names(folder)
+    files = [f"{folder}/{name}" for name in names if name.endswith(".jsonl")]
+    for linked in ((folder / name).resolve() for name in names if name.startswith("linked-")):
+        # Only files with a generated name: a session that came with a checkout is not one of this user's.
+        files += [f"{linked}/{name}" for name in _names(linked) if re.fullmatch(r"[0-9a-f]{12}\.jsonl", name)]
+    return files
+
+
 def latest_session(paths: Paths) -> Path | None:
     """The project's session that was written last."""
-    folder = project_folder(paths)
-    # Only files with a generated name: a session that came with a checkout is not this user's last one.
-    files = [*folder.glob("*.jsonl"), *folder.glob(f"linked-*/{'[0-9a-f]' * 12}.jsonl")]
-    return max(files, key=lambda file: file.stat().st_mtime_ns, default=None)
+    files = session_files(project_folder(paths))
+    return Path(max(files, key=lambda file: os.stat(file).st_mtime_ns)) if files else None
 
 
 def find_session(paths: Paths, reference: str) -> Path:
@@ -47,3 +57,7 @@ def find_session(paths: Paths, reference: str) -> Path:
     if not matches:
         raise AgentError(f"No session has the id {reference!r}. `pi-agent sessions list --all` lists them.")
     return matches.pop()
+
+
+def _names(folder: Path) -> list[str]:
+    return os.listdir(folder) if folder.is_dir() else []

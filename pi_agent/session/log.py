@@ -18,7 +18,16 @@ class SessionBusy(AgentError):
     pass
 
 
-def parse_header(line: bytes, path: Path) -> Header:
+def is_session_file(path: bytes) -> bool:
+    try:
+        with open(path, "rb") as file:
+            return b'"pi-agent-session"' in file.read(40)
+    except OSError:
+        return False
+
+
+def parse_header(line: bytes, path: Path | str) -> Header:
+    line = line.removeprefix(b"\xef\xbb\xbf")
     try:
         version = msgspec.json.decode(line).get("version") if b'"pi-agent-session"' in line else None
         if isinstance(version, int) and version > VERSION:
@@ -32,7 +41,7 @@ def parse_header(line: bytes, path: Path) -> Header:
 def read_log(path: Path) -> tuple[Header, Iterator[tuple[int, Line | None]]]:
     """The header, then the numbered lines, with None for one that is torn or damaged."""
     with path.open("rb") as file:
-        header = parse_header(file.readline(100_000).removeprefix(b"\xef\xbb\xbf"), path)
+        header = parse_header(file.readline(100_000), path)
         start = file.tell()
     return header, _read_lines(path, start)
 

@@ -1,0 +1,74 @@
+"""Runs git against a repository of our own, so that no setting, hook or filter of a project can make it run code."""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from pi_agent.core.errors import AgentError
+from pi_agent.core.text import one_line
+
+
+class Git:
+    """One thread runs commands, and another may `stop` them."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._stopped = False
+        self._running: list[subprocess.Popen[bytes]] = []
+
+    @contextmanager
+    def start(self, *arguments: str, **variables: str) -> Iterator[subprocess.Popen[bytes]]:
+        """A process with pipes. On leaving, its input is closed and it must end well."""
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+        environment |= {"GIT_DIR": str(self.folder), "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+        with tempfile.TemporaryFile(dir=self.folder) as errors:
+            process = subprocess.Popen(
+                ["git", *arguments],
+                cwd=self.folder,
+                env=environment | variables,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                start_new_session=True,  # Ctrl-C is for the agent to handle
+                umask=0o077,
+            )
+            self._running.append(process)
+            try:
+                self.check()
+                with suppress(BrokenPipeError):  # git has said why
+                    yield process
+            except BaseException:
+                process.kill()
+                raise
+            finally:
+                with suppress(BrokenPipeError), process:
+                    pass
+                self._running.remove(process)
+            if process.returncode:
+                errors.seek(0)
+                raise AgentError(
+                    f"git failed in {self.folder}: {one_line(errors.read().decode(errors='replace'), 200)}"
+                )
+
+    def run(self, *arguments: str, timeout: float | None = None, **variables: str) -> bytes:
+        with self.start(*arguments, **variables) as process:
+            return process.communicate(timeout=timeout)[0]
+
+    def user_setting(self, name: str) -> str:
+        """A value from the user's own configuration, which no other command reads."""
+        command = ["git", "--git-dir", str(self.folder), "config", "--null", "--get", name]
+        environment = {key: value for key, value in os.environ.items() if key[:4] != "GIT_" or "CONFIG_" in key}
+        result = subprocess.run(command, cwd=self.folder, env=environment, capture_output=True)
+        return os.fsdecode(result.stdout.removesuffix(b"\0"))
+
+    def stop(self) -> None:
+        self._stopped = True
+        for process in list(self._running):
+            process.kill()
+
+    def check(self) -> None:
+        if self._stopped:
+            raise AgentError("The checkpoint was interrupted.")
