@@ -115,11 +115,18 @@ class ProviderSource:
     """What `register_providers` returns. `name` is the prefix in `--model NAME/ID`.
 
     `connect` runs in a thread, once, before the first request: that is the place to import an SDK.
-    `needs` says what the user must still set up, and is empty when the provider is ready for use.
+    `check` gives `needs`, and must neither import an SDK nor touch the network.
+    `key_variable` names the key that the user may be asked for, if the provider takes one.
     """
 
     name: str
     connect: Callable[[], Provider]
     describe: Callable[[str], Model]
     model_ids: Sequence[str] = ()
-    needs: str = ""
+    check: Callable[[], str] = str
+    key_variable: str = ""
+
+    @property
+    def needs(self) -> str:
+        """A sentence that says what the user must still set up. Empty once the provider is ready for use."""
+        return self.check()
