@@ -12,10 +12,10 @@ from pathlib import Path
 
 from pi_agent.core.text import MAX_BYTES, MAX_LINES, printable
 
-SPILL_LIMIT = 32_000_000  # of one output's start; its end is kept as well
+SPILL_LIMIT = 16_000_000  # of one output's start; its end is kept as well
 SPILL_FOLDER_LIMIT = 256_000_000
 SPILL_AGE_LIMIT = 7 * 24 * 3600
-_TAIL = 1 << 18
+_TAIL = 1 << 17
 _HEAD_SHARE = 5  # a fifth goes to the head, since errors and summaries come last
 _LIVE_INTERVAL, _LIVE_BYTES = 0.05, 4096
 
@@ -28,16 +28,19 @@ class Capture:
         self._head, self._tail = b"", bytearray()
         self._size = self._spilled = 0
         self._file: Path | None = None
+        self._has_gap = False
         self._failure = ""
 
-    def add(self, data: bytes | memoryview) -> None:
+    def add(self, data: bytes) -> None:
         self._size += len(data)
         self._tail += data
         if len(self._tail) > 2 * _TAIL:
             if self._spilled < SPILL_LIMIT:
-                self._spill(len(self._tail) - _TAIL)
+                self._spill(keep=_TAIL)
             else:
-                del self._tail[:-_TAIL]
+                self._has_gap = True
+                self._tail[:_TAIL] = self._tail[-_TAIL:]  # in place, since fresh memory costs more than the copy
+                del self._tail[_TAIL:]
 
     def finish(self) -> str:
         """Clean text within the limits: all of it, or its head and tail and the path of the rest."""
@@ -47,10 +50,10 @@ class Capture:
             return text
         tail = _part(self._tail, MAX_BYTES - MAX_BYTES // _HEAD_SHARE, MAX_LINES - MAX_LINES // _HEAD_SHARE, last=True)
         kept = "All of it is"
-        if self._spilled >= SPILL_LIMIT:
+        if self._has_gap:
             kept = f"The first {SPILL_LIMIT // 1_000_000} MB and the end are"
             self._tail[:0] = b"\n[output is missing here]\n"
-        self._spill(len(self._tail))
+        self._spill(keep=0)
         head = _part(self._head, MAX_BYTES // _HEAD_SHARE, MAX_LINES // _HEAD_SHARE, last=False)
         where = f"It could not be saved: {self._failure}" if self._failure else f"{kept} in {self._file}"
         return f"{head}\n[Cut here: the output has {self._size:,} bytes. {where}]\n{tail}"
@@ -59,10 +62,11 @@ class Capture:
         # Latin-1 maps bytes to text and back unchanged. A key that has only half arrived is still in the tail.
         self._tail = bytearray(self._redact(self._tail.decode("latin-1")), "latin-1")
 
-    def _spill(self, size: int) -> None:
+    def _spill(self, keep: int) -> None:
         self._scrub()
+        size = max(0, len(self._tail) - keep)
         data, self._tail = self._tail[:size], self._tail[size:]
-        self._head = self._head or bytes(data[:MAX_BYTES])
+        self._head += data[: MAX_BYTES - len(self._head)]
         self._spilled += len(data)
         try:
             self._file = self._file or _new_spill_file(self._folder)
@@ -89,7 +93,7 @@ class OutputPipe:
 
     def take(self, *, last: bool) -> str:
         """The output since the previous call. After the last one, further output is thrown away."""
-        for _ in range(32):  # empties the pipe, yet ends if something keeps filling it
+        for _ in range(16):  # empties the pipe, yet ends if something keeps filling it
             if not (self.open and self._read()):
                 break
         self._show()

@@ -97,7 +97,7 @@ def _mount_all(mounts: list[tuple[str, str]], sealed: bool) -> None:
             if not is_folder:
                 os.mknod(path)
         if access == "none" and is_folder:
-            _call("mount", "tmpfs", path, "tmpfs", 0, "mode=111")
+            _call("mount", "tmpfs", path, "tmpfs", 0, "mode=555")
         else:
             origin = "/dev/null" if access == "none" else f"/proc/self/fd/{source}"
             _call("mount", origin, path, None, _BIND | _RECURSIVE, None)

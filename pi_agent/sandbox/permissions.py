@@ -19,6 +19,7 @@ from pi_agent.config.settings import Mode, Settings
 from pi_agent.core.errors import AgentError
 from pi_agent.core.events import Ask, Emit, Notice, Question
 from pi_agent.core.messages import Json
+from pi_agent.core.text import well_formed
 from pi_agent.core.tools import Tool
 from pi_agent.sandbox.backends import Layout, Plan, find_backend, lay_out, plans
 from pi_agent.sandbox.capture import Capture, OutputPipe
@@ -57,12 +58,14 @@ class Permissions:
 
     def readable(self, path: str) -> Path:
         """Resolve a path as the model typed it. The literal spelling wins over `~` and over other forms of accents."""
-        expanded = os.path.expanduser(path) if "\0" not in path else ""
-        if not expanded:
-            raise AgentError(f"{path!r} is not a path.")
+        if not path or "\0" in path or len(path) > 4096 or well_formed(path) != path:
+            raise AgentError(f"{path[:200]!r} is not a path.")
+        expanded = os.path.expanduser(path)
         spellings = [path, expanded, unicodedata.normalize("NFC", expanded), unicodedata.normalize("NFD", expanded)]
         found = next((name for name in spellings if os.path.lexists(os.path.join(self._paths.cwd, name))), expanded)
         resolved = os.path.realpath(os.path.join(self._paths.cwd, found))
+        if os.path.realpath(resolved) != resolved:  # after a loop, realpath leaves the other links as they are
+            raise AgentError(f"{path} leads through a loop of symbolic links.")
         if self.mode != "full" and (self._rules.access(resolved) == "none" or re.match(r"/proc/\d+/", resolved)):
             raise AgentError(f"The sandbox keeps tools out of {resolved}, which may hold credentials or private data.")
         return Path(resolved)
@@ -107,7 +110,7 @@ class Permissions:
         """A note for the result of a confined command, if it looks as though the sandbox got in its way."""
         if self.mode == "full" or not self.backend:
             return ""
-        signs = [_DENIED, "EACCES|EROFS|EPERM", *map(re.escape, self._rules.having("none"))]
+        signs = [_DENIED, r"\b(EACCES|EROFS|EPERM)\b", *map(re.escape, self._rules.having("none"))]
         signs += [] if self._settings.network else [_OFFLINE]
         if not re.search("|".join(signs) if failed else f": ({_DENIED})$", output, re.MULTILINE | re.IGNORECASE):
             return ""
@@ -171,14 +174,15 @@ class Permissions:
         process, pipe = await self.start(argv, on_output, **options)
         try:
             async with asyncio.timeout(timeout):
-                await process.wait()
+                code: int | None = await process.wait()
         except TimeoutError:
-            pass
+            code = None
+            await process.stop()
         finally:
             if process.code is None:
                 process.kill()
             output = pipe.take(last=True)
-        return process.code, output
+        return code, output
 
     async def close(self) -> None:
         """End everything that was started."""
@@ -222,10 +226,10 @@ class Permissions:
                 return supervisor
             supervisor.send("retire")
         for plan in plans(layout) if layout else [Plan()]:
-            supervisor = Supervisor()
+            supervisor = Supervisor(plan)
             self._supervisors = [*(other for other in self._supervisors if other.alive), supervisor]
             try:
-                await supervisor.start(plan)
+                await supervisor.confine()
             except AgentError as error:
                 failure = error
                 continue

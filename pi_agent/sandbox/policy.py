@@ -3,6 +3,7 @@
 import os
 import re
 import stat
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -25,9 +26,12 @@ class Rules(dict[str, Access]):
     """Access by resolved path. The nearest rule at or above a path decides, and with none it can only be read."""
 
     def access(self, path: str) -> Access:
-        while path and path not in self:
+        rules: dict[str, Access] = self
+        if sys.platform == "darwin":  # where ~/.SSH is ~/.ssh
+            rules, path = {name.casefold(): self[name] for name in self}, path.casefold()
+        while path and path not in rules:
             path = path.rpartition("/")[0]
-        return self.get(path or "/", "read")
+        return rules.get(path or "/", "read")
 
     def around(self, path: str) -> Access:
         return self.access(os.path.dirname(path))
@@ -73,6 +77,7 @@ def _session_rules(folder: Path, project: Path) -> Rules:
     rules = Rules({str(folder): "none"})
     # Sessions are private to their owner. Other files here came from git, which would take them for deleted.
     with suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # only what exists can be hidden
         for entry in os.scandir(folder):
             if entry.is_file(follow_symlinks=False) and entry.stat().st_mode & stat.S_IROTH:
                 rules[entry.path] = "read"

@@ -8,13 +8,14 @@ import marshal
 import os
 import signal
 import socket
+import subprocess
 import sys
 from contextlib import suppress
 
 from pi_agent.config.paths import PACKAGE
 from pi_agent.core.errors import AgentError
 from pi_agent.sandbox.backends import Plan
-from pi_agent.sandbox.supervisor import EXITED, FAILED, LENGTH, REPORT
+from pi_agent.sandbox.supervisor import EXITED, FAILED, GRACE, LENGTH, REPORT
 
 _BOOT = "import sys; sys.path.append(sys.argv[1]); from pi_agent.sandbox.supervisor import main; main()"
 
@@ -37,6 +38,11 @@ class Process:
         """End it and all that it started: TERM now, and KILL a moment later."""
         self._supervisor.send("kill", self._number)
 
+    async def stop(self) -> None:
+        """Kill it, and wait until even a child that ignores TERM is gone."""
+        self.kill()
+        await asyncio.sleep(GRACE + 0.05)
+
     def _hear(self, kind: int, value: int) -> None:
         self._started.set()
         if kind == EXITED:
@@ -51,34 +57,40 @@ class Process:
 class Supervisor:
     """Everything that one supervisor starts shares one sandbox."""
 
-    def __init__(self) -> None:
-        self.alive = False
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._loop = asyncio.get_running_loop()
         self._numbers = itertools.count()
         self._processes: dict[int, Process] = {}
         self._unread = b""
-
-    async def start(self, plan: Plan) -> None:
-        self._loop = asyncio.get_running_loop()
         self._channel, theirs = socket.socketpair()
-        command = [*plan.wrapper, sys.executable, "-I", "-S", "-c", _BOOT, str(PACKAGE.parent)]
         with theirs:
-            self._keeper = await asyncio.create_subprocess_exec(
-                *command,
+            self._keeper = subprocess.Popen(
+                [*plan.wrapper, sys.executable, "-I", "-S", "-c", _BOOT, PACKAGE.parent],
                 stdin=theirs.fileno(),
-                stdout=asyncio.subprocess.DEVNULL,
-                stderr=asyncio.subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
                 cwd="/",
                 env={name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ},
                 start_new_session=True,
             )
-        self.alive = True
+        self._ending: asyncio.Future[str] | None = None
         self._loop.add_reader(self._channel, self._receive)
+
+    @property
+    def alive(self) -> bool:
+        return self._ending is None
+
+    async def confine(self) -> None:
         launcher = self._expect()
-        self.send("confine", plan.landlock)
-        await launcher._started.wait()
+        self.send("confine", self._plan.landlock)
+        try:
+            await launcher._started.wait()
+        except asyncio.CancelledError:
+            self.close()
+            raise
         if not launcher.pid:
-            complaint = (await self._keeper.communicate())[1].decode(errors="replace")
-            raise AgentError(f"The sandbox did not start: {complaint.strip().rpartition(chr(10))[2]}")
+            raise AgentError(f"The sandbox did not start: {await self.close()}")
 
     async def spawn(self, argv: list[str], environment: dict[str, str], cwd: str, fds: list[int]) -> Process:
         process = self._expect()
@@ -88,8 +100,9 @@ class Supervisor:
         except asyncio.CancelledError:
             process.kill()
             raise
-        if process.errno:
-            raise AgentError(f"Could not start {argv[0]} in {cwd}: {os.strerror(process.errno)}.")
+        if not process.pid:
+            cause = os.strerror(process.errno) if process.errno else "its supervisor was killed"
+            raise AgentError(f"Could not start {argv[0]} in {cwd}: {cause}.")
         return process
 
     def send(self, *request: object, fds: list[int] | None = None) -> None:
@@ -99,11 +112,20 @@ class Supervisor:
                 socket.send_fds(self._channel, [LENGTH.pack(len(body))], fds)
             self._channel.sendall(body if fds else LENGTH.pack(len(body)) + body)
 
-    async def close(self) -> None:
-        if self.alive:
-            self._disconnect()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._keeper.communicate(), 5)
+    def close(self) -> asyncio.Future[str]:
+        """The end of its channel is the order to kill everything. Resolves, once that is done, to its last words."""
+        if self._ending is None:
+            self._loop.remove_reader(self._channel)
+            self._channel.close()
+            while self._processes:
+                self._processes.popitem()[1]._hear(EXITED, -signal.SIGKILL)
+            self._ending = self._loop.run_in_executor(None, self._reap)
+        return asyncio.shield(self._ending)
+
+    def _reap(self) -> str:
+        with suppress(subprocess.TimeoutExpired):  # a process that is stuck in the kernel must not hold up the exit
+            return self._keeper.communicate(timeout=5)[1].decode(errors="replace").strip().rpartition("\n")[2]
+        return ""
 
     def _expect(self) -> Process:
         number = next(self._numbers)
@@ -116,7 +138,7 @@ class Supervisor:
         except ConnectionError:
             data = b""
         if not data:
-            self._disconnect()
+            self.close()
         self._unread += data
         while len(self._unread) >= REPORT.size:
             number, kind, value = REPORT.unpack_from(self._unread)
@@ -124,11 +146,3 @@ class Supervisor:
             self._processes[number]._hear(kind, value)
             if kind in (EXITED, FAILED):
                 del self._processes[number]
-
-    def _disconnect(self) -> None:
-        """The supervisor takes the end of its channel as the order to kill everything."""
-        self.alive = False
-        self._loop.remove_reader(self._channel)
-        self._channel.close()
-        while self._processes:
-            self._processes.popitem()[1]._hear(EXITED, -signal.SIGKILL)

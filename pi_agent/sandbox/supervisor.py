@@ -34,9 +34,8 @@ def main() -> None:
         _adopt_orphans()
         with suppress(EOFError, ConnectionError):
             Launcher(channel).serve()
-    while survivors := _descendants():
-        if not _send_signal(survivors, signal.SIGKILL):
-            break
+    while _send_signal(_descendants(), signal.SIGKILL):
+        time.sleep(0.001)
         with suppress(ChildProcessError):
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass
@@ -112,13 +111,14 @@ class Launcher:
 
     def reap(self) -> bool:
         """Report the processes that have ended. Returns whether any child is left."""
+        has_children = False
         with suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if number := self.running.pop(ended[0], None):
                     self.report(number, EXITED, os.waitstatus_to_exitcode(ended[1]))
-            return True
+            has_children = True
         self.groups = {number: pid for number, pid in self.groups.items() if _send_signal({-pid}, 0)}
-        return bool(self.groups)
+        return has_children or bool(self.groups)
 
     def report(self, number: int, kind: int, value: int) -> None:
         self.channel.sendall(REPORT.pack(number, kind, value))

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pi_agent.core.errors import AgentError
 from pi_agent.core.text import clip_middle, unified_diff, well_formed
 
+_BOM = "\ufeff"
 _CONTEXT = 3
 _MOST_COMPARED = 1_000  # lines; difflib's time grows with their square
 _QUOTES = str.maketrans('‘’“”"`–—', "''''''--")
@@ -25,8 +26,11 @@ def replace_once(text: str, old: str, new: str) -> str:
     view, wanted = text.replace("\r\n", "\n"), old.replace("\r\n", "\n")
     if not wanted:
         raise AgentError("old_text is empty. To create or replace a whole file, use write.")
+    spells_out_line_ends = "\r\n" in old or old.endswith("\r")
+    if spells_out_line_ends and 0 <= text.find(old) == text.rfind(old):
+        return text.replace(old, new)
     if (found := view.find(wanted)) < 0:
-        raise AgentError(f"old_text was not found. {_nearest(view, wanted)}")
+        raise AgentError(f"old_text was not found. {_nearest(view.removeprefix(_BOM), wanted)}")
     if (again := view.find(wanted, found + 1)) >= 0:
         first, second = (view.count("\n", 0, index) + 1 for index in (found, again))
         raise AgentError(f"old_text occurs more than once, at lines {first} and {second}. Include more of its context.")
@@ -56,15 +60,14 @@ def _nearest(view: str, wanted: str) -> str:
     if not votes:
         return "Nothing in the file is like it. Read the file again."
     start = max(0, votes.most_common(1)[0][0])
-    region = lines[start : start + len(sought)]
+    region, last = lines[start : start + len(sought)], wanted.lstrip("\n").count("\n")
     report = f"The nearest text is at line {start + 1}:\n{clip_middle(chr(10).join(region), 4_000)}"
-    for ours, theirs in zip(region, sought, strict=False):
-        if ours != theirs and (len(sought) == 1 or ours is not region[0] or not ours.endswith(theirs)):
-            kinds = (kind for kind, blur in _DIFFERENCES.items() if blur(theirs) in blur(ours) and theirs.strip())
-            report += (
-                f"\n\nIt differs in {next(kinds, 'its text')}:\nfile:     {ours[:300]!r}\nold_text: {theirs[:300]!r}"
-            )
-            break
+    for index, (ours, theirs) in enumerate(zip(region, sought, strict=False)):
+        # The wanted text may begin and end in the middle of a line.
+        if ours == theirs or (index == 0 and ours.endswith(theirs)) or (index == last and ours.startswith(theirs)):
+            continue
+        kind = next((kind for kind, blur in _DIFFERENCES.items() if blur(theirs) == blur(ours)), "these lines")
+        return well_formed(f"{report}\n\nIt differs in {kind}:\nfile:     {ours[:300]!r}\nold_text: {theirs[:300]!r}")
     return well_formed(report)
 
 

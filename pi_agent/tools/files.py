@@ -117,4 +117,4 @@ def _explained(path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise AgentError(f"{path[:500]}: {error.strerror}.") from None
+        raise AgentError(f"{path}: {error.strerror}.") from None

@@ -10,7 +10,7 @@ def cap(text: str, paths: Paths) -> str:
     data = text.encode(errors="replace")
     if len(data) <= MAX_BYTES and text.count("\n") <= MAX_LINES:
         return text
-    capture, view = Capture(paths.cache / "output"), memoryview(data)
+    capture = Capture(paths.cache / "output")
     for start in range(0, len(data), MAX_BYTES):
-        capture.add(view[start : start + MAX_BYTES])
+        capture.add(data[start : start + MAX_BYTES])
     return capture.finish()

@@ -8,8 +8,7 @@ from pathlib import Path
 
 def save(path: Path, data: bytes) -> None:
     """`path` has its links resolved."""
-    exists = path.exists()
-    if not exists:
+    if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         _replace(path, data, None)
         return

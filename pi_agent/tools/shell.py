@@ -86,9 +86,9 @@ class ShellTools:
         if not (job := self._jobs.get(id)):
             raise AgentError(f"There is no job {id}. {self._list()}")
         if stop:
-            job.process.kill()
+            await job.process.stop()
         with suppress(TimeoutError):
-            await asyncio.wait_for(job.process.wait(), 5 if stop else min(wait, 3600))
+            await asyncio.wait_for(job.process.wait(), 5 if stop else wait)
         code, output = job.process.code, job.pipe.take(last=False)
         if code is not None and (stop or not job.pipe.open):  # else something that it started still runs
             self._jobs.pop(id, None)
