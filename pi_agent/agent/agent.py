@@ -183,7 +183,7 @@ class Agent:
             )
         finally:
             conversation.follow_head()
-        if summarise and moved.left:
+        if summarise and moved.moved and moved.left:
             runtime.budget.start_prompt()
             summary = await replies.summarise(runtime, conversation, moved.left, "Summarising the branch")
             conversation.append(Note(f"The user went back to here. On the branch that they left:\n{summary}"))

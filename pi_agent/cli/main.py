@@ -1,5 +1,6 @@
 """The entry point: finds the command, and turns expected failures into one line."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -30,6 +31,7 @@ def load(name: str) -> click.Command:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # imports make many objects and no garbage
     lean_sdk.install()
     chat.epilog = "\b\nCommands:\n" + "\n".join(f"  {name:<10}{about}" for name, about in SUBCOMMANDS.items())
     # A prompt is positional too, so only a first word can name a command.
@@ -51,6 +53,7 @@ def main() -> None:
     except (AgentError, OSError) as error:
         print(f"pi-agent: {printable(explain(error))}", file=sys.stderr)
         code = 1
+    gc.freeze()  # spares the exit a last collection
     sys.exit(code)
 
 

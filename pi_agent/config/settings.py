@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args
 
 from pi_agent.config.documents import load_toml, parse_toml, validate, without_version
 from pi_agent.config.paths import Paths
-from pi_agent.core.errors import AgentError
+from pi_agent.core.errors import AgentError, suggest
 
 VERSION = 1
 PROJECT_FILE = "pi-agent.toml"
@@ -17,6 +17,7 @@ MODES: tuple[Mode, ...] = get_args(Mode)  # from narrowest to widest
 EFFORTS: tuple[Effort, ...] = get_args(Effort)
 
 _ENVIRONMENT = {"PI_AGENT_MODEL": "model", "PI_AGENT_EFFORT": "effort", "PI_AGENT_PERMISSIONS": "permissions"}
+_CHOICES = {"effort": EFFORTS, "permissions": MODES}
 _STRICT = {"extra": "forbid"}
 
 
@@ -63,17 +64,23 @@ def load_settings(paths: Paths, project_text: str | None = None, **flags: Any) -
     for variable, key in _ENVIRONMENT.items():
         if value := os.environ.get(variable):
             settings = _apply(settings, {key: value}, variable)
-    return replace(settings, **{key: value for key, value in flags.items() if value is not None})
+    return _with(settings, {key: value for key, value in flags.items() if value is not None}, "The options")
 
 
 def _apply(settings: Settings, data: dict[str, Any], source: object) -> Settings:
     if not data:
         return settings
     checked = validate(Settings, data, source)
-    for key in ("max_turns", "max_cost", "stall_timeout"):
-        if key in data and not getattr(checked, key) > 0:
+    return _with(settings, {key: getattr(checked, key) for key in data}, source)
+
+
+def _with(settings: Settings, values: dict[str, Any], source: object) -> Settings:
+    for key, value in values.items():
+        if key in ("max_turns", "max_cost", "stall_timeout") and not value > 0:
             raise AgentError(f"{source}: {key} must be above zero.")
-    return replace(settings, **{key: getattr(checked, key) for key in data})
+        if key in _CHOICES and value not in _CHOICES[key]:
+            raise AgentError(f"{source}: {key} cannot be {value!r}. {suggest(value, list(_CHOICES[key]))}")
+    return replace(settings, **values)
 
 
 def _apply_project(user: Settings, text: str, paths: Paths) -> Settings:
