@@ -34,37 +34,44 @@ async def branch(
     result = Branched(left=[item for item in session.path_to(session.head) if item.id not in staying])
     result.text = text_of(entry.content) if isinstance(entry, User) else ""
 
-    tree, exact = checkpoint_for(session, entry) if restore_files else (None, True)
-    present = await checkpoints.take(session) if tree and checkpoints.has(tree) else None
-    changes = await checkpoints.compare(present, tree) if present and tree else []
-    moment = "at that point" if exact else "before that prompt"
-    if restore_files:
-        result.report = (
-            f"The files are as they were {moment}." if present else "No checkpoint, so no file was restored."
-        )
-    if confirm and any(not change.kept for change in changes):
-        answer = await confirm(
-            Question(f"Restore the files as they were {moment}?", [RESTORE, KEEP], describe(changes))
-        )
-        if answer is None:
-            return Branched(moved=False)
-        present = await checkpoints.take(session)  # the user may have edited while the question was open
-        changes = await checkpoints.compare(present, tree) if answer == RESTORE and present and tree else []
-        result.report = result.report if changes else "The files were left as they are."
-
-    if tree and present and changes:
-        result.restored, result.way_back = changes, _remember(session, present)
-        session.sync()
-        try:
-            await checkpoints.restore(changes, tree)
-        except OSError as error:
-            remedy = f"Restore entry {result.way_back} to undo what was done."
-            raise AgentError(f"The restore stopped at {explain(error)}. {remedy}") from None
-        result.report = f"Restored the files as they were {moment}. To undo that, restore entry {result.way_back}."
-    elif _is_unrecorded_tip(session) and (present := present or await checkpoints.take(session)):
+    if restore_files and not await _restore(session, entry, checkpoints, confirm, result):
+        return Branched(moved=False)
+    if not result.restored and _is_unrecorded_tip(session) and (present := await checkpoints.take(session)):
         _remember(session, present)
     session.append(Move(position))
     return result
+
+
+async def _restore(
+    session: Session, entry: TreeEntry, checkpoints: Checkpoints, confirm: Ask | None, result: Branched
+) -> bool:
+    """Fills in what became of the files. False if the user dismissed the question."""
+    tree, exact = checkpoint_for(session, entry)
+    if not tree or not checkpoints.has(tree):
+        result.report = "No file was restored: there is no checkpoint of this folder at that point."
+        return True
+    moment = "at that point" if exact else "before that prompt"
+    present, changes = await checkpoints.compare(session, tree)
+    if confirm and any(not change.kept for change in changes):
+        question = Question(f"Restore the files as they were {moment}?", [RESTORE, KEEP], describe(changes))
+        if (answer := await confirm(question)) != RESTORE:
+            result.report = "The files were left as they are."
+            return answer is not None
+        present, changes = await checkpoints.compare(session, tree)  # the user may have edited meanwhile
+    kept = sum(change.kept for change in changes)
+    but = f", but for {kept} that no checkpoint could bring back" if kept else ""
+    if kept == len(changes):
+        result.report = f"The files are already as they were {moment}{but}."
+        return True
+    result.restored, result.way_back = changes, _remember(session, present)
+    session.sync()
+    remedy = f"To undo that, restore the files of entry {result.way_back}."
+    try:
+        await checkpoints.restore(changes, tree)
+    except OSError as error:
+        raise AgentError(f"Only some files were restored: {explain(error)}. {remedy}") from None
+    result.report = f"Restored the files as they were {moment}{but}. {remedy}"
+    return True
 
 
 def checkpoint_for(session: Session, entry: TreeEntry) -> tuple[str | None, bool]:

@@ -1,10 +1,6 @@
 """Takes checkpoints in the background, while the model thinks, and restores them."""
 
-from __future__ import annotations
-
 import asyncio
-from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
 
 from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError, explain
@@ -12,12 +8,9 @@ from pi_agent.core.events import Emit, Notice, Status
 from pi_agent.session.entries import Checkpoint
 from pi_agent.session.restore import Change, apply, plan
 from pi_agent.session.scan import TooLarge
+from pi_agent.session.session import Session
 from pi_agent.session.store import Store
 
-if TYPE_CHECKING:
-    from pi_agent.session.session import Session
-
-T = TypeVar("T")
 _QUIET_SECONDS = 0.5
 
 
@@ -71,14 +64,23 @@ class Checkpoints:
         return None
 
     def has(self, tree: str) -> bool:
-        return Store.holding(self._paths, tree) is not None
+        """False for a checkpoint that was freed, and for one of another project, which must not replace this one."""
+        return self.enabled and Store.holding(self._paths, tree) is not None
 
-    async def compare(self, present: str, tree: str) -> list[Change]:
+    async def compare(self, session: Session, tree: str) -> tuple[str, list[Change]]:
+        """A checkpoint of the present, and the changes that would turn it into `tree`."""
+        if not (present := await self.take(session)):
+            raise AgentError("Nothing was changed: with no checkpoint of the present, a restore could not be undone.")
         source = Store.holding(self._paths, tree) or self._store
-        return await asyncio.to_thread(lambda: plan(self._store.listing(present), source.listing(tree)))
+        return present, await asyncio.to_thread(lambda: plan(self._store.listing(present), source.listing(tree)))
 
     async def restore(self, changes: list[Change], tree: str) -> None:
-        await _to_the_end(lambda: apply(changes, Store.holding(self._paths, tree) or self._store, self._paths.project))
+        source = Store.holding(self._paths, tree) or self._store
+        work = asyncio.get_running_loop().run_in_executor(None, apply, changes, source, self._paths.project)
+        try:
+            await asyncio.shield(work)
+        finally:
+            await asyncio.wait([work])  # a thread cannot be cancelled, and no tool may start on half a restore
 
     async def _record(self, session: Session, entry_id: str, previous: asyncio.Task[None] | None) -> None:
         if previous and not previous.done():
@@ -93,12 +95,3 @@ class Checkpoints:
         if text != self._complaint:
             self._emit(Notice(text, "warning"))
         self._complaint = text
-
-
-async def _to_the_end(work: Callable[[], T]) -> T:
-    """A thread cannot be cancelled, so wait for it: no tool may start on a half-restored project."""
-    future = asyncio.get_running_loop().run_in_executor(None, work)
-    try:
-        return await asyncio.shield(future)
-    finally:
-        await asyncio.wait([future])

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from glob import escape
 from pathlib import Path
 
@@ -24,8 +25,10 @@ def session_folder(paths: Paths, session_dir: str | None) -> Path:
         folder /= paths.project_key  # projects share it, and `-c` must not cross them
     link = project_folder(paths) / f"linked-{key_for(folder)}"
     if not link.is_symlink():
-        link.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        link.symlink_to(folder)
+        for private in (link.parent.parent, link.parent):
+            private.mkdir(mode=0o700, exist_ok=True)
+        with suppress(FileExistsError):  # another agent was quicker
+            link.symlink_to(folder)
     return folder
 
 

@@ -4,13 +4,16 @@ import fcntl
 import os
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Literal, Self
 
 import msgspec
 
 from pi_agent.core.errors import AgentError, explain
 from pi_agent.session.entries import VERSION, Header, Line
 
+Flaw = Literal["torn", "damaged"]
 _decode_line = msgspec.json.Decoder(Line).decode
 
 
@@ -33,32 +36,35 @@ def parse_header(line: bytes, path: Path | str) -> Header:
         if isinstance(version, int) and version > VERSION:
             raise AgentError(f"{path} has session format {version}, from a newer pi-agent. Upgrade to open it.")
         return msgspec.json.decode(line, type=Header)
-    except (msgspec.DecodeError, UnicodeDecodeError, AttributeError):
+    except (msgspec.DecodeError, UnicodeDecodeError, AttributeError, RecursionError):
         hint = " If Pi wrote it, use `pi-agent sessions import`." if b'"session"' in line[:200] else ""
         raise AgentError(f"{path} is not a pi-agent session: its first line is no session header.{hint}") from None
 
 
-def read_log(path: Path) -> tuple[Header, Iterator[tuple[int, Line | None]]]:
-    """The header, then the numbered lines, with None for one that is torn or damaged."""
+def read_log(path: Path) -> tuple[Header, Iterator[tuple[int, Line | Flaw]]]:
+    """The header, then the numbered lines."""
     with path.open("rb") as file:
         header = parse_header(file.readline(100_000), path)
         start = file.tell()
     return header, _read_lines(path, start)
 
 
-def _read_lines(path: Path, start: int) -> Iterator[tuple[int, Line | None]]:
+def _read_lines(path: Path, start: int) -> Iterator[tuple[int, Line | Flaw]]:
     with path.open("rb") as file:
         file.seek(start)
         for number, raw in enumerate(file, 2):
             try:
                 yield number, _decode_line(raw)
-            except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            except msgspec.ValidationError as error:
                 if newer := re.match(r"Invalid value ('.*') - at `.*\.type`", str(error)):
                     raise AgentError(
                         f"{path}, line {number}: the type {newer[1]} is from a newer pi-agent. Upgrade to open it."
                     ) from None
+                # Any start of a line of ours has the right shape, so no crash can have caused this.
+                yield number, "damaged"
+            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
                 if raw.strip():
-                    yield number, None
+                    yield number, "torn"
 
 
 class LogWriter:
@@ -66,8 +72,6 @@ class LogWriter:
 
     def __init__(self, path: Path, *, create: bool = False) -> None:
         self._path = path
-        if create:
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._fd = os.open(path, os.O_RDWR | os.O_APPEND | (os.O_CREAT | os.O_EXCL if create else 0), 0o600)
         try:
             fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -77,20 +81,43 @@ class LogWriter:
         size = os.fstat(self._fd).st_size
         self._torn = size > 0 and os.pread(self._fd, 1, size - 1) != b"\n"
 
+    @classmethod
+    def create(cls, path: Path, data: bytes) -> Self:
+        """The file gets its name only when it is whole, so neither a kill nor a full disk leaves half a header."""
+        for folder in (path.parent.parent, path.parent):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        draft = path.with_name(f".{path.name}.draft")
+        writer = cls(draft, create=True)
+        writer._path = path
+        try:
+            writer.write(data)
+            draft.rename(path)
+        except BaseException:
+            writer.close()
+            draft.unlink()
+            raise
+        return writer
+
     def write(self, data: bytes) -> None:
         """Hand whole lines to the system at once, so that they outlive a kill."""
         remaining = memoryview(b"\n" + data if self._torn else data)
         self._torn = True
-        try:
+        with self._saving():
             while remaining:
                 remaining = remaining[os.write(self._fd, remaining) :]
-        except OSError as error:
-            raise AgentError(f"The session cannot be saved to {self._path}: {explain(error)}.") from None
         self._torn = False
 
     def sync(self) -> None:
         """Make what was written outlive a power cut too."""
-        os.fsync(self._fd)
+        with self._saving():
+            os.fsync(self._fd)
 
     def close(self) -> None:
         os.close(self._fd)
+
+    @contextmanager
+    def _saving(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise AgentError(f"The session cannot be saved to {self._path}: {explain(error)}.") from None

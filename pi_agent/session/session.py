@@ -43,19 +43,18 @@ class Session:
     def read(cls, path: Path, *, salvage: bool = False) -> Session:
         """A view that takes no lock, and whose changes are not stored. `salvage` bridges damaged lines."""
         header, lines = read_log(path)
-        session, damaged = cls(header, path), 0
+        session, flawed = cls(header, path), 0
         for number, line in lines:
-            if line is None:
-                damaged = number  # harmless if a crash tore it, for then nothing refers to it
+            if isinstance(line, str):
+                flawed = number  # harmless if a crash tore it, for then nothing refers to it
+                if line == "damaged" and not salvage:
+                    raise _damage(path, number)
                 continue
             wanted = line.parent if isinstance(line, Entry) else line.to if isinstance(line, Move) else None
             repeated = isinstance(line, Entry) and line.id in session.entries
             if repeated or (wanted is not None and wanted not in session.entries):
                 if not salvage:
-                    raise AgentError(
-                        f"{path} is damaged at line {damaged or number}, and was left as it is. "
-                        "`pi-agent sessions fork` copies all that can still be read."
-                    )
+                    raise _damage(path, number if repeated else flawed or number)
                 if repeated or not isinstance(line, Entry):
                     continue
                 line.parent = session.head
@@ -109,8 +108,7 @@ class Session:
         data = msgspec.json.Encoder().encode_lines(lines)
         if self._unwritten is not None and self.path:
             if any(isinstance(line, User) for line in lines):
-                self._writer = self._writer or LogWriter(self.path, create=True)
-                self._writer.write(b"".join([*self._unwritten, data]))
+                self._writer = LogWriter.create(self.path, b"".join([*self._unwritten, data]))
                 self._unwritten = None
             else:
                 self._unwritten.append(data)
@@ -162,3 +160,8 @@ class Session:
         if self._writer:
             self._writer.close()
         self._writer = self._unwritten = None
+
+
+def _damage(path: Path, line: int) -> AgentError:
+    remedy = "`pi-agent sessions fork` copies all that can still be read."
+    return AgentError(f"{path} is damaged at line {line}, and was left as it is. {remedy}")

@@ -58,13 +58,8 @@ class Store:
         folders = [ref.parents[2] for ref in refs]
         if own.folder in folders:
             return own
-        for folder in folders:
-            inode, _, project = (folder / "project").read_bytes().partition(b" ")
-            if int(inode) == paths.project.stat().st_ino:
-                return cls(folder)
-        if folders:
-            raise AgentError(f"That checkpoint is of {os.fsdecode(project)}, so it cannot be restored in this folder.")
-        return None
+        identity = b"%d " % paths.project.stat().st_ino  # a folder keeps its inode when it is renamed
+        return next((cls(folder) for folder in folders if (folder / "project").read_bytes().startswith(identity)), None)
 
     def save(self, paths: Paths, session_id: str) -> str:
         """Store the project as it is now, for as long as this session exists. Returns the tree."""

@@ -1,0 +1,182 @@
+"""`pi-agent sessions`: everything that can be done with a stored session without a model."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+import msgspec
+
+from pi_agent.config.paths import Paths
+from pi_agent.core.errors import AgentError
+from pi_agent.core.text import one_line, printable
+from pi_agent.session import catalog
+from pi_agent.session.locate import find_session, project_folder
+from pi_agent.session.log import is_session_file
+from pi_agent.session.session import Session
+from pi_agent.session.tree import tree_rows
+from pi_agent.ui.stderr import report, warn
+
+if TYPE_CHECKING:
+    from pi_agent.core.events import Question
+    from pi_agent.session.checkpoints import Checkpoints
+
+_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+_id_argument = click.argument("reference", metavar="ID")
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+def sessions() -> None:
+    """List, search, branch, export and import sessions. An ID is a unique prefix of an id, or a path."""
+
+
+@sessions.command("list")
+@click.option("--all", "everywhere", is_flag=True, help="List the sessions of every project.")
+@_json_option
+def list_(everywhere: bool, as_json: bool) -> None:
+    """List this project's sessions, newest first."""
+    found = catalog.list_sessions(Paths.find(), everywhere=everywhere, warn=warn)
+    _print_summaries(found, as_json=as_json, projects=everywhere)
+
+
+@sessions.command()
+@click.argument("words", nargs=-1, required=True)
+@_json_option
+def search(words: tuple[str, ...], as_json: bool) -> None:
+    """Find the sessions, of any project, that hold all the words."""
+    found = catalog.search_sessions(Paths.find(), " ".join(words).split(), warn)
+    _print_summaries(found, as_json=as_json, projects=True)
+
+
+@sessions.command()
+@_id_argument
+@click.option("--all", "everything", is_flag=True, help="Include changes of instructions, tools, model and state.")
+@_json_option
+def tree(reference: str, everything: bool, as_json: bool) -> None:
+    """Draw every branch. > marks the position, and * the path to it."""
+    rows = tree_rows(_read(reference), everything=everything)
+    marks = (">" if row.head else "*" if row.current else " " for row in rows)
+    lines = (f"{mark} {row.id}  {row.line()}" for mark, row in zip(marks, rows, strict=True))
+    click.echo(msgspec.json.encode(rows) if as_json else printable("\n".join(lines)))
+
+
+@sessions.command()
+@_id_argument
+def show(reference: str) -> None:
+    """Print the current branch as Markdown."""
+    from pi_agent.session.export import to_markdown
+
+    click.echo(to_markdown(_read(reference), every_branch=False), nl=False)
+
+
+@sessions.command()
+@_id_argument
+@click.argument("entry")
+@click.option("--restore-files", is_flag=True, help="Put the project's files back as they were there.")
+@click.option("-y", "--yes", is_flag=True, help="Restore without asking.")
+def branch(reference: str, entry: str, restore_files: bool, yes: bool) -> None:
+    """Continue from just before a user message, or just after any other entry. ENTRY is an id or a label."""
+    import asyncio
+
+    from pi_agent.cli.console import confirm
+    from pi_agent.session import branching
+
+    async def ask(question: Question) -> str:
+        confirm(question, yes=yes)  # a refusal raises, so not even the position changes
+        return branching.RESTORE
+
+    with closing(Session.open(find_session(Paths.find(), reference))) as session, asyncio.Runner() as runner:
+        target, checkpoints = session.find(entry), _checkpoints_of(session)
+        if restore_files and not checkpoints.has(branching.checkpoint_for(session, target)[0] or ""):
+            raise AgentError(f"Nothing was changed: there is no checkpoint of this folder at {target.id}.")
+        moving = branching.branch(session, target, checkpoints, restore_files=restore_files, confirm=ask)
+        result = runner.get_loop().run_until_complete(moving)  # not run(), under which Ctrl-C waits for the answer
+    side = "after" if session.head == target.id else "before"
+    click.echo(printable(f"{result.report}\nSession {session.id} continues from just {side} {target.id}.".lstrip()))
+
+
+@sessions.command()
+@_id_argument
+def fork(reference: str) -> None:
+    """Copy a session into this project, and print the new id. Of a damaged one, copy all that can be read."""
+    paths = Paths.find()
+    _announce(Session.read(find_session(paths, reference), salvage=True).fork(project_folder(paths), paths.project))
+
+
+@sessions.command()
+@_id_argument
+@click.option("-y", "--yes", is_flag=True, help="Delete without asking.")
+def delete(reference: str, yes: bool) -> None:
+    """Delete a session, the sessions of its sub-agents, and its checkpoints. At a terminal it asks first."""
+    paths = Paths.find()
+    path = find_session(paths, reference)
+    if not yes and sys.stdin.isatty():
+        click.confirm(printable(f"Delete {path}?"), abort=True, err=True)
+    catalog.delete_session(paths, path)
+    click.echo(printable(f"Deleted {path.stem}."))
+
+
+@sessions.command()
+@_id_argument
+@click.option("-o", "--output", required=True, type=click.Path(dir_okay=False, path_type=Path), help=".html or .md")
+def export(reference: str, output: Path) -> None:
+    """Write every branch to one self-contained page, or to Markdown."""
+    from pi_agent.session.export import export
+
+    export(_read(reference), output)
+    click.echo(printable(f"Wrote {output}."))
+
+
+@sessions.command("import")
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+def import_(file: Path) -> None:
+    """Copy a session file of Pi or pi-agent into this project, and print the new id."""
+    from pi_agent.session.pi_import import import_pi
+
+    paths = Paths.find()
+    if is_session_file(bytes(file)):
+        _announce(Session.read(file).fork(project_folder(paths), paths.project))
+    else:
+        _announce(import_pi(file, project_folder(paths), paths.project, warn))
+
+
+def _read(reference: str) -> Session:
+    return Session.read(find_session(Paths.find(), reference))
+
+
+def _announce(session: Session) -> None:
+    with closing(session):
+        if not session.stored:
+            raise AgentError("That session holds no prompt that can be read, so there is nothing to copy.")
+        session.sync()
+    click.echo(session.id)
+
+
+def _print_summaries(found: list[catalog.Summary], *, as_json: bool, projects: bool) -> None:
+    if as_json:
+        click.echo(msgspec.json.encode(found))
+        return
+    lines = []
+    for item in found:
+        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(item.modified))
+        project = f"{one_line(os.path.basename(item.project), 20):20}  " if projects else ""
+        lines.append(f"{item.id}  {when}  {project}{one_line(item.name or item.prompt, 60)}")
+        lines += [f"    {item.match}"] if item.match else []
+    click.echo(printable("\n".join(lines)) or "No sessions found.", err=not lines)
+
+
+def _checkpoints_of(session: Session) -> Checkpoints:
+    """For the folder that the session has worked in: this one, or else its first. Off if there is none."""
+    from pi_agent.session.checkpoints import Checkpoints
+
+    here, first = Paths.find(), Path(session.header.project)
+    for paths in (here, Paths(here.home, first, first)):
+        checkpoints = Checkpoints(paths, report)
+        if paths.project.is_dir() and any(map(checkpoints.has, reversed(session.checkpoints.values()))):
+            return checkpoints
+    return Checkpoints(here, report, enabled=False)

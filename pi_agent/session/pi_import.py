@@ -1,0 +1,158 @@
+"""Converts a session file of Pi, format version 3, with its branches, labels and compactions."""
+
+import json
+from collections.abc import Callable
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from pi_agent.core.errors import AgentError
+from pi_agent.core.messages import (
+    Assistant,
+    Image,
+    Json,
+    Stop,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+    Usage,
+    User,
+    text_of,
+)
+from pi_agent.core.text import well_formed_json
+from pi_agent.session.entries import Compaction, Label, Line, Move, Name, Note, Spend, TreeEntry
+from pi_agent.session.session import Session
+
+PROVIDER = "pi"  # no provider of ours, so that thinking signed under Pi's prompt is never replayed
+_STOPS: dict[str, Stop] = {"length": "max_tokens", "toolUse": "tool_use"}
+
+
+def import_pi(path: Path, folder: Path, project: Path, warn: Callable[[str], object]) -> Session:
+    """A new session in `folder`. Nothing is stored unless the whole file converts."""
+    converter = _Converter()
+    with path.open("rb") as file:
+        _check_header(_parse(file.readline(100_000)), path)
+        for number, raw in enumerate(file, 2):
+            try:
+                if (record := _parse(raw)) is None:
+                    if raw.strip():
+                        warn(f"{path}, line {number} is not JSON, and was left out.")
+                    continue
+                converter.add(record)
+            except (AttributeError, LookupError, TypeError, ValueError, msgspec.ValidationError) as error:
+                raise AgentError(f"{path}, line {number} is not an entry that Pi writes: {error!r}.") from None
+            if record["type"] == "context_edit":
+                warn(f"{path}, line {number}: an edit of the context was not applied, so the original is in force.")
+    if not any(isinstance(line, User) for line in converter.lines):
+        raise AgentError(f"{path} holds no prompt, so there is nothing to import.")
+    session = Session.create(folder, project)
+    session.extend([*converter.lines, Move(converter.head)])
+    return session
+
+
+class _Converter:
+    """In Pi, labels, names and settings are nodes too. Their children go to the nearest ancestor that we keep."""
+
+    def __init__(self) -> None:
+        self.lines: list[Line] = []
+        self.head: str | None = None
+        self._nearest: dict[str | None, str | None] = {None: None}
+        self._parents: dict[str, str | None] = {}
+        self._messages: set[str] = set()
+
+    def add(self, record: Json) -> None:
+        key, parent = record["id"], record.get("parentId")
+        if key in self._nearest:
+            raise ValueError(f"the id {key} is used twice")
+        if parent not in self._nearest:  # it was on a damaged line
+            parent = self.head
+        self._parents[key], self.head = parent, self._nearest[parent]
+        if entry := self._entry(record):
+            entry.id, entry.parent, self.head = key, self.head, key
+            entry.time = datetime.fromisoformat(record["timestamp"]).timestamp()
+            self._keep(entry)
+            if not isinstance(entry, Compaction):
+                self._messages.add(key)
+        elif record["type"] == "session_info":
+            self._keep(Name(record.get("name") or ""))
+        elif record["type"] == "label" and (target := self._nearest.get(record["targetId"])):
+            self._keep(Label(target, record.get("label") or ""))
+        if usage := record.get("usage"):
+            self._keep(Spend(_usage(usage)))
+        self._nearest[key] = self.head
+
+    def _keep(self, line: Line) -> None:
+        """Building a struct checks no types, and a wrong one would be stored as a damaged line."""
+        self.lines.append(msgspec.convert(msgspec.to_builtins(line), type(line)))
+
+    def _entry(self, record: Json) -> TreeEntry | None:
+        if record["type"] == "compaction":
+            return Compaction(record["summary"], self._kept(record["id"], record.get("firstKeptEntryId")))
+        if record["type"] == "branch_summary":
+            return Note(f"The user went back to here. On the branch that they left:\n{record['summary']}")
+        if record["type"] == "custom_message":
+            return Note(text_of(_blocks(record["content"])))
+        return _message(record["message"]) if record["type"] == "message" else None
+
+    def _kept(self, compaction: str, first: str | None) -> list[str]:
+        path = [compaction]
+        while path[-1] != first:
+            if (parent := self._parents[path[-1]]) is None:
+                return []
+            path.append(parent)
+        return [key for key in reversed(path) if key in self._messages]
+
+
+def _message(message: Json) -> TreeEntry | None:
+    """Pi's own prompt and tools, which have the role "system", give way to ours."""
+    role = message["role"]
+    if role == "user":
+        return User(_blocks(message["content"]))
+    if role == "assistant":
+        content, stop = _blocks(message["content"]), message.get("stopReason", "")
+        if stop in ("error", "aborted"):  # so its calls never ran
+            content = [block for block in content if not isinstance(block, ToolCall)]
+        model, usage = message.get("model", ""), _usage(message.get("usage") or {})
+        return Assistant(content, _STOPS.get(stop, "end_turn"), PROVIDER, model, usage, message.get("errorMessage", ""))
+    if role == "toolResult":
+        details = message.get("details") if message["toolName"] == "edit" else None
+        diff = details.get("patch") or details.get("diff", "") if details else ""
+        content = _blocks(message["content"])
+        return ToolResult(message["toolCallId"], message["toolName"], content, message.get("isError", False), diff)
+    if role == "bashExecution" and not message.get("excludeFromContext"):
+        return Note(f"The user ran `{message['command']}` (exit code {message.get('exitCode')}):\n{message['output']}")
+    return Note(text_of(_blocks(message["content"]))) if role == "custom" else None
+
+
+def _blocks(content: str | list[Json]) -> list[Any]:
+    makers: dict[str, Callable[[Json], object]] = {
+        "text": lambda block: Text(block["text"]),
+        "image": lambda block: Image(block["mimeType"], block["data"]),
+        "thinking": lambda block: Thinking(block["thinking"]),
+        "toolCall": lambda block: ToolCall(block["id"], block["name"], block.get("arguments") or {}),
+    }
+    return [Text(content)] if isinstance(content, str) else [makers[block["type"]](block) for block in content]
+
+
+def _usage(usage: Json) -> Usage:
+    tokens = [usage.get(kind, 0) for kind in ("input", "output", "cacheRead", "cacheWrite")]
+    return Usage(*tokens, usage.get("cost", {}).get("total"))  # type: ignore[call-arg]
+
+
+def _parse(line: bytes) -> Any:
+    """With the standard parser, because JavaScript writes lone surrogates, which msgspec refuses."""
+    try:
+        return well_formed_json(json.loads(line))
+    except (ValueError, RecursionError):
+        return None
+
+
+def _check_header(header: Any, path: Path) -> None:
+    if not isinstance(header, dict) or header.get("type") != "session":
+        raise AgentError(f"{path} is not a session file of Pi or pi-agent: its first line is no session header.")
+    if (version := header.get("version", 1)) != 3:
+        hint = "Open it once in Pi, which upgrades it." if version in (1, 2) else "Upgrade pi-agent."
+        raise AgentError(f"{path} has Pi's session format {version!r}, and only 3 can be imported. {hint}")
