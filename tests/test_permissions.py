@@ -8,6 +8,7 @@ from pi_agent.core.errors import AgentError
 from pi_agent.core.messages import ToolSpec
 from pi_agent.core.tools import Tool
 from pi_agent.sandbox.permissions import ALWAYS, ONCE, REFUSE
+from tests.support import KEY, call
 from tests.support.toolbox import needs_sandbox, toolbox_fixture  # noqa: F401
 
 SECRETS = [
@@ -141,3 +142,17 @@ def test_other_tools(toolbox, guard, read_only, backend, outcomes):
         return "asks" if box.questions else "runs"
 
     assert [outcome(mode) for mode in ("read-only", "ask", "workspace", "full")] == outcomes.split()
+
+
+@needs_sandbox
+def test_the_command_is_safe_by_default(pi, server, scratch, home):
+    (scratch / "outside").touch()
+    commands = [call("bash", command=command) for command in ("rm ../outside", "env")]
+    server.script([*commands, call("bash", command="rm ../outside", unsandboxed=True)], "Done.")
+    assert pi("-p", "go").stdout == "Done.\n"
+    removal, environment, escape = map(str, server.results())
+    assert "sandbox is the likely cause" in removal and "--permissions full" in escape
+    assert (scratch / "outside").exists()
+    assert "PATH=" in environment and "ANTHROPIC_API_KEY" not in environment
+    stored = "".join(session.read_text() for session in home.rglob("*.jsonl"))
+    assert "PATH=" in stored and KEY not in stored

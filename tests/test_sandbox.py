@@ -165,6 +165,18 @@ def test_without_namespaces_landlock_says_what_it_cannot_stop(toolbox, project, 
     assert f"cannot stop commands from reading or changing {project}/sessions" in warning.text
 
 
+def test_without_namespaces_landlock_cuts_the_network(toolbox, monkeypatch, backend):
+    if backend != "default" or backends._landlock_abi() < 10:
+        pytest.skip("this needs a Landlock that covers UDP")
+    monkeypatch.setattr(backends, "_mounts", lambda *_: [("/no/such/place", "none")])
+    monkeypatch.setattr(backends, "_bubblewrap_works", lambda: False)
+    box = toolbox(network=False)
+    with socket.create_server(("127.0.0.1", 0)) as tcp, socket.socket(type=socket.SOCK_DGRAM) as udp:
+        udp.bind(("127.0.0.1", 0))
+        for kind, server in (("tcp", tcp), ("udp", udp)):
+            assert "Permission denied" in box.bash(f"echo > /dev/{kind}/127.0.0.1/{server.getsockname()[1]}").text
+
+
 @pytest.mark.parametrize(
     ("setup", "folder"),
     [

@@ -33,7 +33,7 @@ def require_text(start: bytes, path: Path) -> None:
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise AgentError(f"{path} is UTF-16 text, not UTF-8. Use bash, with `iconv -f UTF-16 -t UTF-8`.")
     if b"\0" in start[:1024]:
-        raise AgentError(f"{path} is a binary file, not UTF-8 text. Inspect it with bash.")
+        raise AgentError(f"{path} holds NUL bytes, so it is binary or not UTF-8. Inspect it with bash.")
 
 
 async def read_file(path: Path, offset: int, limit: int | None) -> list[Content]:
