@@ -79,11 +79,12 @@ class TurnBuilder:
             self._closed += opened
             self._announced = dict(self._tools)
         self._calls, self._results, self._content = [], {}, []
-        blocks = [self._open_call(block, own) if isinstance(block, ToolCall) else block for block in blocks]
+        signed = own and thinking
+        blocks = [self._open_call(block, signed) if isinstance(block, ToolCall) else block for block in blocks]
         self._closed.append(AssistantTurn(blocks))
         self._paused = own and reply.stop == "pause_turn"
 
-    def _open_call(self, call: ToolCall, own: bool) -> ToolCall:
+    def _open_call(self, call: ToolCall, signed: bool) -> ToolCall:
         """Other providers allow ids that Anthropic does not, and some repeat them."""
         call_id = _NOT_IN_NAMES.sub("_", call.id)[:64] or "call"
         serial = len(self._call_ids)
@@ -91,7 +92,7 @@ class TurnBuilder:
             call_id, serial = f"call_{serial}", serial + 1
         self._call_ids.add(call_id)
         name = _NOT_IN_NAMES.sub("_", call.name)[:64] or "unnamed"
-        sent = replace(call, id=call_id, name=name, raw=call.raw if own else None)
+        sent = replace(call, id=call_id, name=name, raw=call.raw if signed else None)
         self._calls.append((call.id, sent))
         return sent
 
