@@ -18,8 +18,11 @@ _KEY_VARIABLES = {
     "AZURE_OPENAI_API_KEY",
     "GEMINI_API_KEY",
     "GOOGLE_API_KEY",
+    "OPENAI_ADMIN_KEY",
     "OPENAI_API_KEY",
+    "OPENAI_CUSTOM_HEADERS",
     "OPENROUTER_API_KEY",
+    "VERTEX_ACCESS_TOKEN",
 }
 _SHORTEST_SECRET = 8  # a placeholder such as "none" must not be blanked out of every result
 
