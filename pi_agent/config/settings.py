@@ -36,6 +36,15 @@ class Endpoint:
     max_output: int | None = None
     input_price: float | None = None
     output_price: float | None = None
+    cache_read_price: float | None = None
+
+    def __post_init__(self) -> None:
+        if (self.input_price is None) != (self.output_price is None):
+            raise ValueError("give both input_price and output_price, or neither")
+        if not all(price >= 0 for price in (self.input_price or 0, self.output_price or 0, self.cache_read_price or 0)):
+            raise ValueError("a price cannot be negative")
+        if any(size is not None and size < 1 for size in (self.context, self.max_output)):
+            raise ValueError("context and max_output must be above zero")
 
 
 @dataclass(frozen=True)

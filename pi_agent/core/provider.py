@@ -42,6 +42,7 @@ class Model:
     inline_tools: bool = False  # tools can be added in mid-conversation
     binds_thinking: bool = False  # thinking is refused once anything before it has changed
     fallback: bool = False  # the server can hand a refused request to another model
+    fallback_to: str = ""  # the model to hand it to, where the client has to do that
 
     @property
     def name(self) -> str:

@@ -6,7 +6,8 @@ from typing import get_args
 from pi_agent.core.events import Emit, Notice, TextDelta, ThinkingDelta, ToolCallBegun
 from pi_agent.core.messages import Assistant, Json, Opaque, ReplyBlock, Stop, Text, Thinking, Usage
 from pi_agent.core.provider import Model, ProviderError
-from pi_agent.providers.table import look_up, priced
+from pi_agent.providers.failures import ended_early
+from pi_agent.providers.table import base_id, look_up, priced
 from pi_agent.providers.wire import parse_call
 
 _DELTA_FIELDS = {
@@ -63,7 +64,7 @@ class ReplyReader:
     def finish(self) -> Assistant:
         reason = self._ending.get("stop_reason")
         if not self._complete or not reason:
-            raise ProviderError("The reply ended early.", "transient")
+            raise ended_early()
         if reason in ("schema_enforcement_failed", "server_timeout"):
             raise ProviderError(f"The server gave up on the reply ({reason}).", "transient")
         if reason not in get_args(Stop):
@@ -86,8 +87,10 @@ class ReplyReader:
         return usage
 
     def _model_of(self, attempt: Json) -> Model:
-        served = look_up(self._model.provider, attempt.get("model") or self._served_by)
-        return served if served.id != self._model.id and served.price else self._model
+        """A server may call the model by another name, but a stand-in that the table knows has its own price."""
+        asked, served = self._model, base_id(attempt.get("model") or self._served_by)
+        other = look_up(asked.provider, asked.id.replace(base_id(asked.id), served), "anthropic")
+        return other if other.id != asked.id and other.price else asked
 
 
 def _counts(usage: Json) -> Usage:

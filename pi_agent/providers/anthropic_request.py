@@ -1,10 +1,9 @@
 """Builds the body of a Messages request. Each turn is serialised once."""
 
-import msgspec
-
 from pi_agent.core.messages import Content, Image, Json, ReplyBlock, Text, Thinking, ToolCall, ToolResult, ToolSpec
 from pi_agent.core.provider import AssistantTurn, Request, ToolsTurn, Turn, UserTurn
 from pi_agent.providers.table import nearest_effort
+from pi_agent.providers.wire import encode_turns
 
 _CACHED = {"type": "ephemeral"}
 _THINKING_BUDGETS = {"low": 2_000, "medium": 8_000, "high": 16_000, "xhigh": 24_000, "max": 32_000}
@@ -15,7 +14,7 @@ _PLACEHOLDER = {"name": "reserved", "description": "Unused.", "input_schema": {"
 def build_body(request: Request, *, fallback: bool) -> tuple[Json, list[str]]:
     """The body, for msgspec to encode, and the betas that it needs."""
     model, betas = request.model, []
-    body: Json = {"model": model.id, "max_tokens": model.max_output, "stream": True, "cache_control": _CACHED}
+    body: Json = {"model": model.id, "max_tokens": model.max_output, "stream": True}
     if model.thinking == "adaptive":
         body["thinking"] = {"type": "adaptive", "display": "summarized"}
     elif model.thinking == "budget" and request.effort:
@@ -33,11 +32,16 @@ def build_body(request: Request, *, fallback: bool) -> tuple[Json, list[str]]:
         betas.append("inline-tools-2026-09-15")
     if request.system.strip():
         body["system"] = [{"type": "text", "text": request.system, "cache_control": _CACHED}]
-    body["messages"] = [turn.wire or _encode(turn) for turn in request.turns]
+    if model.provider == "anthropic":
+        body |= {"cache_control": _CACHED, "messages": encode_turns(request.turns, _message)}
+    else:  # other servers may know only the older way to mark the end of the prompt
+        [last] = _message(request.turns[-1])
+        last["content"][-1] = {**last["content"][-1], "cache_control": _CACHED}
+        body["messages"] = [*encode_turns(request.turns[:-1], _message), last]
     return body, betas
 
 
-def _encode(turn: Turn) -> object:
+def _message(turn: Turn) -> list[Json]:
     if isinstance(turn, UserTurn):
         role, content = "user", [*map(_result, turn.results), *map(_block, turn.content)]
     elif isinstance(turn, AssistantTurn):
@@ -50,8 +54,7 @@ def _encode(turn: Turn) -> object:
             {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": _tool(spec)}}
             for spec in turn.added
         ]
-    turn.wire = msgspec.Raw(msgspec.json.encode({"role": role, "content": content}))
-    return turn.wire
+    return [{"role": role, "content": content}]
 
 
 def _tool(spec: ToolSpec) -> Json:

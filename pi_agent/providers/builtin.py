@@ -1,14 +1,19 @@
-"""The providers that ship with the agent, registered through the same hook as an installed plugin's."""
+"""The presets and the user's endpoints, registered through the same hook as an installed plugin's providers."""
 
 import os
-from functools import partial
-from pathlib import Path
+from dataclasses import dataclass, replace
+from urllib.parse import urlsplit
 
 from pi_agent.config.keys import Keys
-from pi_agent.config.settings import Settings
+from pi_agent.config.settings import Endpoint, Settings
 from pi_agent.core.authoring import hookimpl
-from pi_agent.core.provider import Provider, ProviderSource
+from pi_agent.core.errors import explain
+from pi_agent.core.provider import Model, Price, Provider, ProviderError, ProviderSource
+from pi_agent.providers import presets
 from pi_agent.providers.table import known_ids, look_up
+from pi_agent.providers.wire import Link
+
+_LOCAL_PATIENCE = 10  # a local server is silent while it loads a model and reads the prompt, which takes minutes
 
 
 class BuiltinProviders:
@@ -18,17 +23,72 @@ class BuiltinProviders:
 
     @hookimpl
     def register_providers(self) -> list[ProviderSource]:
-        describe, ids = partial(look_up, "anthropic"), known_ids("anthropic")
-        return [ProviderSource("anthropic", self._anthropic, describe, ids, self._needs, "ANTHROPIC_API_KEY")]
+        names = presets.PRESETS | self._settings.endpoints
+        return [_Source(name, self._endpoint(name), self._settings, self._keys).offer() for name in names]
 
-    def _needs(self) -> str:
-        """Follows the SDK's credential chain: a key, a token, a named profile, federation, or a profile on disk."""
-        folder = Path(os.environ.get("ANTHROPIC_CONFIG_DIR") or Path.home() / ".config/anthropic")
-        variables = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_PROFILE", "ANTHROPIC_FEDERATION_RULE_ID")
-        on_disk = any(os.path.isfile(folder / name) for name in ("active_config", "configs/default.json"))
-        return "" if on_disk or any(map(self._keys.get, variables)) else "Set ANTHROPIC_API_KEY."
+    def _endpoint(self, name: str) -> Endpoint:
+        """The preset, under the user's settings, under the SDK's variable for the URL."""
+        table = vars(self._settings.endpoints.get(name, Endpoint()))
+        given = {key: value for key, value in table.items() if value is not None}
+        if url := os.environ.get(presets.URL_VARIABLES.get(name, ""), "").strip():
+            given["base_url"] = url
+        return replace(presets.PRESETS.get(name, Endpoint(api="chat")), **given)
 
-    def _anthropic(self) -> Provider:
+
+@dataclass
+class _Source:
+    name: str
+    endpoint: Endpoint
+    settings: Settings
+    keys: Keys
+
+    def offer(self) -> ProviderSource:
+        ids = list(dict.fromkeys([*self.endpoint.models, *known_ids(self.name)]))
+        key_variable = "" if self.name in presets.KEY_OPTIONAL else self.endpoint.key_env or ""
+        return ProviderSource(self.name, self.connect, self.describe, ids, self.needs, key_variable)
+
+    def needs(self) -> str:
+        return presets.needs(self.name, self.endpoint, self.keys)
+
+    def describe(self, model_id: str) -> Model:
+        given, model = self.endpoint, look_up(self.name, model_id, self.endpoint.api)
+        if given.api != "anthropic":
+            model = replace(model, inline_tools=False)
+        if given.input_price is not None and given.output_price is not None:
+            cached = given.input_price if given.cache_read_price is None else given.cache_read_price
+            written = None if given.api == "anthropic" else given.input_price
+            model = replace(model, price=Price(given.input_price, given.output_price, cached, written))
+        context = given.context or model.context
+        return replace(model, context=context, max_output=given.max_output or min(model.max_output, context // 2))
+
+    def connect(self) -> Provider:
+        if needs := self.needs():
+            raise ProviderError(f"{self.name} is not set up. {needs} `pi-agent demo` runs without a model.")
+        try:
+            return self._open(self._link())
+        except Exception as error:  # such as a damaged profile, or a proxy variable that makes no sense
+            raise ProviderError(f"{self.name} could not be set up: {explain(error)}") from error
+
+    def _link(self) -> Link:
+        name, variable, url = self.name, self.endpoint.key_env, self.endpoint.base_url
+        if url is not None and urlsplit(url).scheme not in ("http", "https"):
+            raise ValueError("its base URL must begin with http:// or https://.")
+        key = self.keys.get(variable) if variable else None
+        advice = f"set {variable} to a valid one." if variable else f"set key_env under [endpoints.{name}]."
+        loopback = urlsplit(url or "").hostname in ("localhost", "127.0.0.1", "::1")
+        local = name in presets.LOCAL or (loopback and name not in presets.PRESETS)
+        timeout = self.settings.stall_timeout * (_LOCAL_PATIENCE if local else 1)
+        return Link(name, url, key, advice if key or not variable else "", timeout, self.endpoint.max_output)
+
+    def _open(self, link: Link) -> Provider:
+        if self.endpoint.api != "anthropic":
+            from pi_agent.providers.openai import OpenAIProvider
+
+            return OpenAIProvider(link, self.endpoint.api)
+        if self.name in presets.CLOUDS:
+            from pi_agent.providers.anthropic_clouds import CloudProvider
+
+            return CloudProvider(link)
         from pi_agent.providers.anthropic import AnthropicProvider
 
-        return AnthropicProvider(self._keys.get("ANTHROPIC_API_KEY"), "ANTHROPIC_API_KEY", self._settings.stall_timeout)
+        return AnthropicProvider(link)

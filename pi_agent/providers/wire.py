@@ -1,50 +1,70 @@
-"""What every wire protocol shares: reading a call's arguments, and judging an HTTP failure."""
+"""What every wire protocol shares."""
 
 import json
-import re
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
-from pi_agent.core.messages import ToolCall
-from pi_agent.core.provider import Failure, ProviderError
-from pi_agent.core.text import one_line
+import msgspec
 
-_OVERFLOW = re.compile(
-    r"prompt is too long|request_too_large|context[ _](size|length|window|limit)|too many (tokens|images)", re.I
-)
-_REFUSED_PARTS: dict[Failure, re.Pattern[str]] = {
-    "thinking": re.compile(r"signature|different conversation|encrypted.content|thinking.* cannot be modified", re.I),
-    "inline_tools": re.compile(
-        r"tool_addition|tool_removal|tool_reference|tool_name_conflict|inline.tool|defer_loading"
-        r"|role.{0,40}system|system.{0,20}(role|message)|messages\.\d+\.role",
-        re.I,
-    ),
-    "images": re.compile(r"image", re.I),
-}
+from pi_agent.core.messages import Image, Json, ToolCall, ToolResult, Usage, text_of
+from pi_agent.core.provider import Model, Turn
+from pi_agent.providers.table import priced
 
 
-def parse_call(call_id: str, name: str, arguments: str) -> ToolCall:
+@dataclass(frozen=True)
+class Link:
+    """How to reach one provider. A `base_url` of None leaves it to the SDK."""
+
+    name: str
+    base_url: str | None
+    key: str | None = field(repr=False)
+    key_advice: str  # what to do when the server rejects the key
+    stall_timeout: float
+    max_output: int | None  # only if the user set one
+
+
+def ambient_headers(variable: str) -> list[str]:
+    """The names of the headers that an SDK takes from the environment. They can hold keys, meant for its maker."""
+    return [line.partition(":")[0].strip() for line in os.environ.get(variable, "").split("\n") if ":" in line]
+
+
+def encode_turns(turns: list[Turn], as_items: Callable[[Turn], list[Json]]) -> list[msgspec.Raw]:
+    """Each turn is serialised once, however many requests repeat it."""
+    for turn in turns:
+        if turn.wire is None:
+            turn.wire = [msgspec.Raw(msgspec.json.encode(item)) for item in as_items(turn)]
+    return [item for turn in turns for item in turn.wire]
+
+
+def parse_call(call_id: str, name: str, arguments: str, raw: Json | None = None) -> ToolCall:
     """Parse streamed arguments once, when they are complete."""
     try:
         parsed = json.loads(arguments.strip() or "{}", strict=False)
     except (ValueError, RecursionError) as error:
-        return ToolCall(call_id, name, {}, f"This call did not run: its arguments are not valid JSON ({error}).")
+        return ToolCall(call_id, name, {}, f"This call did not run: its arguments are not valid JSON ({error}).", raw)
     if not isinstance(parsed, dict):
-        return ToolCall(call_id, name, {}, "This call did not run: its arguments must be one JSON object.")
-    return ToolCall(call_id, name, parsed)
+        return ToolCall(call_id, name, {}, "This call did not run: its arguments must be one JSON object.", raw)
+    return ToolCall(call_id, name, parsed, raw=raw)
 
 
-def http_failure(status: int, detail: str, retry_after: str | None, key_variable: str) -> ProviderError:
-    """`detail` is all that the server said: its error's type, code and message."""
-    if status == 401:
-        return ProviderError(f"The server rejected the API key: set {key_variable} to a valid one.")
-    message = f"The server answered {status}: {one_line(detail, 600)}"
-    if status == 413 or (status in (400, 500) and _OVERFLOW.search(detail)):
-        return ProviderError(message, "overflow")
-    if status in (408, 409, 429) or status >= 500:
-        seconds = float(retry_after) if retry_after and re.fullmatch(r"\d{1,9}(\.\d+)?", retry_after) else None
-        return ProviderError(message, "transient", seconds)
-    refused = (kind for kind, pattern in _REFUSED_PARTS.items() if status in (400, 422) and pattern.search(detail))
-    return ProviderError(message, next(refused, "fatal"))
+# The rest is common to OpenAI's two protocols.
 
 
-def missing_key(variable: str) -> ProviderError:
-    return ProviderError(f"There is no API key: set {variable}, or run `pi-agent demo` to try the agent without one.")
+def data_url(image: Image) -> str:
+    return f"data:{image.media_type};base64,{image.data}"
+
+
+def result_text(result: ToolResult) -> str:
+    """These protocols have no flag for a failure."""
+    return ("Error: " if result.is_error else "") + (text_of(result.content) or "(an image)")
+
+
+def openai_usage(model: Model, usage: Json | None, prompt_key: str, output_key: str) -> Usage:
+    """The prompt's count includes the cached tokens. Gemini counts its thinking only in the total."""
+    if not usage:
+        return Usage(cost=None)
+    prompt, details = usage.get(prompt_key) or 0, usage.get(f"{prompt_key}_details") or {}
+    read, written = details.get("cached_tokens") or 0, details.get("cache_write_tokens") or 0
+    output = max(usage.get(output_key) or 0, (usage.get("total_tokens") or 0) - prompt)
+    return priced(Usage(max(prompt - read - written, 0), output, read, written), model)

@@ -1,0 +1,49 @@
+"""`pi-agent models`: what can be used, from the table and the settings alone."""
+
+import json
+
+import click
+
+from pi_agent.agent.runtime import Runtime
+from pi_agent.cli.console import print_table
+from pi_agent.cli.running import run
+from pi_agent.core.messages import Json
+from pi_agent.core.provider import Model, ProviderSource
+from pi_agent.ui.stderr import report
+
+
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with the models of every provider.")
+def models(as_json: bool) -> None:
+    """List the models that can be used, and what the other providers need. No server is contacted."""
+    providers = [_provider(source) for source in run(_sources())]
+    if as_json:
+        click.echo(json.dumps(providers, indent=2))
+        return
+    table = [["MODEL", "CONTEXT", "$ PER MILLION TOKENS, IN / OUT"]]
+    for provider in (provider for provider in providers if not provider["needs"]):
+        for model in provider["models"]:
+            price = f"{model['input_price']:g} / {model['output_price']:g}" if model["input_price"] is not None else ""
+            table.append([model["name"], f"{model['context']:,}", price or "unknown"])
+        if not provider["models"]:
+            table.append([f"{provider['name']}/ID", "", "(any model that the server has; it was not contacted)"])
+    print_table(table)
+    if waiting := [provider for provider in providers if provider["needs"]]:
+        click.echo("\nNot set up:")
+        print_table([[f"{provider['name']}/", provider["needs"]] for provider in waiting])
+
+
+async def _sources() -> list[ProviderSource]:
+    runtime = await Runtime.create({"on_event": report, "store": False})
+    await runtime.close()
+    return list(runtime.models.sources.values())
+
+
+def _provider(source: ProviderSource) -> Json:
+    listed = [_model(source.describe(model_id)) for model_id in source.model_ids]
+    return {"name": source.name, "needs": source.needs, "key_variable": source.key_variable, "models": listed}
+
+
+def _model(model: Model) -> Json:
+    prices = {"input_price": model.price and model.price.input, "output_price": model.price and model.price.output}
+    return {"name": model.name, "context": model.context, "max_output": model.max_output, **prices}
