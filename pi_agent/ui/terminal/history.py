@@ -1,0 +1,34 @@
+"""The prompts of earlier runs: one JSON object a line, so that several agents can append at once."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+VERSION = 1
+_BYTES_READ = 1_000_000  # from the end of the file
+_LONGEST_KEPT = 50_000  # characters
+
+
+class _Line(msgspec.Struct):
+    version: int
+    text: str
+
+
+def load_history(path: Path) -> list[str]:
+    """Oldest first. A line that is torn, or from a newer release, is passed over."""
+    texts = []
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - _BYTES_READ))
+        for data in file:
+            with suppress(msgspec.DecodeError, UnicodeDecodeError):
+                line = msgspec.json.decode(data, type=_Line)
+                texts += [line.text] * (line.version == VERSION)
+    return texts
+
+
+def append_history(path: Path, text: str) -> None:
+    if len(text) <= _LONGEST_KEPT:
+        with open(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "wb") as file:
+            file.write(msgspec.json.encode(_Line(VERSION, text)) + b"\n")
