@@ -12,6 +12,7 @@ from pi_agent.core.files import decode_text
 from pi_agent.core.text import well_formed
 from pi_agent.plugins.bundle import Bundle
 from pi_agent.plugins.discovery import Root, own_roots
+from pi_agent.plugins.packs.store import Packs
 from pi_agent.plugins.proxy import Workers
 from pi_agent.plugins.registry import Registry
 from pi_agent.plugins.skills import Skills
@@ -30,6 +31,7 @@ class Workspace:
         self.keys = Keys(paths, settings)
         self.permissions = Permissions(paths, settings, self.keys, options.get("ask"), bus.emit)
         self.registry = Registry(bus.emit)
+        self.packs = Packs(paths, trust, bus.emit)
         self.skills = Skills(self.registry, trust, Workers(paths, self.keys, self.permissions, bus.emit))
 
     @classmethod
@@ -54,7 +56,7 @@ class Workspace:
         return well_formed(self.keys.redact(text))
 
     def roots(self) -> list[Root]:
-        return own_roots(self.paths) if self.options.get("skills", True) else []
+        return own_roots(self.paths) + self.packs.roots() if self.options.get("skills", True) else []
 
     async def load_skills(self, *, retry: bool = False) -> list[SkillChanged]:
         return await self.skills.set_roots(self.roots(), retry=retry)

@@ -8,6 +8,7 @@ from pi_agent.config.settings import PROJECT_FILE
 from pi_agent.core.errors import AgentError, explain
 from pi_agent.plugins.bundle import Bundle
 from pi_agent.plugins.discovery import Scan, own_roots
+from pi_agent.plugins.packs.review import pack_bundles
 from pi_agent.plugins.shipped import is_as_shipped
 from pi_agent.plugins.trust import Trust
 from pi_agent.ui.stderr import warn
@@ -47,4 +48,4 @@ def _project_bundles(paths: Paths) -> list[Bundle]:
                 bundles.append(bundle)
         except (AgentError, OSError) as error:
             warn(f"{found.path} is left out: {explain(error)}")
-    return bundles
+    return bundles + pack_bundles(paths)

@@ -29,7 +29,7 @@ async def ensure_packages(
     needs: Needs, pins: Sequence[str], paths: Paths, permissions: Permissions, emit: Emit
 ) -> Path | None:
     """The folder of packages, if any are needed. `pins` are exact versions from a lock, and take precedence."""
-    _check_python(needs.python)
+    check_python(needs.python)
     if not (requirements := sorted(pins or needs.dependencies)):
         return None
     key = repr((requirements, sysconfig.get_config_var("SOABI")))
@@ -68,7 +68,7 @@ def worker_variables(declared: Sequence[str]) -> dict[str, str]:
     return {key: value for key, value in os.environ.items() if key in declared or _ORDINARY_VARIABLES.fullmatch(key)}
 
 
-def _check_python(wanted: str) -> None:
+def check_python(wanted: str) -> None:
     if not wanted:
         return
     from packaging.specifiers import InvalidSpecifier, SpecifierSet

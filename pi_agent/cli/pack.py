@@ -1,0 +1,158 @@
+"""`pi-agent pack`."""
+
+import json
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import click
+import msgspec
+
+from pi_agent.cli.console import confirm, open_workspace, print_table
+from pi_agent.cli.running import run
+from pi_agent.config.paths import Paths
+from pi_agent.core.errors import AgentError, explain, suggest
+from pi_agent.core.text import printable
+from pi_agent.plugins.packs.create import create_pack
+from pi_agent.plugins.packs.install import Installer
+from pi_agent.plugins.packs.lock import Pack, update_lock
+from pi_agent.plugins.packs.sources import Source
+from pi_agent.plugins.packs.store import Shelf
+from pi_agent.plugins.trust import Trust
+from pi_agent.sandbox.permissions import Permissions
+from pi_agent.ui.stderr import report, warn
+
+T = TypeVar("T")
+
+user_option = click.option("--user", is_flag=True, help="Use your own lock, which every project loads.")
+yes_option = click.option("-y", "--yes", is_flag=True, help="Agree without being asked.")
+
+
+@click.group()
+def pack() -> None:
+    """Share skills between projects. pi-agent.lock keeps them the same on every machine."""
+
+
+@pack.command()
+@click.argument("source", metavar="SOURCE[@REF]")
+@click.option("--skill", "only", multiple=True, metavar="NAME", help="Take only this skill or prompt. Can be repeated.")
+@click.option("--name", default="", metavar="NAME", help="The pack's name in the lock.")
+@user_option
+@yes_option
+def add(source: str, only: tuple[str, ...], name: str, user: bool, yes: bool) -> None:
+    """Install a pack from a folder or a git URL."""
+    shelf = _shelf(user)
+    added = _installer(shelf, yes).add(replace(Source.parse(source, shelf.file.parent), name=name, only=only))
+    click.echo(f"Locked {added.name} in {shelf.paths.short(shelf.file)}.")
+    for skill, pins in added.dependencies.items():
+        click.echo(printable(f"  {skill} needs {', '.join(pins)}"))
+
+
+@pack.command()
+@user_option
+@yes_option
+def sync(user: bool, yes: bool) -> int:
+    """Install exactly what the lock says."""
+    shelf = _shelf(user)
+
+    def sync_one(locked: Pack) -> str:
+        _installer(shelf, yes).sync(locked)
+        return f"is ready, from {locked.origin}"
+
+    return _for_each(shelf, "", sync_one)
+
+
+@pack.command()
+@click.argument("target", metavar="[NAME[@REF]]", default="")
+@user_option
+@yes_option
+def update(target: str, user: bool, yes: bool) -> int:
+    """Show what has changed at a pack's source, and lock that. With no name, do so for every pack."""
+    shelf, (name, _, ref) = _shelf(user), target.partition("@")
+    if ref and not name:
+        raise click.UsageError("A ref needs a pack: NAME@REF.")
+
+    def update_one(old: Pack) -> str:
+        new = _installer(shelf, yes).add(replace(Source.of(old, shelf.file.parent), ref=ref or old.ref))
+        return "is up to date" if new == old else f"is updated, from {new.origin}"
+
+    return _for_each(shelf, name, update_one)
+
+
+@pack.command()
+@click.argument("name")
+@user_option
+def remove(name: str, user: bool) -> None:
+    """Take a pack out of the lock. Its stored files stay, as other projects may use them."""
+    shelf = _shelf(user)
+    update_lock(shelf.file, _find(shelf, name).name, None)
+    click.echo(f"Removed {name}.")
+
+
+@pack.command("list")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def list_packs(as_json: bool) -> None:
+    """List the project's packs and your own, with their status."""
+    rows = [
+        msgspec.structs.asdict(locked)
+        | {"scope": scope, "status": shelf.status(locked), "path": str(shelf.root(locked).base)}
+        for scope, shelf in (("project", _shelf(user=False)), ("user", _shelf(user=True)))
+        for locked in shelf.locked().values()
+    ]
+    if as_json:
+        click.echo(json.dumps(rows, indent=2))
+    elif rows:
+        columns = ["name", "scope", "status", "source", "ref"]
+        table = [[*(row[column] for column in columns), row["commit"][:12]] for row in rows]
+        print_table([[*map(str.upper, columns), "COMMIT"], *table])
+    else:
+        click.echo("There are no packs. Install one with `pi-agent pack add SOURCE`.")
+
+
+@pack.command()
+@click.argument("folder", type=click.Path(file_okay=False, resolve_path=True, path_type=Path))
+@click.argument("names", metavar="[NAME]...", nargs=-1)
+def create(folder: Path, names: tuple[str, ...]) -> None:
+    """Copy skills, with their tests, and prompts into a new pack. With no names, take all of the project's."""
+    lines = create_pack(folder, names, Paths.find())
+    click.echo(printable("\n  ".join([f"Created the pack {folder}:", *lines])))
+
+
+def _shelf(user: bool) -> Shelf:
+    paths = Paths.find()
+    return Shelf(paths, Trust(paths), user)
+
+
+def _installer(shelf: Shelf, yes: bool) -> Installer:
+    return Installer(shelf, partial(confirm, yes=yes), _with_permissions, report)
+
+
+def _with_permissions(work: Callable[[Permissions], Awaitable[T]], /) -> T:
+    async def step() -> T:
+        async with open_workspace(quiet=True) as workspace:
+            return await work(workspace.permissions)
+
+    return run(step())
+
+
+def _find(shelf: Shelf, name: str) -> Pack:
+    if name not in (locked := shelf.locked()):
+        hint = suggest(name, list(locked)) if locked else "`pi-agent pack list` shows the packs."
+        raise AgentError(f"{shelf.file} has no pack {name!r}. {hint}")
+    return locked[name]
+
+
+def _for_each(shelf: Shelf, name: str, action: Callable[[Pack], str]) -> int:
+    """Act on the named pack, or on all. One that fails, or is declined, does not hold up the others."""
+    code, chosen = 0, [_find(shelf, name)] if name else shelf.locked().values()
+    if not chosen:
+        click.echo(f"No packs are locked in {shelf.file}.")
+    for locked in chosen:
+        try:
+            click.echo(f"{locked.name} {action(locked)}.")
+        except (AgentError, OSError, click.ClickException) as error:
+            warn(f"{locked.name}: {explain(error)}")
+            code = 1
+    return code

@@ -1,0 +1,1 @@
+"""Packs: skills and prompts from a folder or a git repository, locked to their content."""

@@ -1,0 +1,46 @@
+"""Resolves a skill's dependencies to exact versions, for every system that pi-agent runs on."""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+from uv import find_uv_bin
+
+from pi_agent.core.errors import AgentError
+from pi_agent.plugins.bundle import Needs
+from pi_agent.plugins.environments import INSTALL_SECONDS, WORKER_CONSTRAINTS, check_python
+from pi_agent.plugins.packs.lock import check, without_credentials
+from pi_agent.sandbox.permissions import Permissions
+
+_OLDEST_MINOR = 11
+
+
+async def resolve(needs: Needs, scratch: Path, permissions: Permissions) -> list[str]:
+    """This may build packages, which runs their code: call it only after consent."""
+    check_python(needs.python)
+    try:  # parsed, so that none can be one of uv's options
+        requirements = [str(Requirement(text)) for text in needs.dependencies]
+    except InvalidRequirement as error:
+        raise AgentError(f"A dependency is not a requirement such as 'humanize>=4': {error}") from None
+    older = (f"3.{minor}" for minor in range(_OLDEST_MINOR, sys.version_info.minor))
+    oldest = next(iter(SpecifierSet(needs.python).filter(older)), f"3.{sys.version_info.minor}")
+    folder = Path(tempfile.mkdtemp(dir=scratch))
+    (folder / "wanted.txt").write_text("\n".join(requirements), "utf-8")
+    (folder / "constraints.txt").write_text(WORKER_CONSTRAINTS)
+    target = ["--universal", f"--python={sys.executable}", f"--python-version={oldest}", "--constraint=constraints.txt"]
+    output = ["--quiet", "--no-header", "--no-annotate", "--output-file=pins.txt"]
+    code, said = await permissions.run(
+        [find_uv_bin(), "pip", "compile", *target, *output, "wanted.txt"],
+        timeout=INSTALL_SECONDS,
+        cwd=folder,
+        writable=[folder],
+        env=os.environ | ({"UV_CACHE_DIR": str(folder / "cache")} if permissions.mode == "read-only" else {}),
+    )
+    if code != 0:
+        raise AgentError(f"Its dependencies could not be resolved:\n{without_credentials(said)}")
+    # The user's uv settings can add index options, hashes and comments, which do not belong in a lock.
+    lines = (folder / "pins.txt").read_text("utf-8").splitlines()
+    return [check("requirement", without_credentials(line.rstrip(" \\"))) for line in lines if line[:1].isalnum()]
