@@ -47,7 +47,8 @@ async def gather_sections(runtime: Runtime, stored: dict[str, str], offered: Ite
     sections |= context_files(runtime, [paths.home, *paths.cwd.parents[::-1], paths.cwd, *visited])
     for owner, hook in runtime.registry.implementations("system_prompt"):
         try:
-            sections[owner] = str(await call_hook(hook) or "")
+            text = await call_hook(hook, project=str(paths.project), current=stored.get(owner, ""))
+            sections[owner] = str(text or "")
         except Exception as error:
             sections[owner] = stored.get(owner, "")
             runtime.emit(Notice(f"system_prompt of {owner} failed: {error}", "warning"))

@@ -25,8 +25,11 @@ class Hooks:
         """Return `ProviderSource` objects. Only installed plugins can, because skills never see a key."""
 
     @hookspec
-    def system_prompt(self) -> str | None:
-        """Return text for the system prompt. It is asked for at each prompt, and a change is appended."""
+    def system_prompt(self, project: str, current: str) -> str | None:
+        """Return text for the system prompt. It is asked for at each prompt, and a change is appended.
+
+        `project` is the project's root, and `current` is this plugin's text in the session so far, if it has any.
+        """
 
     @hookspec
     def transform_input(self, text: str) -> str | None:

@@ -132,8 +132,8 @@ class SkillProxy:
         ]
 
     @hookimpl
-    def system_prompt(self) -> Awaitable[Any]:
-        return self._hook("system_prompt")
+    def system_prompt(self, project: str, current: str) -> Awaitable[Any]:
+        return self._hook("system_prompt", project=project, current=current)
 
     @hookimpl
     def transform_input(self, text: str) -> Awaitable[Any]:
