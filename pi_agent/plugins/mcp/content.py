@@ -1,0 +1,26 @@
+"""Turns MCP's content blocks, which the Agent Client Protocol shares, into the agent's own."""
+
+from typing import Any
+
+from pi_agent.core.messages import Content, Image, Text
+
+_PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp", "image/bmp", "image/tiff")
+
+
+def to_content(block: Any) -> Content:
+    """A model reads text and pictures. Anything else is named, so that it knows what it is missing."""
+    if block.type == "text":
+        return Text(block.text)
+    if block.type == "resource_link":
+        return Text(f"[{block.name}]({block.uri}) {block.description or ''}".strip())
+    if block.type != "resource":
+        return _binary(block.mime_type, block.data, block.type)
+    if hasattr(resource := block.resource, "text"):
+        return Text(f'<resource uri="{resource.uri}">\n{resource.text}\n</resource>')
+    return _binary(resource.mime_type, resource.blob, resource.uri)
+
+
+def _binary(media_type: str | None, data: str, name: str) -> Content:
+    if media_type in _PICTURES:
+        return Image(media_type, data)
+    return Text(f"[{name}: {media_type or 'binary data'}, which cannot be shown]")
