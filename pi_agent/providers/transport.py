@@ -54,7 +54,7 @@ async def _read(response: httpx2.Response, reader: Reader) -> Assistant:
     if kind.startswith(("text/html", "application/json")):
         raise ProviderError(f"{response.url.netloc.decode()} answered with {kind}, not a stream. Check the base URL.")
     try:
-        async for events in _batches(response):
+        async for events in read_events(response):
             for event in events:
                 if event.get("error") or event.get("type", "").endswith("error"):
                     raise stream_failure(event)
@@ -64,7 +64,7 @@ async def _read(response: httpx2.Response, reader: Reader) -> Assistant:
         raise ProviderError(f"The reply was malformed ({type(error).__name__}: {error}).", "transient") from None
 
 
-async def _batches(response: httpx2.Response) -> AsyncIterator[list[Json]]:
+async def read_events(response: httpx2.Response) -> AsyncIterator[list[Json]]:
     """The server-sent events of each network read, parsed in one go. The SDKs take five times as long, one by one."""
     pending = bytearray()
     async for chunk in response.aiter_bytes():
