@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import pexpect
 import pyte
+import pytest
 
 from tests.support.command import EXECUTABLE
 
@@ -20,13 +21,27 @@ def paste(text):
     return f"\x1b[200~{text}\x1b[201~"
 
 
+@pytest.fixture
+def terminal(project, env):
+    """Starts the command with these arguments. It is ended with the test."""
+    started, base = [], env
+
+    def start(*arguments, env=None, **size):
+        started.append(Terminal(arguments, project, base | (env or {}), **size))
+        return started[-1]
+
+    yield start
+    for item in started:
+        item.close()
+
+
 class Terminal:
     """`raw` is all that the command wrote. In `env`, a value of None takes a variable out."""
 
     def __init__(self, arguments, cwd, env, rows=30, columns=100):
         env = {name: str(value) for name, value in {"TERM": "xterm-256color", **env}.items() if value is not None}
         self.screen = pyte.HistoryScreen(columns, rows, history=100_000)
-        self.raw = ""
+        self.raw, self._ended = "", False
         self._stream = pyte.Stream(self.screen)
         options = {"encoding": "utf-8", "dimensions": (rows, columns), "cwd": cwd, "env": env}
         self.process = pexpect.spawn(str(EXECUTABLE), list(map(str, arguments)), **options)
@@ -77,10 +92,11 @@ class Terminal:
     def idle(self):
         self.until(lambda: "% context" in self.text and "Esc interrupts" not in self.text, "an idle editor")
 
-    def until(self, condition, what="the condition", seconds=60):
+    def until(self, condition, what="the condition", seconds=25):
         deadline = time.monotonic() + seconds
         while not condition():
-            assert self._read() and time.monotonic() < deadline, f"Waited in vain for {what}:\n{self.text[-4000:]}"
+            assert not self._ended and time.monotonic() < deadline, f"Waited in vain for {what}:\n{self.text[-4000:]}"
+            self._read()
 
     def pause(self, seconds):
         deadline = time.monotonic() + seconds
@@ -92,7 +108,7 @@ class Terminal:
 
     def wait(self):
         """The exit code."""
-        self.until(lambda: not self._read(), "the exit")
+        self.until(lambda: self._ended, "the exit")
         assert "Traceback (most recent call last)" not in self.raw, self.text
         return self.process.wait()
 
@@ -100,15 +116,14 @@ class Terminal:
         self.process.close(force=True)
 
     def _read(self):
-        """False once the command has ended. A frame is read whole, as a terminal shows it."""
+        """A frame is read whole, as a terminal shows it."""
         try:
             with suppress(pexpect.TIMEOUT):
                 self._feed(0.03)
                 while self.raw.rfind("\x1b[?2026h") > self.raw.rfind("\x1b[?2026l"):
                     self._feed(5)
         except pexpect.EOF:
-            return False
-        return True
+            self._ended = True
 
     def _feed(self, timeout):
         data = self.process.read_nonblocking(65536, timeout)

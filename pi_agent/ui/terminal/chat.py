@@ -1,9 +1,7 @@
 """Carries out what the keys ask for. One job runs at a time, and what is sent meanwhile steers it or waits."""
 
 import asyncio
-import shlex
 from collections.abc import Coroutine
-from functools import partial
 from typing import IO, Any, cast
 
 from rich.text import Text
@@ -15,8 +13,8 @@ from pi_agent.core.authoring import Prompt
 from pi_agent.core.errors import AgentError, explain
 from pi_agent.core.events import Event
 from pi_agent.core.functions import describe_exception
+from pi_agent.core.messages import Content, ToolCall, ToolResult
 from pi_agent.core.messages import Text as TextBlock
-from pi_agent.core.messages import ToolCall, ToolResult
 from pi_agent.core.text import one_line, printable
 from pi_agent.ui.mentions import attachments_for
 from pi_agent.ui.terminal import clipboard
@@ -93,7 +91,7 @@ class Chat:
         session = self.agent.session
         if session.stored:
             self.transcript.write(
-                [Text.assemble(("Resume with ", "dim"), f"pi-agent --session {shlex.quote(session.id)}")]
+                [Text.assemble(("Resume with ", "dim"), f"pi-agent --session {printable(session.id)}")]
             )
 
     def _act(self, action: Action, text: str) -> None:
@@ -187,7 +185,7 @@ class Chat:
             self.transcript.note(result, style="")
         return None
 
-    async def _attachments(self, text: str) -> list[Any]:
+    async def _attachments(self, text: str) -> list[Content]:
         try:
             return await attachments_for(self.agent, text)
         except AgentError:
@@ -200,13 +198,10 @@ class Chat:
         call, code, output = ToolCall("shell", "!", {"command": command}), None, "Interrupted."
         self._show(events.ToolStarted(call))
         try:
-            code, output = await self.agent.shell(command, partial(self._show_progress, call))
-            output = self.agent.runtime.clean(output).rstrip() + f"\n[Exit code {code}.]" * (code != 0)
+            code, output = await self.agent.shell(command, lambda text: self._show(events.ToolProgress(call.id, text)))
+            output = output.rstrip() + f"\n[Exit code {code}.]" * (code != 0)
         finally:
             self._show(events.ToolFinished(ToolResult(call.id, call.name, [TextBlock(output.lstrip("\n"))], code != 0)))
-
-    def _show_progress(self, call: ToolCall, text: str) -> None:
-        self._show(events.ToolProgress(call.id, self.agent.runtime.clean(text)))
 
     def _return_queued(self, steering: list[str]) -> None:
         texts, self._waiting = [*steering, *self._waiting], []
@@ -216,7 +211,7 @@ class Chat:
     async def _search_history(self) -> None:
         texts = dict.fromkeys(reversed(self.editor.buffer.history.get_strings()))
         if text := await self.dialogs.pick("History", [Choice(text, one_line(text, 500)) for text in texts]):
-            self.editor.put_back(printable(text))
+            self.editor.put_back(text)
 
     async def _paste_image(self) -> None:
         path = await asyncio.to_thread(clipboard.save_image, self.agent.runtime.paths.cache / "pasted")
@@ -244,4 +239,4 @@ class Chat:
             rows += [Text(f"  {one_line(text, width - 3)}", "dim") for text in queued]
         with console.capture() as capture:
             console.print(Text("\n").join(rows), soft_wrap=True, end="")
-        return capture.get() or " "
+        return capture.get() or " "  # the blank row above the editor

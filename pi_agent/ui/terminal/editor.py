@@ -96,7 +96,8 @@ class Editor:
             keys.add(*sequence)(lambda _, action=action: self.actions.put_nowait(action))
         keys.add("enter")(self._enter)
         keys.add("escape", "enter")(lambda _: self._send("follow_up"))
-        keys.add("c-j")(lambda _: self.buffer.insert_text("\n"))
+        # An Enter that was typed during the launch has been turned into Ctrl-J by the terminal.
+        keys.add("c-j")(lambda _: self.buffer.insert_text("\n") if self.heard else self._send("send"))
         keys.add("escape", eager=lone_escape)(self._escape)
         keys.add("c-c")(self._control_c)
         keys.add("c-d", filter=Condition(lambda: not self.buffer.text))(lambda _: self._quit())

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import msgspec
 
+from pi_agent.core.text import printable
+
 VERSION = 1
 _BYTES_READ = 1_000_000  # from the end of the file
 _LONGEST_KEPT = 50_000  # characters
@@ -19,12 +21,12 @@ class _Line(msgspec.Struct):
 def load_history(path: Path) -> list[str]:
     """Oldest first. A line that is torn, or from a newer release, is passed over."""
     texts = []
-    with suppress(FileNotFoundError), path.open("rb") as file:
+    with suppress(OSError), path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - _BYTES_READ))
         for data in file:
             with suppress(msgspec.DecodeError, UnicodeDecodeError):
                 line = msgspec.json.decode(data, type=_Line)
-                texts += [line.text] * (line.version == VERSION)
+                texts += [printable(line.text)] * (line.version == VERSION)
     return texts
 
 

@@ -69,10 +69,10 @@ class MarkdownStream:
         self._fence = ""
         self._code: Highlighter | None = None
         self._table: list[str] = []
-        self._gap = True  # a blank row is owed, if anything follows
+        self.gap = True  # a blank row is owed, if anything follows
 
     def feed(self, text: str) -> list[Text]:
-        rows, text = [], printable(text).replace("\t", "    ")
+        rows, text = [], printable(text)
         for start in range(0, len(text), _LONGEST_PROSE):
             *ended, self._line = (self._line + text[start : start + _LONGEST_PROSE]).split("\n")
             for line in ended:
@@ -90,13 +90,13 @@ class MarkdownStream:
         if not self._line.strip("` ") and not self._begun:
             return []
         parts = (self._code.line(self._line, ended=False), "  ", "  ") if self._code else self._prose(self._line)
-        return [Text()] * self._gap + hang(self._console, *parts)
+        return [Text()] * self.gap + hang(self._console, *parts)
 
     def _end_line(self, line: str) -> list[Text]:
         fence = None if self._begun else _FENCE.match(line)
         if self._code:
             if fence and fence[1].startswith(self._fence) and not fence[2]:
-                self._code, self._gap = None, True
+                self._code, self.gap = None, True
                 return []
             return self._spaced(
                 [Text("  ") + self._code.line(line)]
@@ -110,9 +110,9 @@ class MarkdownStream:
             return rows
         rows = self._end_table()
         if fence:
-            self._fence, self._code, self._gap = fence[1], Highlighter(fence[2].lower()), True
+            self._fence, self._code, self.gap = fence[1], Highlighter(fence[2].lower()), True
         elif not line.strip() and not self._begun:
-            self._gap = True
+            self.gap = True
         elif not self._begun and _RULE.fullmatch(line):
             rows += self._spaced([Text("─" * min(self._console.width, 40), "dim")])
         else:
@@ -137,7 +137,7 @@ class MarkdownStream:
         if self._begun:
             text, first, margin = self._begun
             return text + inline(line), first, margin
-        start = _START.match(line)
+        start = _START.match(line := line.expandtabs(4))
         assert start
         text, item = inline(line[start.end() :]), start["item"] or ""
         if start["heading"]:
@@ -160,8 +160,8 @@ class MarkdownStream:
         return self._spaced(rows_of(self._console, table))
 
     def _spaced(self, rows: list[Text]) -> list[Text]:
-        if rows and self._gap:
-            rows, self._gap = [Text(), *rows], False
+        if rows and self.gap:
+            rows, self.gap = [Text(), *rows], False
         return rows
 
 

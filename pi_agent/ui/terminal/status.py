@@ -32,6 +32,8 @@ class Activity:
                 self._doing = f"Preparing {name}"
             case events.ToolStarted(call):
                 self._doing = f"Running {call.name}"
+            case events.ToolProgress("", text):  # from a command, which has no line of its own
+                self._doing = text
             case events.Retry():
                 self._doing = "Waiting to retry"
             case events.ToolFinished():

@@ -157,7 +157,7 @@ class Transcript:
         shown = lines if whole or len(lines) <= limit else lines[-limit:] if from_end else lines[:limit]
         rows = [self._output_row(line, diff=shows_diff, whole=whole or result.is_error) for line in shown]
         if shown and (hidden := len(lines) - len(shown)):
-            rows.insert(0 if from_end else len(rows), self._cropped(f"… {_lines(hidden)} more{self._fold_hint}"))
+            rows.insert(0 if from_end else len(rows), self._cropped(f"… {_lines(hidden, 'more ')}{self._fold_hint}"))
         if whole and not shows_diff:
             rows[:0] = [Text(printable(f"  {name}: {value}")) for name, value in call.arguments.items()]
         if not whole:
@@ -169,6 +169,8 @@ class Transcript:
         """A block stands apart from what came before it, except within a list of steps."""
         self._print([Text()] * (not (listed and self._in_list)) + rows)
         self._in_list = listed
+        if self._stream:
+            self._stream.gap = True
 
     def _print(self, rows: list[Text]) -> None:
         if rows:
@@ -224,5 +226,5 @@ def subject_of(call: ToolCall) -> str:
     return str(subject or " ".join(f"{name}={value}" for name, value in call.arguments.items()))
 
 
-def _lines(count: int) -> str:
-    return f"{count:,} line{'s' * (count != 1)}"
+def _lines(count: int, kind: str = "") -> str:
+    return f"{count:,} {kind}line{'s' * (count != 1)}"

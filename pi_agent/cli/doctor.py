@@ -1,0 +1,119 @@
+"""`pi-agent doctor`: checks the set-up without the network, and says how to mend what is wrong."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Iterator
+from typing import Literal, NamedTuple
+
+import click
+
+from pi_agent.agent.runtime import Runtime
+from pi_agent.cli.console import trust_option
+from pi_agent.cli.running import run
+from pi_agent.core.errors import AgentError, explain
+from pi_agent.core.events import Event, Notice
+from pi_agent.core.text import printable
+
+_COLOURS = {"ok": "green", "warn": "yellow", "FAIL": "red"}
+
+
+class Finding(NamedTuple):
+    verdict: Literal["ok", "warn", "FAIL"]
+    topic: str
+    text: str
+
+
+@click.command()
+@trust_option
+def doctor(trust: bool) -> int:
+    """Check the settings, key, sandbox, git and skills. The exit code is 1 if a check fails."""
+
+    async def report() -> int:
+        failed = False
+        async for verdict, topic, text in _examine(trust):
+            mark = click.style(f"{verdict:<5}", fg=None if os.environ.get("NO_COLOR") else _COLOURS[verdict])
+            click.echo(f"{mark}{topic:<10}" + printable(text).replace("\n", "\n" + " " * 15))
+            failed |= verdict == "FAIL"
+        return int(failed)
+
+    return run(report())
+
+
+async def _examine(trust: bool) -> AsyncIterator[Finding]:
+    yield _git()
+    heard: list[Event] = []
+    try:
+        runtime = await Runtime.create({"trust": trust, "store": False, "on_event": heard.append})
+    except (AgentError, OSError) as error:
+        yield Finding("FAIL", "settings", f"{explain(error)}\nMend that, and the other checks can run.")
+        return
+    try:
+        file = runtime.paths.home / "config.toml"
+        yield Finding("ok", "settings", f"{file} is valid." if file.exists() else f"The defaults. Yours go in {file}.")
+        yield _key(runtime)
+        yield await _sandbox(runtime)
+        await runtime.load_skills(retry=True)
+        for finding in _skills(runtime):
+            yield finding
+        for text in dict.fromkeys(item.text for item in heard if isinstance(item, Notice) and item.level == "warning"):
+            yield Finding("warn", "notice", text)
+    finally:
+        await runtime.close()
+
+
+def _git() -> Finding:
+    if not shutil.which("git"):
+        return Finding("warn", "git", "Not found, so there are no checkpoints and no packs. Install git.")
+    result = subprocess.run(["git", "--version"], capture_output=True, text=True, errors="replace")
+    if result.returncode:
+        return Finding("FAIL", "git", f"{result.stderr.strip()}\nInstall git again.")
+    return Finding("ok", "git", result.stdout.strip())
+
+
+def _key(runtime: Runtime) -> Finding:
+    try:
+        model = runtime.models.resolve(runtime.settings.model)
+    except AgentError as error:
+        return Finding("FAIL", "model", str(error))
+    source, stored = runtime.models.sources[model.provider], runtime.paths.home / "keys.toml"
+    if source.needs:
+        other = "Or run pi-agent, which offers to store a key or to use a local server."
+        return Finding("FAIL", "key", f"{model.name} is not set up. {source.needs}\n{other}")
+    if stored.exists() and stored.stat().st_mode & 0o077:
+        return Finding("warn", "key", f"Other users may read your keys. Run: chmod 600 {stored}")
+    return Finding("ok", "key", f"{model.name} has what it needs. The server was not asked whether it agrees.")
+
+
+async def _sandbox(runtime: Runtime) -> Finding:
+    permissions, probe = runtime.permissions, runtime.paths.home / f"probe-{os.getpid()}"
+    if permissions.mode == "full":
+        return Finding("warn", "sandbox", 'Off, as permissions are full. Choose "workspace" to turn it on.')
+    if not permissions.backend:
+        remedy = "Install bubblewrap, or use Linux 5.19 or newer." if sys.platform == "linux" else "See sandbox-exec."
+        return Finding("warn", "sandbox", f"None works here, so every command needs your approval. {remedy}")
+    try:
+        command = ["bash", "-c", 'echo started; : > "$0"', str(probe)]
+        _, output = await permissions.run(command, timeout=30)
+        if not output.startswith("started"):
+            raise AgentError(output)
+    except (AgentError, OSError) as error:
+        return Finding("FAIL", "sandbox", f"bash did not start in it: {explain(error)}\nCheck that bash is on PATH.")
+    if probe.exists():
+        probe.unlink()
+        remedy = "Set PI_AGENT_HOME to a folder outside the project and the temporary folders."
+        return Finding("warn", "sandbox", f"{permissions.backend} let a command write in {probe.parent}. {remedy}")
+    return Finding("ok", "sandbox", f"{permissions.backend} ran a command, and refused its forbidden write.")
+
+
+def _skills(runtime: Runtime) -> Iterator[Finding]:
+    skills = runtime.skills.all
+    live = [skill.found.name for skill in skills if skill.status == "live"]
+    if live or not skills:
+        yield Finding("ok", "skills", f"Live: {', '.join(live)}." if live else "None yet.")
+    for skill in skills:
+        if skill.status == "failed":
+            yield Finding("FAIL", "skills", f"{skill.problem}\nMend {skill.found.path}, or ask the agent to.")
+        elif skill.status == "untrusted":
+            yield Finding("warn", "skills", f"{skill.found.name} is not trusted. Review it with `pi-agent trust`.")
