@@ -13,7 +13,7 @@ T = TypeVar("T")
 def parse_toml(text: str, source: object) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
+    except (ValueError, RecursionError) as error:  # also endless digits or brackets
         raise AgentError(f"{source} is not valid TOML: {error}") from None
 
 
