@@ -421,6 +421,7 @@ def test_what_a_lock_may_not_say(kind, value):
         ('"../kit"', '"ext::sh -c x"', "not a valid source"),
         ("version = 1", "version = 2", "Upgrade pi-agent"),
         ("[[packs]]", "<<<<<<< HEAD\n[[packs]]", "not valid TOML"),
+        pytest.param("version = 1", "version = " + "[" * 5_000, "not valid TOML", id="nested"),
         ("[[packs]]", "[[packs]]\ntrusted = true", "unknown field `trusted`"),
         ("[[packs]]", "[[packs]]\ndependencies = {probe = ['-e .']}", "not a valid requirement"),
     ],

@@ -14,7 +14,7 @@ from pi_agent.core.text import spelled_out, unified_diff, well_formed
 from pi_agent.plugins.bundle import Bundle
 
 VERSION = 1
-_APPROVE, _ALWAYS, _SKIP = "Trust", "Always trust this folder", "Skip"
+APPROVE, ALWAYS_TRUST, SKIP = "Trust", "Always trust this folder", "Skip"
 
 
 @dataclass
@@ -76,14 +76,14 @@ class Trust:
         parts = []
         for bundle in bundles:
             before = self.last_approved(bundle.name)
-            parts.append(f"=== {bundle.name}{_requests(bundle)}")
+            parts.append(f"=== {bundle.name}{requests_of(bundle)}")
             for name in sorted(bundle.files | before.files):
                 if b"\0" in bundle.files.get(name, b""):
                     parts.append(f"{name}: binary, {len(bundle.files[name]):,} bytes")
                 elif diff := unified_diff(before.text(name), bundle.text(name), name):
                     parts.append(diff)
         title = f"Trust {', '.join(bundle.name for bundle in bundles)}?"
-        return Question(title, [_APPROVE, _ALWAYS, _SKIP], spelled_out("\n".join(parts)), "diff")
+        return Question(title, [APPROVE, ALWAYS_TRUST, SKIP], spelled_out("\n".join(parts)), "diff")
 
     async def admit(self, bundles: list[Bundle], ask: Ask | None, emit: Emit) -> list[Bundle]:
         """Return those that may run, after one question about any that the user has not yet judged."""
@@ -97,12 +97,12 @@ class Trust:
 
     def answer(self, bundles: list[Bundle], choice: str | None) -> None:
         """Record the user's answer to `review`."""
-        if choice == _ALWAYS:
+        if choice == ALWAYS_TRUST:
             self.approve_folder()
-        elif choice == _APPROVE:
+        elif choice == APPROVE:
             for bundle in bundles:
                 self.approve(bundle)
-        elif choice == _SKIP:
+        elif choice == SKIP:
             self.reload()
             self._record.declined |= {bundle.digest for bundle in bundles}
             self._save()
@@ -116,7 +116,7 @@ def _record_file(paths: Paths) -> Path:
     return paths.home / "trust" / f"{paths.project_key}.toml"
 
 
-def _requests(bundle: Bundle) -> str:
+def requests_of(bundle: Bundle) -> str:
     try:
         needs = bundle.needs()
     except AgentError:

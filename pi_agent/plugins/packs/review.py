@@ -12,7 +12,7 @@ from pi_agent.plugins.documents import split_frontmatter
 from pi_agent.plugins.packs.contents import File, Files
 from pi_agent.plugins.packs.lock import Pack
 from pi_agent.plugins.packs.store import Shelf, terms
-from pi_agent.plugins.trust import Trust
+from pi_agent.plugins.trust import Trust, requests_of
 
 
 def code_in(root: Root) -> dict[str, Bundle]:
@@ -39,11 +39,7 @@ def overview(files: Files, code: dict[str, Bundle]) -> list[str]:
         lines.append(f"  {place}{f' ({count} files)' * (count > 1)}  {one_line(about, 70)}".rstrip())
     if scripts := sorted(name.removeprefix("skills/") for name, file in files.items() if file.executable):
         lines.append(f"Executable: {', '.join(scripts)}")
-    for name, bundle in code.items():
-        needs = bundle.needs()
-        requests = {"installs": needs.dependencies, "reads the variables": needs.env}
-        lines.append(f"{name} runs code" + "".join(f"; {verb} {', '.join(of)}" for verb, of in requests.items() if of))
-    return lines
+    return lines + [f"{name} runs code{requests_of(bundle)}" for name, bundle in code.items()]
 
 
 def changes(before: Files, after: Files, code: dict[str, Bundle]) -> list[str]:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pi_agent.config.documents import load_toml, validate
 from pi_agent.core.errors import AgentError
+from pi_agent.core.text import one_line
 from pi_agent.plugins.packs import git
 from pi_agent.plugins.packs.contents import Files, Tree, digest
 from pi_agent.plugins.packs.lock import Pack, check, without_credentials
@@ -94,7 +95,9 @@ class Source:
         pack = Pack(
             name=name, source=self.public, ref=self.ref, commit=commit, sha256=digest(files), only=sorted(self.only)
         )
-        return Offer(pack, files, [*filter(None, [manifest.description]), *notes, *sorted(tree.left_out)])
+        return Offer(
+            pack, files, [*filter(None, [one_line(manifest.description, 200)]), *notes, *sorted(tree.left_out)]
+        )
 
 
 def name_for(location: str) -> str:
