@@ -24,6 +24,7 @@ class Git:
         """A process with pipes. On leaving, its input is closed and it must end well."""
         environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
         environment |= {"GIT_DIR": str(self.folder), "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+        environment["MALLOC_TRIM_THRESHOLD_"] = str(2**25)  # or glibc returns and refetches zlib's memory for each file
         with tempfile.TemporaryFile(dir=self.folder) as errors:
             process = subprocess.Popen(
                 ["git", *arguments],

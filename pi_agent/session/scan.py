@@ -91,7 +91,7 @@ class _Rules:
             excludes.write(self._global + b"\n" + _content(shared / "info" / "exclude"))
             excludes.flush()
             options = ["-C", str(tree), "--work-tree=.", "-c", f"core.excludesFile={excludes.name}"]
-            status = self._list(*options, "status", "--porcelain", "--ignored=matching", "--untracked-files=all")
+            status = self._list(*options, "status", "--porcelain", "--ignored=matching", "--untracked-files=normal")
             ignored = [folder + line[3:].removesuffix(b"/") for line in status if line.startswith(b"!! ")]
             self.ignored.update(ignored)
             if ignored and (repository / "index").is_file():

@@ -1,0 +1,363 @@
+"""Checkpoints bring back exactly what they stored, and never harm what they did not."""
+
+import asyncio
+import os
+import shutil
+import stat
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from pi_agent.config.paths import Paths
+from pi_agent.core.errors import AgentError
+from pi_agent.core.messages import Assistant, Text, ToolResult, User
+from pi_agent.session import scan
+from pi_agent.session.branching import KEEP, RESTORE, branch
+from pi_agent.session.catalog import delete_session
+from pi_agent.session.checkpoints import Checkpoints
+from pi_agent.session.locate import project_folder
+from pi_agent.session.session import Session
+from pi_agent.session.store import Store
+
+
+class Work:
+    """Stands in for the agent: a prompt takes a checkpoint, then runs a script in the project."""
+
+    def __init__(self, paths, session=None):
+        self.paths, self.events = paths, []
+        self.session = session or Session.create(project_folder(paths), paths.project)
+        self.checkpoints = Checkpoints(paths, self.events.append)
+
+    def prompt(self, script="true"):
+        async def take():
+            self.checkpoints.begin(self.session, asked.id)
+            await self.checkpoints.settle()
+
+        asked = self.session.append(User([Text(script)]))
+        asyncio.run(take())
+        self.sh(script)
+        self.session.append(ToolResult("call", "bash", []))
+        return asked, self.session.append(Assistant([Text("Done.")]))
+
+    def sh(self, script):
+        identity = {f"GIT_{who}_{what}": "t" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
+        subprocess.run(["sh", "-ec", script], cwd=self.paths.project, env={**os.environ, **identity}, check=True)
+
+    def go(self, entry, restore=True, confirm=None):
+        return asyncio.run(branch(self.session, entry, self.checkpoints, restore_files=restore, confirm=confirm))
+
+    def read(self, name):
+        return (self.paths.project / name).read_text().strip()
+
+    @property
+    def notices(self):
+        return [event.text for event in self.events if hasattr(event, "level")]
+
+
+@pytest.fixture
+def work(paths):
+    work = Work(paths)
+    yield work
+    work.session.close()
+
+
+def state(folder):
+    def content(path):
+        return os.readlink(path) if path.is_symlink() else path.read_bytes() if path.is_file() else None
+
+    return {
+        str(path.relative_to(folder)): (stat.filemode(path.lstat().st_mode), content(path))
+        for path in folder.rglob("*")
+    }
+
+
+def stored_bytes(paths):
+    command = ["git", "--git-dir", Store.of(paths).folder, "cat-file", "--batch-all-objects", "--batch"]
+    return subprocess.run(command, capture_output=True).stdout
+
+
+ROUND_TRIPS = {
+    "edit, create, delete": ("echo 1 >a; echo 1 >b", "echo 2 >a; rm b; mkdir -p c/d; echo 2 >c/d/e"),
+    "from nothing": ("true", "echo 1 >a"),
+    "modes": ("echo 1 >a; echo 1 >b; chmod 600 a; chmod 640 b; mkdir -m 700 d", "chmod 755 a d; rm b"),
+    "links": ("ln -s nowhere a; ln -s / b; echo 1 >c", "rm a b c; echo 2 >a; ln -s . b; ln -s a c"),
+    "file and folder swap": ("echo 1 >a; mkdir b; echo 1 >b/c", "rm -r a b; mkdir a; echo 2 >a/c; echo 2 >b"),
+    "folder becomes a link": ("mkdir a ../out; echo 1 >a/b", "rm -r a; ln -s ../out a"),
+    "empty folders": ("mkdir a b", "rmdir a; touch b/c; mkdir d"),
+    "read-only folder": ("mkdir a; echo 1 >a/b; chmod 555 a", "chmod 755 a; echo 2 >a/b; touch a/c; chmod 500 a"),
+    "attributes": (
+        r"echo '* text eol=crlf ident working-tree-encoding=UTF-16' >.gitattributes; printf '$Id$\r\n\n\0' >a",
+        "rm a",
+    ),
+    "same size and time": ("echo 1 >a; touch -t 200001010000 a", "echo 2 >a; touch -t 200001010000 a"),
+    "nested repository": ("git init -q a; cd a; echo 1 >b; git add b; git commit -qm b", "echo 2 >a/b; touch a/c"),
+    "submodule": (
+        "git init -q ../s; cd ../s; echo 1 >b; git add b; git commit -qm b; cd ../project; git init -q; "
+        "git -c protocol.file.allow=always submodule -q add ../s a",
+        "echo 2 >a/b",
+    ),
+    "tracked but ignored": (
+        "git init -q; echo out >.gitignore; mkdir out; echo 1 >out/a; git add -f out/a",
+        "echo 2 >out/a",
+    ),
+}
+
+
+@pytest.mark.parametrize(("before", "change"), ROUND_TRIPS.values(), ids=ROUND_TRIPS)
+def test_a_restore_is_exact_in_both_directions(work, project, scratch, before, change):
+    work.sh(before)
+    old = state(project)
+    asked, answered = work.prompt(change)
+    new = state(project)
+    work.go(asked)
+    assert state(project) == old != new
+    work.go(answered)
+    assert state(project) == new
+    assert not work.notices and not list(scratch.glob("out/*"))
+
+
+def test_odd_names_come_back_and_are_shown_as_text(work, project):
+    names = ["-rf", ":(glob)*", 'a "b"\\', "new\nline", "\x1b[31m", "%41", "é" * 127, "git~1", ".git.", " "]
+    names += [os.fsdecode(b"caf\xe9")] if os.uname().sysname == "Linux" else []
+    for name in names:
+        (project / name).write_bytes(os.fsencode(name))
+    old = state(project)
+    asked, _ = work.prompt("find . -mindepth 1 -delete")
+    restored = work.go(asked).restored
+    assert state(project) == old
+    assert len(restored) == len(names) and all(str(change).isprintable() for change in restored)
+
+
+def test_an_old_file_is_read_again_only_when_it_changes(work, monkeypatch):
+    monkeypatch.setattr(scan, "_CLOCK_TICK_NS", 0)
+    work.sh("echo 1 >a; echo 1 >b; touch -t 200001010000 a")
+    time.sleep(0.02)
+    first, _ = work.prompt("echo 2 >a; touch -t 200001010000 a; chmod 600 b")
+    second, _ = work.prompt()
+    third, _ = work.prompt("rm a b")
+    trees = work.session.checkpoints
+    assert trees[first.id] != trees[second.id] == trees[third.id]
+    work.go(third)
+    assert (work.read("a"), work.read("b")) == ("2", "1")
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "echo secret >.gitignore",
+        "git init -q; echo secret >.git/info/exclude",
+        "git init -q d; echo secret >d/.git/info/exclude",
+        "mkdir -p ~/.config/git; echo secret >~/.config/git/ignore",
+        "echo secret >~/rules; git config --global core.excludesFile '~/rules'",
+        "git init -q ../m; echo secret >../m/.git/info/exclude; git -C ../m commit -q --allow-empty -m m; "
+        "git -C ../m worktree add -q ../project",
+    ],
+)
+def test_ignored_files_are_never_stored_or_deleted(work, paths, rule):
+    work.sh(f"{rule}; mkdir -p d/e d/f; echo hunter2 >d/e/secret; echo public >a")
+    asked, _ = work.prompt("echo hunter3 >d/e/secret; mkdir d/new; echo hunter4 >d/new/secret; touch d/new/b")
+    work.go(asked)
+    assert (work.read("d/e/secret"), os.listdir(paths.project / "d/new")) == ("hunter3", ["secret"])
+    assert b"public" in stored_bytes(paths) and b"hunter" not in stored_bytes(paths)
+
+
+BIG = "head -c 2000 /dev/zero >a"
+UNSTORED = {
+    "ignored then": ("echo a >.gitignore; echo 1 >a", "rm .gitignore"),
+    "in a folder ignored then": ("echo a/ >.gitignore; mkdir a; echo 1 >a/b", "rm .gitignore"),
+    "ignored now": ("echo 1 >a", "echo a >.gitignore; echo 2 >a"),
+    "too large then": (BIG, "echo 2 >a"),
+    "too large now": ("echo 1 >a", BIG),
+    "new and too large": ("true", BIG),
+    "now a folder with an ignored file": ("echo b >.gitignore; echo 1 >a", "rm a; mkdir a; echo 2 >a/b"),
+    "a pipe": ("echo 1 >a", "rm a; mkfifo a"),
+}
+
+
+@pytest.mark.parametrize(("before", "change"), UNSTORED.values(), ids=UNSTORED)
+def test_what_either_checkpoint_skipped_is_left_alone(work, project, monkeypatch, before, change):
+    monkeypatch.setattr(scan, "MAX_FILE_BYTES", 1000)
+    work.sh(before)
+    asked, _ = work.prompt(f"{change}; touch other")
+    wanted = {name: item for name, item in state(project).items() if name.startswith("a")}
+    work.go(asked)
+    assert {name: item for name, item in state(project).items() if name not in (".gitignore",)} == wanted
+
+
+def test_the_project_cannot_make_git_run_code_and_its_repository_is_untouched(work, project, scratch, monkeypatch):
+    work.sh(
+        f"""printf '#!/bin/sh\\ntouch {scratch}/ran' >../hook; chmod +x ../hook
+        for repository in . nested; do (
+            git init -q $repository; cd $repository; mkdir -p .git/hooks
+            echo 1 >a; echo log >.gitignore; touch log; git add a; git commit -qm a; echo '* filter=f' >.gitattributes
+            for key in core.fsmonitor filter.f.clean filter.f.smudge; do git config $key {scratch}/hook; done
+            for hook in post-index-change reference-transaction; do cp {scratch}/hook .git/hooks/$hook; done
+        ) done; git config --global core.fsmonitor {scratch}/hook"""
+    )
+    old = state(project)
+    for name, place in {"DIR": "", "INDEX_FILE": "index", "OBJECT_DIRECTORY": "objects", "WORK_TREE": "hooks"}.items():
+        monkeypatch.setenv(f"GIT_{name}", str(project / ".git" / place))
+    asked, _ = work.prompt("echo 2 >a; echo 2 >nested/a")
+    work.go(asked)
+    assert state(project) == old and not (scratch / "ran").exists()
+
+
+def test_sessions_and_the_home_are_never_stored_or_rewound(project):
+    paths = Paths.find(project, project / ".home")
+    work = Work(paths, Session.create(project / "sessions", project))
+    asked, _ = work.prompt("echo hunter2 >.home/keys.toml; echo 1 >sessions/data.jsonl")
+    other = work.session.fork(project / "more", project)
+    work.go(asked)
+    assert other.path.exists() and not (project / "sessions/data.jsonl").exists()
+    assert Session.read(work.session.path).entries == work.session.entries
+    assert work.read(".home/keys.toml") == "hunter2" and b"hunter2" not in stored_bytes(paths)
+
+
+def test_a_restore_asks_first_and_saves_edits_made_up_to_the_answer(work):
+    async def answer(question):
+        questions.append(question.detail)
+        work.sh(f"echo mine {len(questions)} >notes")
+        return answers.pop(0)
+
+    questions, answers = [], [None, KEEP, RESTORE]
+    asked, answered = work.prompt("echo 1 >a")
+    assert not work.go(asked, confirm=answer).moved and work.session.head == answered.id
+    assert work.go(asked, confirm=answer).text == "echo 1 >a" and work.read("a") == "1"
+    way_back = work.go(asked, confirm=answer).way_back
+    assert questions[0] == "delete a" and state(work.paths.project) == {}
+    work.go(work.session.entries[way_back])
+    assert (work.read("a"), work.read("notes")) == ("1", "mine 3")
+
+
+def test_a_branch_left_without_a_restore_still_brings_its_files_back(work):
+    asked, red = work.prompt("echo red >a")
+    work.go(asked, restore=False)
+    _, blue = work.prompt("echo blue >a")
+    for passing in (red, blue):
+        work.go(passing, restore=False)
+    work.go(red)
+    assert work.read("a") == "red"
+    work.go(blue)
+    assert work.read("a") == "blue"
+
+
+def test_no_state_is_lost_when_one_place_is_left_twice(work):
+    asked, answered = work.prompt("echo agent >a")
+    work.go(asked)
+    work.go(answered)
+    work.sh("echo mine >a")
+    work.go(asked)
+    work.go(answered)
+    assert work.read("a") == "mine"
+    held = {
+        work.go(work.session.entries[key]) and str(state(work.paths.project)) for key in [*work.session.checkpoints]
+    }
+    assert any("agent" in text for text in held)
+
+
+def test_each_entry_gets_the_nearest_files(work):
+    _, first = work.prompt("echo 1 >a")
+    _, second = work.prompt("echo 2 >a")
+    work.prompt("echo 3 >a")
+    work.go(work.session.entries[second.parent])
+    assert work.read("a") == "2"
+    work.go(first)
+    assert work.read("a") == "1"
+
+
+def test_a_renamed_project_restores_and_another_project_does_not(work, paths, scratch):
+    asked, _ = work.prompt("echo 1 >a")
+    (scratch / "other").mkdir()
+    stranger = Work(Paths.find(scratch / "other", paths.home), work.session)
+    stranger.sh("echo mine >b")
+    assert "No file was restored" in stranger.go(asked).report and stranger.read("b") == "mine"
+    renamed = Work(Paths.find(paths.project.rename(scratch / "renamed"), paths.home), work.session)
+    renamed.go(asked)
+    assert state(scratch / "renamed") == {}
+
+
+def test_two_agents_share_a_project(paths, project):
+    async def both():
+        for work, asked in zip(works, prompts, strict=True):
+            work.checkpoints.begin(work.session, asked.id)
+        await asyncio.gather(*(work.checkpoints.settle() for work in works))
+
+    for number in range(300):
+        (project / str(number)).write_text(str(number))
+    works, old = [Work(paths), Work(paths)], state(project)
+    prompts = [work.session.append(User([Text("Go.")])) for work in works]
+    asyncio.run(both())
+    works[0].session.close()
+    delete_session(paths, works[0].session.path)
+    works[1].sh("rm 1*")
+    works[1].go(prompts[1])
+    assert state(project) == old and not works[0].notices + works[1].notices
+
+
+def test_deleting_frees_all_but_what_a_fork_uses(work, paths):
+    work.sh("echo shared >a")
+    asked, _ = work.prompt("echo private >a")
+    fork = Work(paths, work.session.fork(project_folder(paths), paths.project))
+    work.prompt("rm a")
+    work.session.close()
+    assert b"private" in stored_bytes(paths)
+    delete_session(paths, work.session.path)
+    assert b"private" not in stored_bytes(paths)
+    fork.go(asked)
+    assert fork.read("a") == "shared"
+    fork.session.close()
+    delete_session(paths, fork.session.path)
+    assert not Store.of(paths).folder.exists()
+
+
+@pytest.mark.parametrize("limit", ["MAX_FILES", "MAX_TOTAL_BYTES", "MAX_SECONDS"])
+def test_a_folder_that_is_too_large_turns_checkpoints_off_with_one_line(work, monkeypatch, limit):
+    monkeypatch.setattr(scan, limit, 0)
+    work.prompt("echo 1 >a")
+    asked, _ = work.prompt()
+    work.prompt("touch b")
+    assert len(work.notices) == 1 and "Checkpoints are off" in work.notices[0]
+    assert "No file was restored" in work.go(asked).report
+
+
+def test_without_git_one_line_says_so(work, scratch, monkeypatch):
+    (scratch / "sh").symlink_to(shutil.which("sh"))
+    monkeypatch.setenv("PATH", str(scratch))
+    work.prompt()
+    work.prompt()
+    assert work.notices == ["Checkpoints are off: git is not installed."]
+
+
+def test_a_damaged_store_changes_nothing_and_mends_itself(work, paths):
+    work.sh("echo 1 >a")
+    asked, _ = work.prompt("echo 2 >a; touch b")
+    blob = Store.of(paths).listing(work.session.checkpoints[asked.id])[b"a"].blob.decode()
+    Path(Store.of(paths).folder, "objects", blob[:2], blob[2:]).unlink()
+    with pytest.raises(AgentError, match="is damaged"):
+        work.go(asked)
+    assert sorted(state(paths.project)) == ["a", "b"]
+    shutil.rmtree(Store.of(paths).folder / "objects")
+    work.prompt()
+    later, _ = work.prompt("rm a")
+    work.go(later)
+    assert work.read("a") == "2" and len(work.notices) <= 1
+
+
+def test_a_cancelled_wait_leaves_the_checkpoint_running_and_close_ends_it(work):
+    async def interrupt():
+        first, second = (work.session.append(User([Text("Go.")])) for _ in range(2))
+        work.checkpoints.begin(work.session, first.id)
+        waiting = asyncio.create_task(work.checkpoints.settle())
+        await asyncio.sleep(0)
+        waiting.cancel()
+        await work.checkpoints.settle()
+        work.checkpoints.begin(work.session, second.id)
+        await asyncio.sleep(0)
+        await work.checkpoints.close()
+        assert list(work.session.checkpoints) == [first.id]
+
+    asyncio.run(interrupt())
+    asked, _ = work.prompt()
+    assert asked.id in work.session.checkpoints and not work.notices
