@@ -2,6 +2,7 @@
 
 import io
 import warnings
+import zlib
 
 from pi_agent.core.errors import AgentError
 from pi_agent.core.messages import Image
@@ -23,6 +24,7 @@ def fit_image(data: bytes) -> Image:
     import PIL.Image
     import PIL.ImageOps
 
+    data = _without_damaged_extras(data) if data.startswith(b"\x89PNG") else data
     try:
         with warnings.catch_warnings(action="ignore"):
             picture: PIL.Image.Image = PIL.Image.open(io.BytesIO(data), formats=(*_ACCEPTED, "BMP", "TIFF"))
@@ -47,3 +49,14 @@ def fit_image(data: bytes) -> Image:
             kind = "jpeg"
         else:
             picture = picture.resize((max(1, picture.width * 2 // 3), max(1, picture.height * 2 // 3)))
+
+
+def _without_damaged_extras(png: bytes) -> bytes:
+    """Viewers skip an optional chunk with a wrong checksum, such as a colour profile. Pillow refuses the file."""
+    kept, start = [png[:8]], 8
+    while png[start + 4 : start + 8].isalpha():
+        chunk = png[start : start + 12 + int.from_bytes(png[start : start + 4])]
+        if chunk[4:5].isupper() or zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:]):
+            kept.append(chunk)
+        start += len(chunk)
+    return b"".join([*kept, png[start:]])
