@@ -51,3 +51,9 @@ def unified_diff(before: str, after: str, name: str) -> str:
     # Not splitlines(), which also cuts at U+2028 and form feeds.
     old, new = (text.removesuffix("\n").split("\n") if text else [] for text in (before, after))
     return "\n".join(unified_diff(old, new, name, name, lineterm=""))
+
+
+def fenced(text: str, syntax: str = "") -> str:
+    """A Markdown code block that the text cannot close."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{syntax}\n{text}\n{fence}"

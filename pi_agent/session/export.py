@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 from pi_agent.core.errors import AgentError
 from pi_agent.core.files import write_atomically
 from pi_agent.core.messages import Assistant, Image, Text, Thinking, ToolCall, ToolResult, User
-from pi_agent.core.text import one_line, printable
+from pi_agent.core.text import fenced, one_line, printable
 from pi_agent.session.entries import Compaction, TreeEntry
 from pi_agent.session.session import Session
 from pi_agent.session.tree import Row, entry_text, is_conversation, tree_rows
@@ -138,8 +138,7 @@ def _markdown_part(part: Part) -> str:
         return "(an image)"
     text = part.text
     if part.kind in ("code", "diff") or not _stays_in_place(text):
-        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-        text = f"{fence}{'diff' if part.kind == 'diff' else ''}\n{text}\n{fence}"
+        text = fenced(text, "diff" if part.kind == "diff" else "")
     return f"**{_literal(part.title)}**\n\n{text}" if part.title else text
 
 

@@ -18,6 +18,10 @@ from pi_agent.session.log import LogWriter, read_log
 L = TypeVar("L", bound=Line)
 
 
+def new_session_id() -> str:
+    return os.urandom(6).hex()
+
+
 class Session:
     def __init__(self, header: Header, path: Path | None) -> None:
         self.header = header
@@ -32,9 +36,9 @@ class Session:
         self._unwritten: list[bytes] | None = None
 
     @classmethod
-    def create(cls, folder: Path | None, project: Path, origin: str | None = None) -> Session:
+    def create(cls, folder: Path | None, project: Path, origin: str | None = None, id: str | None = None) -> Session:
         """A new session. Its file appears with the first prompt, so that an idle start leaves nothing."""
-        header = Header(VERSION, os.urandom(6).hex(), well_formed(str(project)), time.time(), origin)
+        header = Header(VERSION, id or new_session_id(), well_formed(str(project)), time.time(), origin)
         session = cls(header, folder and folder / f"{header.id}.jsonl")
         session._unwritten = [msgspec.json.encode(header) + b"\n"] if folder else None
         return session
