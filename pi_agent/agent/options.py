@@ -1,6 +1,6 @@
 """What a caller can choose when it opens an agent."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
@@ -26,12 +26,14 @@ class Options(TypedDict, total=False):
 
     tools: Sequence[Callable[..., Any]]  # functions to offer as tools, which run in this process
     plugins: Sequence[object]  # objects or modules with hooks
+    mcp_servers: Mapping[str, Any]  # as under `mcpServers`, beside those in the files
     only_tools: Sequence[str] | None
     skills: bool
     system_prompt: str | None
     append_system_prompt: str | None
 
     session: str | Path | None  # an id or a path to resume
+    new_session_id: str  # for a host that must name the session before the agent is open
     fork: bool  # continue in a copy of `session`
     name: str | None
     store: bool  # False keeps the session in memory

@@ -12,6 +12,7 @@ from pi_agent.config.paths import Paths
 from pi_agent.config.settings import Settings
 from pi_agent.core.authoring import hookimpl
 from pi_agent.core.events import Notice
+from pi_agent.plugins.mcp.servers import Servers
 from pi_agent.plugins.rank import Rank
 from pi_agent.plugins.trust import Trust
 from pi_agent.providers.builtin import BuiltinProviders
@@ -26,6 +27,7 @@ class Runtime(Workspace):
         self.budget = Budget(settings.max_turns, settings.max_cost, bus.emit)
         self.checkpoints = Checkpoints(paths, bus.emit, settings.checkpoints)
         self.session_folder = session_folder(paths, settings.session_dir) if options.get("store", True) else None
+        self.servers = Servers(paths, self.keys, self.permissions, self.registry, bus.emit)
         self._add_plugins()
         self.models = Models(self.registry.providers)
         bus.forward_to(self.registry)
@@ -49,5 +51,6 @@ class Runtime(Workspace):
     async def close(self) -> None:
         await self.bus.close()
         await self.checkpoints.close()
+        await self.servers.close()
         await super().close()
         await self.models.close()

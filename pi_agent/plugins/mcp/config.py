@@ -29,7 +29,7 @@ class Entry(msgspec.Struct):
     url: str = ""
     headers: dict[str, str] = {}
     sandbox: bool = True
-    startup_timeout_sec: Seconds = 15
+    startup_timeout_sec: Seconds = 20
     tool_timeout_sec: Seconds = 300
 
 

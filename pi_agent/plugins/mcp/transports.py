@@ -18,6 +18,7 @@ from pi_agent.core.text import well_formed_json
 from pi_agent.plugins.mcp.config import Entry
 
 MAX_MESSAGE = 64_000_000
+MAX_STRAY_LINES = 10_000  # in a row
 
 
 @asynccontextmanager
@@ -43,14 +44,8 @@ async def over_socket(channel: socket.socket) -> AsyncIterator[Any]:
     send, unsent = anyio.create_memory_object_stream[SessionMessage]()
 
     async def read() -> None:
-        try:
-            async for line in reader:
-                with suppress(ValueError):  # many servers print a banner or a log among their messages
-                    data = well_formed_json(json.loads(line.decode(errors="replace")))
-                    await deliver.send(SessionMessage(jsonrpc_message_adapter.validate_python(data)))
-        except ValueError:
-            raise AgentError(f"It sent a message of over {MAX_MESSAGE // 10**6} MB.") from None
-        raise EOFError
+        while True:
+            await deliver.send(await _next_message(reader))
 
     async def write() -> None:
         async for item in unsent:
@@ -64,3 +59,17 @@ async def over_socket(channel: socket.socket) -> AsyncIterator[Any]:
             pumps.cancel_scope.cancel()
     finally:
         writer.close()
+
+
+async def _next_message(reader: asyncio.StreamReader) -> SessionMessage:
+    for _ in range(MAX_STRAY_LINES):
+        try:
+            line = await reader.readuntil()
+        except asyncio.LimitOverrunError:
+            raise AgentError(f"It sent a message of over {MAX_MESSAGE // 10**6} MB.") from None
+        except (EOFError, ConnectionError):
+            raise EOFError("It closed its output.") from None
+        with suppress(ValueError):  # many servers print a banner or a log among their messages
+            data = well_formed_json(json.loads(line.decode(errors="replace")))
+            return SessionMessage(jsonrpc_message_adapter.validate_python(data))
+    raise AgentError(f"It printed {MAX_STRAY_LINES:,} lines that are not MCP messages.")
