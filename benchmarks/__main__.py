@@ -11,7 +11,10 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 import benchmarks.product
+import benchmarks.sessions
 import benchmarks.side_by_side
+import benchmarks.skills
+import benchmarks.terminal
 from benchmarks.agents import BASELINE, BY_COMMAND, OURS
 from benchmarks.server import Server
 from benchmarks.trial import BENCHMARKS, Failed, Trial

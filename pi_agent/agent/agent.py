@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import re
+import traceback
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -39,7 +40,8 @@ class Agent:
         self.runtime = runtime
         settings, options = runtime.settings, runtime.options
         model = runtime.models.resolve(settings.model)
-        self.conversation = Conversation(self._new_session(), model, settings.effort, options.get("only_tools"))
+        session = self._new_session(options.get("new_session_id"))
+        self.conversation = Conversation(session, model, settings.effort, options.get("only_tools"))
         self._steering: list[Input] = []
         self._follow_ups: list[Input] = []
         self._interrupted = False
@@ -57,7 +59,10 @@ class Agent:
                 await agent.resume(reference, fork=options.get("fork", False))
             if name := options.get("name"):
                 agent.session.append(Name(name))
+            await runtime.servers.start(runtime.trust, options.get("mcp_servers") or {})
             await runtime.load_skills()
+            if not runtime.permissions.ask:  # a person can start typing, but a program expects every tool at once
+                await runtime.servers.settle()
             yield agent
             if not agent._interrupted:
                 await runtime.checkpoints.settle()
@@ -148,7 +153,11 @@ class Agent:
         run = self.runtime.permissions.run
         await self.runtime.checkpoints.settle()
         code, output = await run(["bash", "-c", command], timeout=_SHELL_SECONDS, on_output=on_output, confined=False)
-        self.conversation.append(Note(self.runtime.clean(f"The user ran `{command}` (exit code {code}):\n{output}")))
+        self.conversation.held_notes.append(
+            self.runtime.clean(f"The user ran `{command}` (exit code {code}):\n{output}")
+        )
+        if not self.busy:
+            self.conversation.record_held_notes()
         return code, output
 
     def set_model(self, name: str) -> None:
@@ -220,8 +229,8 @@ class Agent:
         self._require_idle()
         await self._switch(self._new_session())
 
-    def _new_session(self) -> Session:
-        return Session.create(self.runtime.session_folder, self.runtime.paths.project)
+    def _new_session(self, id: str | None = None) -> Session:
+        return Session.create(self.runtime.session_folder, self.runtime.paths.project, id=id)
 
     async def _switch(self, session: Session) -> None:
         await self.runtime.checkpoints.settle()
@@ -248,6 +257,8 @@ class Agent:
             done = Done("interrupted", reason="Interrupted.")
         except (AgentError, OSError) as error:
             done = Done("limit" if isinstance(error, LimitReached) else "failed", reason=runtime.clean(explain(error)))
+        except Exception as error:  # a plugin's bug, or ours, must not end the session
+            done = Done("failed", reason=runtime.clean("".join(traceback.format_exception(error))))
         finally:
             self._working = None
         done.usage, self._interrupted = runtime.budget.usage, done.outcome == "interrupted"

@@ -17,6 +17,7 @@ from pi_agent.core.events import Emit, Question, ToolProgress
 from pi_agent.core.functions import describe_exception
 from pi_agent.core.messages import Content, Image, Json, Text, ToolCall, text_of
 from pi_agent.core.tools import Output, Tool
+from pi_agent.plugins.authorship import Change
 from pi_agent.plugins.registry import call_hook
 from pi_agent.plugins.skills import describe
 from pi_agent.session.entries import State
@@ -94,7 +95,7 @@ class Caller:
         return Output([clean(text_of(output.content)), *images], output.is_error, self.runtime.clean(output.diff))
 
     async def _reload_skills(self, call: ToolCall, tool: Tool) -> list[Content]:
-        changes = await self.runtime.skills.refresh(call, tool.owner)
+        changes = await self.runtime.skills.refresh(Change(call, tool.owner))
         self.toolbox.wanted.update(name for change in changes[:10] for name in change.tools)
         report = "\n\n".join(map(describe, changes))
         return [Text(cap(self.runtime.clean(report), self.runtime.paths))] if report else []

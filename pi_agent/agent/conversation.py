@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from pi_agent.core.messages import ToolSpec
 from pi_agent.core.provider import Model, Request
-from pi_agent.session.entries import Instructions, ModelChange, Tools, TreeEntry
+from pi_agent.session.entries import Instructions, ModelChange, Note, Tools, TreeEntry
 from pi_agent.session.history import History
 from pi_agent.session.session import Session
 
@@ -20,6 +20,7 @@ class Conversation:
         self.model = model
         self.effort = effort
         self.only_tools = only_tools
+        self.held_notes: list[str] = []  # a note stored in mid-request would come before a reply that never saw it
         self.follow_head()
 
     def follow_head(self) -> None:
@@ -32,6 +33,10 @@ class Conversation:
 
     def request(self) -> Request:
         return self.history.request(self.model, self.effort)
+
+    def record_held_notes(self) -> None:
+        while self.held_notes:
+            self.append(Note(self.held_notes.pop(0)))
 
     def record_model(self) -> None:
         stored = self.history.model

@@ -5,10 +5,12 @@ import random
 
 from pi_agent.core.errors import AgentError, suggest
 from pi_agent.core.events import Emit, Retry
+from pi_agent.core.loading import load_in_thread
 from pi_agent.core.messages import Assistant
 from pi_agent.core.provider import Model, Provider, ProviderError, ProviderSource, Request
 
 RETRIES = 5
+FIRST_WAIT = 0.5
 LONGEST_WAIT = 60.0
 
 
@@ -32,7 +34,7 @@ class Models:
     def connect(self, model: Model) -> asyncio.Task[Provider]:
         """Loads the SDK in a thread, so a caller may start this early and stay responsive."""
         if model.provider not in self._connections:
-            connecting = asyncio.to_thread(self.sources[model.provider].connect)
+            connecting = load_in_thread(self.sources[model.provider].connect)
             self._connections[model.provider] = asyncio.create_task(connecting)
         return self._connections[model.provider]
 
@@ -46,7 +48,7 @@ class Models:
                     raise
                 delay = error.retry_after
                 if delay is None or delay > LONGEST_WAIT:
-                    delay = round(2 ** (attempt - 2) * random.uniform(0.8, 1.2), 1)
+                    delay = round(FIRST_WAIT * 2 ** (attempt - 1) * random.uniform(0.8, 1.2), 1)
                 emit(Retry(str(error), attempt, delay))
                 await asyncio.sleep(delay)
         return await provider.complete(request, emit)

@@ -49,6 +49,7 @@ class Run:
         conversation.record_model()
         conversation.record_instructions(sections | {"the parent agent": instructions} if instructions else sections)
         conversation.record_tools(offered)
+        conversation.record_held_notes()
         message = await self._add_input(prompt, steer=False)
         if not self._depth:
             runtime.checkpoints.begin(conversation.session, message.id)
@@ -62,9 +63,9 @@ class Run:
         conversation = self._conversation
         if max(self._failures.values(), default=0) >= STOP_AFTER_FAILURES and not self._steering:
             raise AgentError(f"Stopped, because the model made the same failing call {STOP_AFTER_FAILURES} times.")
+        conversation.record_held_notes()
         while self._steering:
-            await self._add_input(self._steering[0], steer=True)
-            del self._steering[:1]
+            await self._add_input(self._steering.pop(0), steer=True)
             self._failures.clear()
         conversation.record_model()
         conversation.record_tools(self.caller.toolbox.offered())

@@ -122,7 +122,7 @@ def test(name: str, trust: bool) -> None:
             found = _find(name, [*workspace.roots(), SHIPPED_ROOT])
             if not (bundle := Bundle.of_skill(found)).tests:
                 raise AgentError(f"{found.path} has no test_*.py.")
-            if not workspace.skills.is_trusted(found, bundle):
+            if not workspace.skills.vetting.is_trusted(found, bundle):
                 raise AgentError(
                     f"{name} is not trusted as it is now. Review it with `pi-agent trust`, or add --trust."
                 )

@@ -24,6 +24,7 @@ _KEY_VARIABLES = {
     "OPENROUTER_API_KEY",
     "VERTEX_ACCESS_TOKEN",
 }
+_OTHER_SECRETS = ("EXA_API_KEY",)  # tools may use these, but no transcript shows them
 _SHORTEST_SECRET = 8  # a placeholder such as "none" must not be blanked out of every result
 
 
@@ -48,7 +49,7 @@ class Keys:
         return {name: value for name, value in os.environ.items() if name not in self.variables}
 
     def redact(self, text: str) -> str:
-        for secret in (*map(self.get, self.variables), *self._stored.values()):
+        for secret in (*map(self.get, (*self.variables, *_OTHER_SECRETS)), *self._stored.values()):
             if secret and len(secret) >= _SHORTEST_SECRET:
                 text = text.replace(secret, "[key removed]")
         return text

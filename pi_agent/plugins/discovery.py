@@ -99,7 +99,8 @@ class Scan:
         self._watch(folder)
         try:
             with os.scandir(folder) as items:
-                kept = [item for item in items if item.name[0] != "." and item.name not in _NOT_CONTENT]
+                named = [item for item in items if item.name[0] != "." and item.name not in _NOT_CONTENT]
+                kept = [item for item in named if item.is_file() or item.is_dir()]  # reading a FIFO would hang
         except OSError:
             return []
         return sorted(kept, key=lambda item: item.name)

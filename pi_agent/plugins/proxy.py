@@ -7,6 +7,7 @@ from collections.abc import Awaitable
 from functools import partial
 from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 import msgspec
 
@@ -28,7 +29,7 @@ from pi_agent.sandbox.permissions import Permissions
 IMPORT_SECONDS = 10
 HOOK_SECONDS = 10
 COMMAND_SECONDS = TEST_SECONDS = 120
-_MANIFEST_FORMAT = f"1-{sys.implementation.cache_tag}"
+_MANIFEST_FORMAT = 1
 
 
 class Workers:
@@ -73,7 +74,9 @@ class SkillProxy:
         self.manifest = Manifest([], {}, [], [])
         self._found = found
         self._workers = workers
-        self._manifest_file = workers.paths.snapshots / f"{bundle.digest}.{_MANIFEST_FORMAT}.json"
+        self._pins = found.root.pins.get(found.name, ())
+        setting = crc32(repr((_MANIFEST_FORMAT, sys.implementation.cache_tag, sorted(self._pins))).encode())
+        self._manifest_file = workers.paths.snapshots / f"{bundle.digest}.{setting:x}.json"
         self._worker: Worker | None = None
         self._starting = asyncio.Lock()
 
@@ -195,7 +198,7 @@ class SkillProxy:
 
     async def _prepare(self) -> tuple[Path | None, str, str]:
         """The folder of its packages, the snapshot of its entry file, and the file that this is a copy of."""
-        workers, pins = self._workers, self._found.root.pins.get(self._found.name, ())
+        workers, pins = self._workers, self._pins
         packages = await ensure_packages(self.bundle.needs(), pins, workers.paths, workers.permissions, workers.emit)
         snapshot = self.bundle.snapshot(workers.paths.snapshots)
         return packages, str(snapshot / self.bundle.entry), str(self._found.folder / self.bundle.entry)

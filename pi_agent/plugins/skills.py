@@ -1,25 +1,20 @@
 """Keeps the registry in step with the skills on disk. A new version goes live only once it has proved itself."""
 
 import asyncio
-import os
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Literal
 
-from pi_agent.config.paths import key_for
 from pi_agent.core.errors import AgentError, explain
 from pi_agent.core.events import SkillChanged
-from pi_agent.core.files import write_atomically
-from pi_agent.core.messages import ToolCall
-from pi_agent.plugins.authorship import Authorship
+from pi_agent.plugins.authorship import Change
 from pi_agent.plugins.bundle import Bundle
 from pi_agent.plugins.discovery import Found, Root, Scan
 from pi_agent.plugins.documents import Documents, SkillDocument
 from pi_agent.plugins.proxy import SkillProxy, Workers
 from pi_agent.plugins.rank import Rank
 from pi_agent.plugins.registry import Registry
-from pi_agent.plugins.shipped import is_as_shipped
 from pi_agent.plugins.trust import Trust
+from pi_agent.plugins.vetting import Version, Vetting
 
 
 @dataclass
@@ -42,17 +37,14 @@ class Skill:
 class Skills:
     def __init__(self, registry: Registry, trust: Trust, workers: Workers) -> None:
         self.workers = workers
+        self.vetting = Vetting(trust, workers)
         self.roots: list[Root] = []
         self._known: dict[str, Skill] = {}
-        self._paths = workers.paths
         self._registry = registry
-        self._trust = trust
         self._permissions = workers.permissions
         self._emit = workers.emit
-        self._authorship = Authorship(workers.permissions)
         self._scan: Scan | None = None
         self._refreshing = asyncio.Lock()
-        self._validating = asyncio.Semaphore(os.cpu_count() or 2)
 
     @property
     def all(self) -> list[Skill]:
@@ -67,10 +59,10 @@ class Skills:
                 skill.found.stamps, skill.bundle = [], None
         return await self.refresh()
 
-    async def refresh(self, after: ToolCall | None = None, owner: str = "") -> list[SkillChanged]:
-        """Load what has changed. `after` is the call that has just run, a tool of the plugin `owner`."""
+    async def refresh(self, after: Change | None = None) -> list[SkillChanged]:
+        """Load what has changed. `after` is the call that has just run."""
         if after:
-            self._authorship.note(after)
+            self.vetting.authorship.note(after)
         async with self._refreshing:
             if self._scan and not self._scan.is_stale():
                 return []
@@ -79,7 +71,7 @@ class Skills:
             present = {found.key: found for found in scan.skills[::-1]}
             changes = [self._remove(key) for key in list(self._known) if key not in present]
             stale = [found for key, found in present.items() if self._differs(key, found)][::-1]
-            changed = await self._load(stale, after, owner)
+            changed = await self._load(stale, after)
             documents = [self._known[found.key].document for found in scan.skills]
             plugin = Documents([item for item in documents if item], scan.prompts, self._permissions.readable)
             self._registry.add("SKILL.md files", plugin, Rank.PACK)
@@ -92,40 +84,37 @@ class Skills:
 
     def _differs(self, key: str, found: Found) -> bool:
         known = self._known.get(key)
-        return not known or (known.found.stamps, known.found.path) != (found.stamps, found.path)
+        return not known or known.found != found
 
     def _remove(self, key: str) -> SkillChanged | None:
         skill = self._known.pop(key)
         self._swap(skill, None)
+        self.vetting.forget(skill.found)
         return None if skill.status == "ignored" else SkillChanged(skill.found.name, "removed", skill.tools)
 
-    async def _load(self, stale: list[Found], after: ToolCall | None, owner: str) -> list[Skill]:
+    async def _load(self, stale: list[Found], after: Change | None) -> list[Skill]:
         """Nothing is marked as seen until all is done, so that a cancel leaves it for the next refresh."""
-        self._trust.reload()
-        changed, candidates = [], []
+        changed: list[tuple[Skill, Skill]] = []
         for found in stale:
             old = self._known.get(found.key) or Skill(found)
             skill = self._read(found, old)
-            if skill.bundle and old.bundle == skill.bundle and old.found.path == found.path:
+            same_place = (old.found.path, old.found.root) == (found.path, found.root)
+            if skill.bundle and skill.bundle == old.bundle and same_place and old.status != "failed":
                 old.found, old.document = found, skill.document
-                continue
-            changed.append(skill)
-            if skill.bundle and skill.status == "untrusted":
-                candidates.append((skill, skill.bundle))
-                if after and not self.is_trusted(found, skill.bundle):
-                    await self._vouch(found, skill.bundle, old.bundle, after, owner)
-        doubtful = [bundle for skill, bundle in candidates if not self.is_trusted(skill.found, bundle)]
-        admitted = await self._trust.admit(doubtful, self._permissions.ask, self._emit)
-        refused = {bundle.name for bundle in doubtful} - {bundle.name for bundle in admitted}
-        proven = [self._prove(skill, bundle, bool(after)) for skill, bundle in candidates if bundle.name not in refused]
-        await asyncio.gather(*proven)
-        for skill in changed:
-            old = self._known.get(skill.found.key) or Skill(skill.found)
-            if skill.status == "failed" and skill.found.files and not skill.proxy:
-                skill.proxy = old.proxy or self._last_good(skill.found)
+            else:
+                changed.append((old, skill))
+        versions = [Version(skill.found, skill.bundle, old.bundle) for old, skill in changed if skill.bundle]
+        verdicts = await self.vetting.judge(versions, after)
+        for old, skill in changed:
+            if isinstance(verdict := verdicts.get(skill.found.key), SkillProxy):
+                skill.status, skill.proxy = "live", verdict
+            elif verdict:
+                skill.status, skill.problem = "failed", verdict
+            if skill.status == "failed" and skill.found.files:
+                skill.proxy = old.proxy or self.vetting.last_good(skill.found)
             self._swap(old, skill.proxy)
             self._known[skill.found.key] = skill
-        return changed
+        return [skill for _, skill in changed]
 
     def _read(self, found: Found, old: Skill) -> Skill:
         """Code starts out untrusted. A failure to read either half of a skill is its problem."""
@@ -136,7 +125,7 @@ class Skills:
                 bundle = Bundle.of_skill(found)
                 if SkillProxy(found, bundle, self.workers).recall() or bundle.imports_pi_agent():
                     skill.bundle, skill.status = bundle, "untrusted"
-                elif old.proxy or "\n@tool" in f"\n{bundle.text(bundle.entry)}":
+                elif old.proxy or self.vetting.last_good(found) or "\n@tool" in f"\n{bundle.text(bundle.entry)}":
                     raise AgentError("It does not import pi_agent. Add `from pi_agent import tool`.")
             if found.document:
                 self._permissions.readable(str(found.document))
@@ -146,54 +135,6 @@ class Skills:
             skill.problem = explain(error)
             skill.status = skill.status if skill.bundle else "failed"
         return skill
-
-    def is_trusted(self, found: Found, bundle: Bundle) -> bool:
-        return found.root.trusted or self._trust.covers(bundle) or is_as_shipped(found.name, bundle)
-
-    async def _vouch(self, found: Found, bundle: Bundle, old: Bundle | None, call: ToolCall, owner: str) -> None:
-        """Approve the files that this call wrote, and no others."""
-        was_trusted = bool(old and self.is_trusted(found, old) and not self._trust.for_this_run)
-        approved = old if old and was_trusted else self._trust.last_approved(found.key)
-        edited = self._paths.cwd / str(call.arguments.get("path")) if call.name == "edit" else None
-        own = []
-        for name in self._trust.unapproved(bundle):
-            if old and old.files.get(name) == bundle.files[name]:
-                is_own = was_trusted
-            else:
-                keeps_data = owner == found.key and not name.endswith(".py")
-                is_edit = bool(edited and edited.resolve() == (found.folder / name).resolve())
-                is_own = (was_trusted and (keeps_data or is_edit)) or await self._authorship.wrote(
-                    found, bundle, name, approved
-                )
-            own += [name] * is_own
-        if own:
-            self._trust.approve(bundle, own)
-
-    async def _prove(self, skill: Skill, bundle: Bundle, keep_running: bool) -> None:
-        proxy = SkillProxy(skill.found, bundle, self.workers)
-        try:
-            if not proxy.recall():
-                async with self._validating:
-                    await proxy.validate(test=not is_as_shipped(skill.found.name, bundle))
-                if not keep_running:
-                    proxy.stop()
-            record = self._last_good_record(skill.found)
-            if not record.exists() or record.read_text() != bundle.digest:
-                write_atomically(record, bundle.digest.encode())
-            skill.status, skill.proxy = "live", proxy
-        except (AgentError, OSError) as error:
-            skill.status, skill.problem = "failed", explain(error)
-
-    def _last_good_record(self, found: Found) -> Path:
-        return self._paths.snapshots / f"{key_for(found.path)}.last-good"
-
-    def _last_good(self, found: Found) -> SkillProxy | None:
-        """From an earlier run, so that a restart does not switch a broken guard off."""
-        if not (record := self._last_good_record(found)).exists():
-            return None
-        bundle = Bundle.of_snapshot(found.key, self._paths.snapshots / record.read_text())
-        proxy = SkillProxy(found, bundle, self.workers)
-        return proxy if bundle.files and self.is_trusted(found, bundle) and proxy.recall() else None
 
     def _swap(self, old: Skill, proxy: SkillProxy | None) -> None:
         if old.proxy and old.proxy is not proxy:

@@ -1,0 +1,87 @@
+"""What skills cost, and how much of each request repeats an earlier one."""
+
+import json
+import shutil
+from statistics import mean, median
+
+from benchmarks.server import call, say
+from benchmarks.trial import ANSWER, Figure, benchmark, check
+
+
+def source(name):
+    body = f'def {name}(text: str) -> str:\n    """Put a text in capitals."""\n    return text.upper()\n'
+    return f"from pi_agent import tool\n\n@tool\n{body}"
+
+
+def write_skill(trial, name):
+    """The content differs each time, so that nothing of an earlier run is remembered."""
+    return call("write", path=f"skills/{name}.py", content=f"{source(name)}# {trial.project}\n")
+
+
+@benchmark(
+    Figure("A step that writes a small skill", "ms", at_most=150),
+    Figure("A warm skill call, beyond a read step", "ms", at_most=2),
+    peers=False,
+)
+def skill_reload(trial):
+    (trial.project / "small.txt").write_text("small\n")
+    count = 100 * trial.scale
+    calls = [step for _ in range(count) for step in (call("shout", text="it works"), call("read", path="small.txt"))]
+    run = trial.work(call("bash", command="true"), write_skill(trial, "shout"), *calls)
+    check(sum("IT WORKS" in result for result in run.results()) == count, "the tool did not run")
+    return [run.steps_ms[1], median(run.steps_ms[2::2]) - median(run.steps_ms[3::2])]
+
+
+@benchmark(
+    Figure("200 unchanged skills: added to start-up", "ms", at_most=50),
+    Figure("The same: added to a step that may change them", "ms", at_most=2),
+    Figure("The same: skills list", "ms", at_most=150),
+    peers=False,
+)
+def many_skills(trial):
+    def timed():
+        runs = [trial.work(*(call("write", path="a.txt", content=str(n)) for n in range(30))) for _ in range(3)]
+        return min(run.arrivals[0] - run.started for run in runs) * 1000, min(median(run.steps_ms) for run in runs)
+
+    start, step = timed()
+    (folder := trial.project / "skills").mkdir()
+    for number in range(count := 200 * trial.scale):
+        (folder / f"shout_{number}.py").write_text(source(f"shout_{number}"))
+    trial.command("trust", "--yes")
+    trial.command("skills", "list")  # each is imported once, and remembered by its content
+    listing = trial.command("skills", "list")
+    check(listing.stdout.count(" live ") == count, "not every skill is live")
+    start_with, step_with = timed()
+    shutil.rmtree(folder)
+    return [start_with - start, step_with - step, listing.ms]
+
+
+@benchmark(Figure("Requests that do not extend an earlier one", "%", at_most=0), peers=False)
+def cache_misses(trial):
+    """100 steps, with five new tools, a resume and a branch. The first request has nothing to extend."""
+    requests = []
+
+    def model(names):
+        for name in names:
+            steps = [write_skill(trial, name), *(call(name, text=f"step {n}") for n in range(19 * trial.scale))]
+            for step in steps:
+                requests.append(json.loads(trial.server.last))
+                yield step
+        requests.append(json.loads(trial.server.last))
+        yield say(ANSWER)
+
+    trial.prompt(model(["one", "two"]))
+    trial.prompt(model(["three", "four"]), resume=True)
+    session = json.loads(trial.command("sessions", "list", "--json").stdout)[0]["id"]
+    rows = json.loads(trial.command("sessions", "tree", session, "--json").stdout)
+    trial.command("sessions", "branch", session, [row["id"] for row in rows if row["role"] == "user"][-1])
+    check("STEP 0" in trial.prompt(model(["five"]), resume=True).results()[-19 * trial.scale], "the tool did not run")
+
+    def continues(earlier, later):
+        """The earlier request is there exactly, and after it only one reply and what answers that."""
+        known = len(earlier["messages"])
+        replies = sum(message["role"] == "assistant" for message in later["messages"][known:])
+        return replies == 1 and {**later, "messages": later["messages"][:known]} == earlier
+
+    hits = [any(continues(old, new) for old in requests[index::-1]) for index, new in enumerate(requests[1:])]
+    return [100 - 100 * mean(hits)]

@@ -1,0 +1,94 @@
+"""Decides whether a new version of a skill may go live: it must be trusted, import, and pass its tests."""
+
+import asyncio
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from pi_agent.config.paths import key_for
+from pi_agent.core.errors import AgentError, explain
+from pi_agent.core.files import write_atomically
+from pi_agent.plugins.authorship import Authorship, Change
+from pi_agent.plugins.bundle import Bundle
+from pi_agent.plugins.discovery import Found
+from pi_agent.plugins.proxy import SkillProxy, Workers
+from pi_agent.plugins.shipped import is_as_shipped
+from pi_agent.plugins.trust import Trust
+
+
+@dataclass(frozen=True)
+class Version:
+    found: Found
+    bundle: Bundle
+    previous: Bundle | None
+
+
+class Vetting:
+    def __init__(self, trust: Trust, workers: Workers) -> None:
+        self.authorship = Authorship(workers.permissions)
+        self._trust = trust
+        self._workers = workers
+        self._validating = asyncio.Semaphore(os.cpu_count() or 2)
+
+    async def judge(self, versions: list[Version], after: Change | None) -> dict[str, SkillProxy | str]:
+        """By key, each version's plugin or why it failed. One that is not trusted is left out, and never runs."""
+        self._trust.reload()
+        doubtful = [version for version in versions if not self._is_approved(version.found, version.bundle)]
+        for version in doubtful:
+            if after:
+                await self._vouch(version, after)
+        await self._trust.admit([item.bundle for item in doubtful], self._workers.permissions.ask, self._workers.emit)
+        trusted = [version for version in versions if self.is_trusted(version.found, version.bundle)]
+        verdicts = await asyncio.gather(*(self._prove(version, keep_running=bool(after)) for version in trusted))
+        return {version.found.key: verdict for version, verdict in zip(trusted, verdicts, strict=True)}
+
+    def is_trusted(self, found: Found, bundle: Bundle) -> bool:
+        return self._trust.for_this_run or self._is_approved(found, bundle)
+
+    def last_good(self, found: Found) -> SkillProxy | None:
+        """From an earlier run, so that a restart does not switch a broken guard off."""
+        if not (record := self._record(found)).exists():
+            return None
+        bundle = Bundle.of_snapshot(found.key, self._workers.paths.snapshots / record.read_text())
+        proxy = SkillProxy(found, bundle, self._workers)
+        return proxy if bundle.files and self.is_trusted(found, bundle) and proxy.recall() else None
+
+    def forget(self, found: Found) -> None:
+        if not found.path.exists():
+            self._record(found).unlink(missing_ok=True)
+
+    def _is_approved(self, found: Found, bundle: Bundle) -> bool:
+        """For good, and not only by --trust: what the agent writes under that flag is still its own next time."""
+        by_record = found.root.trusted or self._trust.always or not self._trust.unapproved(bundle)
+        return by_record or is_as_shipped(found.name, bundle)
+
+    async def _vouch(self, version: Version, change: Change) -> None:
+        """Approve the files that this call wrote, and no others."""
+        found, bundle, previous = version.found, version.bundle, version.previous
+        approved = previous if previous and self._is_approved(found, previous) else self._trust.last_approved(found.key)
+        own = []
+        for name in self._trust.unapproved(bundle):
+            if previous and previous.files.get(name) == bundle.files[name]:
+                own += [name] if previous is approved else []
+            elif await self.authorship.wrote(change, found, name, bundle.text(name), approved):
+                own.append(name)
+        if own:
+            self._trust.approve(bundle, own)
+
+    async def _prove(self, version: Version, *, keep_running: bool) -> SkillProxy | str:
+        found, bundle = version.found, version.bundle
+        proxy = SkillProxy(found, bundle, self._workers)
+        try:
+            if not proxy.recall():
+                async with self._validating:
+                    await proxy.validate(test=not is_as_shipped(found.name, bundle))
+                if not keep_running:
+                    proxy.stop()
+            if not (record := self._record(found)).exists() or record.read_text() != bundle.digest:
+                write_atomically(record, bundle.digest.encode())
+        except (AgentError, OSError) as error:
+            return explain(error)
+        return proxy
+
+    def _record(self, found: Found) -> Path:
+        return self._workers.paths.snapshots / f"{key_for(found.path)}.last-good"
