@@ -166,6 +166,7 @@ def test_a_bad_server_costs_only_itself_and_one_notice(pi, server, paths, reques
         "silent": (SILENT | {"startup_timeout_sec": 0.2}, "has not answered in 0.2 s"),
         "babbling": ({"command": "yes"}, "not MCP messages"),
         "endless": ({"command": "cat", "args": ["/dev/zero"]}, "over 64 MB"),
+        "parrot": ({"command": "cat"}, "Method not found"),
         "lost": ({"command": "true", "cwd": "nowhere"}, "nowhere"),
         "closed": ({"url": f"http://127.0.0.1:{unused.getsockname()[1]}"}, "connection"),
         "locked": ({"url": f"http://127.0.0.1:{locked.server_port}"}, "HTTP 401"),

@@ -123,7 +123,8 @@ class Servers:
                         await asyncio.wait_for(process.wait(), _EXIT_SECONDS)
                     process.kill()
             except Exception as error:
-                ended = process.code is not None and not isinstance(_first(error), AgentError)
+                # Unless it hung up first, it exited only because we did.
+                ended = process.code is not None and ExceptionGroup("", [error]).subgroup(EOFError)
                 why = f"It exited with code {process.code}." if ended else _why(error)
                 said = clip_middle(stderr.take(last=True).strip(), 1_000)
                 denied = entry.sandbox and self._permissions.explain_denial(said, failed=True)
