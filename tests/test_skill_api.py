@@ -136,6 +136,12 @@ def test_calls_from_a_skill_meet_the_same_guards_and_cannot_recurse_for_ever(pi,
     assert "only 8 deep" in server.results()[1].text
 
 
+def test_an_image_that_does_not_decode_costs_only_itself(pi, paths):
+    put(paths.home, {"skills/p.py": skill("from pi_agent import Image\nreturn ['Saved.', Image.from_bytes(b'no')]")})
+    done = pi("skills", "run", "probe")
+    assert (done.returncode, done.stdout[:31]) == (0, "Saved.\n\n[An image was left out:")
+
+
 def test_sub_agents_share_the_budget(pi, server, paths):
     put(paths.home, {"skills/p.py": skill("return context.run_agent('work')", parameters="context: Context")})
     server.script(call("probe"))

@@ -104,7 +104,10 @@ class Caller:
 async def _fit_images(output: Output) -> None:
     for index, block in enumerate(output.content):
         if isinstance(block, Image):
-            output.content[index] = await asyncio.to_thread(fit_image, base64.b64decode(block.data))
+            try:
+                output.content[index] = await asyncio.to_thread(fit_image, base64.b64decode(block.data))
+            except (AgentError, ValueError) as error:  # the call itself has succeeded, and must not be repeated
+                output.content[index] = Text(f"[An image was left out: {error}]")
 
 
 class RunningCall:
