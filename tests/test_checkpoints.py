@@ -74,7 +74,7 @@ def state(folder):
 
 
 def stored_bytes(paths):
-    command = ["git", "--git-dir", Store.of(paths).folder, "cat-file", "--batch-all-objects", "--batch"]
+    command = ["git", "--git-dir", Store(paths).folder, "cat-file", "--batch-all-objects", "--batch"]
     return subprocess.run(command, capture_output=True).stdout
 
 
@@ -196,6 +196,8 @@ def test_the_project_cannot_make_git_run_code_and_its_repository_is_untouched(wo
             for hook in post-index-change reference-transaction; do cp {scratch}/hook .git/hooks/$hook; done
         ) done; git config --global core.fsmonitor {scratch}/hook"""
     )
+    work.sh("mkdir bin; cp ../hook bin/git")
+    monkeypatch.setenv("PATH", f"{project}/bin:{os.environ['PATH']}")
     old = state(project)
     for name, place in {"DIR": "", "INDEX_FILE": "index", "OBJECT_DIRECTORY": "objects", "WORK_TREE": "hooks"}.items():
         monkeypatch.setenv(f"GIT_{name}", str(project / ".git" / place))
@@ -213,6 +215,14 @@ def test_sessions_and_the_home_are_never_stored_or_rewound(project):
     assert other.path.exists() and not (project / "sessions/data.jsonl").exists()
     assert Session.read(work.session.path).entries == work.session.entries
     assert work.read(".home/keys.toml") == "hunter2" and b"hunter2" not in stored_bytes(paths)
+
+
+def test_in_the_agents_own_home_skills_are_rewound_and_keys_are_not_stored(project):
+    work = Work(Paths.find(project, project))
+    work.sh("echo hunter2 >keys.toml")
+    asked, _ = work.prompt("mkdir skills; touch skills/a.py")
+    assert [str(change) for change in work.go(asked).restored] == ["delete skills/", "delete skills/a.py"]
+    assert b"hunter2" not in stored_bytes(work.paths)
 
 
 def test_a_restore_asks_first_and_saves_edits_made_up_to_the_answer(work):
@@ -309,7 +319,7 @@ def test_deleting_frees_all_but_what_a_fork_uses(work, paths):
     assert fork.read("a") == "shared"
     fork.session.close()
     delete_session(paths, fork.session.path)
-    assert not Store.of(paths).folder.exists()
+    assert not Store(paths).folder.exists()
 
 
 @pytest.mark.parametrize("limit", ["MAX_FILES", "MAX_TOTAL_BYTES", "MAX_SECONDS"])
@@ -333,12 +343,12 @@ def test_without_git_one_line_says_so(work, scratch, monkeypatch):
 def test_a_damaged_store_changes_nothing_and_mends_itself(work, paths):
     work.sh("echo 1 >a")
     asked, _ = work.prompt("echo 2 >a; touch b")
-    blob = Store.of(paths).listing(work.session.checkpoints[asked.id])[b"a"].blob.decode()
-    Path(Store.of(paths).folder, "objects", blob[:2], blob[2:]).unlink()
+    blob = Store(paths).listing(work.session.checkpoints[asked.id])[b"a"].blob.decode()
+    Path(Store(paths).folder, "objects", blob[:2], blob[2:]).unlink()
     with pytest.raises(AgentError, match="is damaged"):
         work.go(asked)
     assert sorted(state(paths.project)) == ["a", "b"]
-    shutil.rmtree(Store.of(paths).folder / "objects")
+    shutil.rmtree(Store(paths).folder / "objects")
     work.prompt()
     later, _ = work.prompt("rm a")
     work.go(later)

@@ -18,7 +18,7 @@ class Checkpoints:
     def __init__(self, paths: Paths, emit: Emit, enabled: bool = True) -> None:
         self.enabled = enabled
         self._paths, self._emit = paths, emit
-        self._store = Store.of(paths)
+        self._store = Store(paths)
         self._task: asyncio.Task[None] | None = None
         self._complaint = ""
 
@@ -42,7 +42,7 @@ class Checkpoints:
     async def close(self) -> None:
         """Abandon the checkpoint in progress. A later `begin` works as before."""
         store, task = self._store, self._task
-        self._store, self._task = Store.of(self._paths), None
+        self._store, self._task = Store(self._paths), None
         store.git.stop()
         if task:
             task.cancel()
@@ -53,7 +53,7 @@ class Checkpoints:
         if not (self.enabled and session.stored):
             return None
         try:
-            return await asyncio.to_thread(self._store.save, self._paths, session.id)
+            return await asyncio.to_thread(self._store.save, session.id)
         except TooLarge as error:
             self.enabled = False
             self._complain(f"Checkpoints are off in {self._paths.project}: {error}.")

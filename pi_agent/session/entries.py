@@ -1,8 +1,8 @@
 """Every kind of line in a session file, beside the messages. docs/session-format.md describes them."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from pi_agent.core.messages import Assistant, Entry, ToolResult, ToolSpec, Usage, User
 from pi_agent.core.provider import Remedy
@@ -16,7 +16,7 @@ class Header(Struct, tag_field="type", tag="pi-agent-session", omit_defaults=Tru
     version: int
     id: str
     project: str
-    time: float
+    time: Annotated[float, Meta(ge=0, le=1e11)]
     origin: str | None = None
 
 

@@ -91,7 +91,8 @@ def _reading_order(session: Session, rows: list[Row]) -> Iterator[tuple[Row, str
 
 def _parts(entry: TreeEntry) -> list[Part]:
     if not isinstance(entry, User | Assistant | ToolResult):
-        return [Part("prose", entry_text(entry), "Summary" if isinstance(entry, Compaction) else "")]
+        text = printable(entry_text(entry))
+        return [Part("prose", text, "Summary") if isinstance(entry, Compaction) else Part("plain", text)]
     parts = []
     for block in entry.content:
         if isinstance(block, Text) and isinstance(entry, ToolResult):

@@ -14,15 +14,15 @@ from pi_agent.core.text import one_line
 class Git:
     """One thread runs commands, and another may `stop` them."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, project: Path) -> None:
+        self.folder, self._project = folder, project
         self._stopped = False
         self._running: list[subprocess.Popen[bytes]] = []
 
     @contextmanager
     def start(self, *arguments: str, **variables: str) -> Iterator[subprocess.Popen[bytes]]:
         """A process with pipes. On leaving, its input is closed and it must end well."""
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+        environment = self._environment()
         environment |= {"GIT_DIR": str(self.folder), "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
         environment["MALLOC_TRIM_THRESHOLD_"] = str(2**25)  # or glibc returns and refetches zlib's memory for each file
         with tempfile.TemporaryFile(dir=self.folder) as errors:
@@ -61,7 +61,7 @@ class Git:
     def user_setting(self, name: str) -> str:
         """A value from the user's own configuration, which no other command reads."""
         command = ["git", "--git-dir", str(self.folder), "config", "--null", "--get", name]
-        environment = {key: value for key, value in os.environ.items() if key[:4] != "GIT_" or "CONFIG_" in key}
+        environment = self._environment(keep="GIT_CONFIG_")
         result = subprocess.run(command, cwd=self.folder, env=environment, capture_output=True)
         return os.fsdecode(result.stdout.removesuffix(b"\0"))
 
@@ -73,3 +73,9 @@ class Git:
     def check(self) -> None:
         if self._stopped:
             raise AgentError("The checkpoint was interrupted.")
+
+    def _environment(self, keep: str = "GIT_EXEC_PATH") -> dict[str, str]:
+        """Without the GIT_ variables but `keep`, and with no place on PATH, such as .venv/bin, that tools can write."""
+        outside = [entry for entry in os.get_exec_path() if not Path(entry).resolve().is_relative_to(self._project)]
+        kept = {name: value for name, value in os.environ.items() if name.startswith(keep) or name[:4] != "GIT_"}
+        return kept | {"PATH": os.pathsep.join(outside)}

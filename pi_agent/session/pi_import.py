@@ -92,7 +92,7 @@ class _Converter:
         if record["type"] == "compaction":
             return Compaction(record["summary"], self._kept(record["id"], record.get("firstKeptEntryId")))
         if record["type"] == "branch_summary":
-            return Note(f"The user went back to here. On the branch that they left:\n{record['summary']}")
+            return Note(record["summary"])
         if record["type"] == "custom_message":
             return Note(text_of(_blocks(record["content"])))
         return _message(record["message"]) if record["type"] == "message" else None
@@ -139,7 +139,7 @@ def _blocks(content: str | list[Json]) -> list[Any]:
 
 def _usage(usage: Json) -> Usage:
     tokens = [usage.get(kind, 0) for kind in ("input", "output", "cacheRead", "cacheWrite")]
-    return Usage(*tokens, usage.get("cost", {}).get("total"))  # type: ignore[call-arg]
+    return msgspec.structs.replace(Usage(*tokens), cost=usage.get("cost", {}).get("total"))
 
 
 def _parse(line: bytes) -> Any:

@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError
 from pi_agent.session.git import Git
 from pi_agent.session.log import is_session_file
@@ -28,9 +29,10 @@ class TooLarge(AgentError):
     pass
 
 
-def scan(git: Git, project: Path, home: Path) -> dict[bytes, Found]:
+def scan(git: Git, paths: Paths) -> dict[bytes, Found]:
     """Everything in the project, by relative path. No link is followed."""
-    root, private = os.path.join(bytes(project), b""), bytes(home)
+    root = os.path.join(bytes(paths.project), b"")
+    private = set(map(bytes, [paths.home, paths.cache, *paths.private]))
     settled, deadline = time.time_ns() - _CLOCK_TICK_NS, time.monotonic() + MAX_SECONDS
     found: dict[bytes, Found] = {}
     size, rules = 0, _Rules(git, root, deadline)
@@ -50,7 +52,7 @@ def scan(git: Git, project: Path, home: Path) -> dict[bytes, Found]:
         for item in items:
             path = folder + item.name
             found[path], ignored = SKIPPED, inside_ignored or path in rules.ignored
-            if (ignored and path not in rules.tracked) or item.name == b".git":
+            if (ignored and path not in rules.tracked) or item.name == b".git" or item.path in private:
                 continue
             try:
                 status = item.stat(follow_symlinks=False)
@@ -58,9 +60,8 @@ def scan(git: Git, project: Path, home: Path) -> dict[bytes, Found]:
                 continue
             mode = status.st_mode
             if stat.S_ISDIR(mode):
-                if item.path != private:
-                    found[path] = mode, 0
-                    folders.append((path + b"/", ignored))
+                found[path] = mode, 0
+                folders.append((path + b"/", ignored))
             elif stat.S_ISLNK(mode) or (
                 stat.S_ISREG(mode)
                 and status.st_size <= MAX_FILE_BYTES

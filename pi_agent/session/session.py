@@ -47,7 +47,7 @@ class Session:
     def read(cls, path: Path, *, salvage: bool = False) -> Session:
         """A view that takes no lock, and whose changes are not stored. `salvage` bridges damaged lines."""
         header, lines = read_log(path)
-        session, flawed = cls(header, path), 0
+        session, flawed, bridged = cls(header, path), 0, False
         for number, line in lines:
             if isinstance(line, str):
                 flawed = number  # harmless if a crash tore it, for then nothing refers to it
@@ -61,7 +61,9 @@ class Session:
                     raise _damage(path, number if repeated else flawed or number)
                 if repeated or not isinstance(line, Entry):
                     continue
-                line.parent = session.head
+                line.parent, bridged = session.head, True
+            if bridged and isinstance(line, Assistant):
+                line.provider = ""  # its thinking was signed over what is lost, so it must not be replayed
             session._apply(line)
         return session
 

@@ -42,35 +42,33 @@ class _Last(msgspec.Struct):
 
 
 class Store:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.git = Git(folder)
-
-    @classmethod
-    def of(cls, paths: Paths) -> Store:
-        return cls(paths.home / "checkpoints" / _FORMAT / paths.project_key)
+    def __init__(self, paths: Paths, folder: Path | None = None) -> None:
+        self.folder = folder or paths.home / "checkpoints" / _FORMAT / paths.project_key
+        self.git = Git(self.folder, paths.project)
+        self._paths = paths
 
     @classmethod
     def holding(cls, paths: Paths, tree: str) -> Store | None:
         """The project's own store, or the one that it had under an earlier name."""
-        own = cls.of(paths)
+        own = cls(paths)
         refs = own.folder.parent.glob(f"*/refs/*/{tree}") if re.fullmatch("[0-9a-f]{40}", tree) else ()
         folders = [ref.parents[2] for ref in refs]
         if own.folder in folders:
             return own
         identity = b"%d " % paths.project.stat().st_ino  # a folder keeps its inode when it is renamed
-        return next((cls(folder) for folder in folders if (folder / "project").read_bytes().startswith(identity)), None)
+        earlier = [folder for folder in folders if (folder / "project").read_bytes().startswith(identity)]
+        return cls(paths, earlier[0]) if earlier else None
 
-    def save(self, paths: Paths, session_id: str) -> str:
+    def save(self, session_id: str) -> str:
         """Store the project as it is now, for as long as this session exists. Returns the tree."""
         with self._locked(fcntl.LOCK_SH):
-            self._create(paths.project)
-            found = scan(self.git, paths.project, paths.home)
+            self._create(self._paths.project)
+            found = scan(self.git, self._paths)
             last = self._read_last()
             changed = [path for path, item in found.items() if item[1] == UNSURE or last.found.get(path) != item]
             if changed or len(found) != len(last.found) or not last.tree:
                 (self.folder / "last").unlink(missing_ok=True)  # if it is the cause of a failure, it causes only one
-                last = _Last(self._write_tree(bytes(paths.project), found, changed, last), found)
+                last = _Last(self._write_tree(found, changed, last), found)
                 write_atomically(self.folder / "last", msgspec.msgpack.encode(last))
             self._keep(last.tree, session_id)
             return last.tree
@@ -136,7 +134,7 @@ class Store:
         except (FileNotFoundError, msgspec.DecodeError):
             return _Last()
 
-    def _write_tree(self, root: bytes, found: dict[bytes, Found], changed: list[bytes], last: _Last) -> str:
+    def _write_tree(self, found: dict[bytes, Found], changed: list[bytes], last: _Last) -> str:
         with self.git.start("-c", "core.compression=1", "fast-import", "--quiet", "--done", "--depth=0") as process:
             assert process.stdin and process.stdout
             stream = process.stdin
@@ -147,7 +145,7 @@ class Store:
                 stream.write(b"D %s\n" % _name(path, last.found[path][0]))
             for path in changed:
                 self.git.check()
-                found[path] = _send(stream, root, path, found[path])
+                found[path] = _send(stream, bytes(self._paths.project), path, found[path])
             # fast-import builds trees only inside a commit, which the reset then drops.
             stream.write(b'ls ""\n\nreset refs/heads/draft\n\ndone\n')
             stream.close()
@@ -157,8 +155,8 @@ class Store:
 
 def release(paths: Paths, session_id: str, heirs: dict[str, str]) -> None:
     """Free a session's checkpoints in every folder that it has worked in."""
-    for refs in Store.of(paths).folder.parent.glob(f"*/refs/{key_for(Path(session_id))}"):
-        Store(refs.parents[1]).release(session_id, heirs)
+    for refs in Store(paths).folder.parent.glob(f"*/refs/{key_for(Path(session_id))}"):
+        Store(paths, refs.parents[1]).release(session_id, heirs)
 
 
 def _name(path: bytes, mode: int) -> bytes:

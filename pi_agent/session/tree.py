@@ -66,7 +66,8 @@ def role_of(entry: TreeEntry) -> str:
 
 def entry_text(entry: TreeEntry) -> str:
     if isinstance(entry, User | Assistant | ToolResult):
-        return "\n".join(filter(None, map(_block_text, entry.content)))
+        text = "\n".join(filter(None, map(_block_text, entry.content)))
+        return text or (entry.stop_detail if isinstance(entry, Assistant) else "")
     if isinstance(entry, Note):
         return entry.text
     if isinstance(entry, Compaction):
