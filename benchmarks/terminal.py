@@ -1,20 +1,20 @@
-"""The interactive terminal, in a real pty. Labels give the sizes at scale 1."""
+"""The interactive terminal. Labels give the sizes at scale 1."""
 
+import io
 import os
 import time
 from contextlib import contextmanager
-from pathlib import Path
 
 import pexpect
 
 from benchmarks.server import DELTA, call, say
 from benchmarks.side_by_side import LINE
-from benchmarks.trial import Figure, benchmark, check
+from benchmarks.trial import ANSWER, Figure, benchmark, check
 
 SHAPES = {
-    "Markdown": ("", f"## A heading\n\n- An item with **bold** text and `code`\n\n{LINE}\n", ""),
-    "one paragraph": ("", LINE.replace("\n", " "), ""),
-    "one code block": ("```python\n", "total = sum(value * 2 for value in values)  # a comment\n", "```"),
+    "Markdown": ("", f"## A heading\n\n- An item with **bold** text and `code`\n\n{LINE}\n"),
+    "one paragraph": ("", LINE.replace("\n", " ")),
+    "one code block": ("```python\n", "total = sum(value * 2 for value in values)  # a comment\n"),
 }
 
 
@@ -25,7 +25,9 @@ def terminal_of(trial):
     with pexpect.spawn(program, arguments, cwd=trial.project, env=trial.env, **options) as terminal:
         terminal.delaybeforesend = terminal.delayafterread = None
         wait_for(terminal, "context")
-        ask(trial, terminal, "The SDK is loaded.")
+        trial.server.play([say(ANSWER)])
+        terminal.send("go\r/name\x1b\r")  # the follow-up runs once the SDK is loaded and the reply is over
+        wait_for(terminal, "Give a name")
         yield terminal
 
 
@@ -33,48 +35,35 @@ def wait_for(terminal, text):
     check(terminal.expect_exact([text, pexpect.EOF, pexpect.TIMEOUT]) == 0, f"{text!r} was never drawn")
 
 
-def ask(trial, terminal, reply):
-    """Returns when the reply is drawn and the editor is idle, which a command that waits its turn shows."""
-    trial.server.play([say(f"{reply}\n\nFinis")])
-    terminal.send("go\r/name\x1b\r")
-    wait_for(terminal, "Finis")
-    wait_for(terminal, "Give a name")
+def delta_costs(opening, unit, size):
+    """Processor seconds for a delta and its frame, over the 5 kB after the first kB and after `size` characters."""
+    from pi_agent.core.events import TextDelta
+    from pi_agent.ui.terminal.transcript import Transcript, new_console
 
-
-def processor_seconds(terminal):
-    return int(Path(f"/proc/{terminal.pid}/schedstat").read_text().split()[0]) / 1e9
+    source, costs, position = opening + unit * ((size + 6000) // len(unit)), [], 0
+    transcript = Transcript(new_console(output := io.StringIO(), force_terminal=True))
+    for start in (1000, size):
+        for at in range(position, start, DELTA):
+            transcript.show(TextDelta(source[at : min(at + DELTA, start)]))
+        places, began = range(start, start + 5000, DELTA), time.thread_time()
+        for at in places:
+            transcript.show(TextDelta(source[at : at + DELTA]))
+            transcript.unfinished()
+        costs.append((time.thread_time() - began) / len(places))
+        position = places[-1] + DELTA
+    check(output.tell() > size / 2, "the reply was not drawn")
+    return costs
 
 
 @benchmark(
-    *(
-        figure
-        for shape in SHAPES
-        for figure in (
-            Figure(f"Draw a delta, 1 MB of {shape}", "µs", at_most=1000),
-            Figure("The same, against replies of 1 kB", "times", at_most=1.5),
-        )
-    ),
+    Figure("Draw a delta of Markdown at 1 MB", "µs", at_most=1000),
+    *(Figure(f"A delta at 1 MB against 1 kB: {shape}", "times", at_most=1.5) for shape in SHAPES),
     peers=False,
 )
 def drawing(trial):
-    """Processor time, from the socket to the pty. What a reply costs before its first delta is taken off."""
-    figures = []
-
-    def cost(reply, times):
-        before = processor_seconds(terminal)
-        for _ in range(times):
-            ask(trial, terminal, reply)
-        return (processor_seconds(terminal) - before) / times
-
-    for opening, unit, closing in SHAPES.values():
-        with terminal_of(trial) as terminal:
-            short, long = (opening + unit * (size // len(unit)) + closing for size in (1000, 1_000_000 * trial.scale))
-            cost(short, 1)  # loads the lexer
-            pairs = [(cost(short, 1), cost("", 1)) for _ in range(30)]
-            early = sum(full - empty for full, empty in pairs) / len(pairs) / (len(short) / DELTA)
-            late = cost(long, 1) / (len(long) / DELTA)
-        figures += [late * 1e6, late / early]
-    return figures
+    """In this process, since from outside the cost of one delta cannot be told from that of its reply."""
+    costs = [delta_costs(*shape, 1_000_000 * trial.scale) for shape in SHAPES.values()]
+    return [costs[0][1] * 1e6, *(late / early for early, late in costs)]
 
 
 @benchmark(Figure("@ completion among 50,000 files, slowest query", "ms", at_most=50), peers=False)

@@ -28,7 +28,7 @@ def test_approvals_show_the_exact_command_and_the_diff(terminal, server, project
     server.script(call("bash", command=command), call("write", path="b.txt", content="fresh\n"), "Over.")
     screen = terminal("--permissions", "ask", "Go")
     screen.answer("Run this command?", ENTER)
-    assert r"  touch made # \x1b[8m\u202e" in screen.lines
+    assert r"▌ touch made # \x1b[8m\u202e" in screen.lines
     screen.answer("Write b.txt?", "3")
     assert screen.cell("+fresh").fg == "green"
     screen.expect("Over.")

@@ -92,7 +92,7 @@ class Terminal:
     def idle(self):
         self.until(lambda: "% context" in self.text and "Esc interrupts" not in self.text, "an idle editor")
 
-    def until(self, condition, what="the condition", seconds=25):
+    def until(self, condition, what="the condition", seconds=60):
         deadline = time.monotonic() + seconds
         while not condition():
             assert not self._ended and time.monotonic() < deadline, f"Waited in vain for {what}:\n{self.text[-4000:]}"

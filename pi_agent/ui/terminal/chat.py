@@ -32,6 +32,7 @@ from pi_agent.ui.terminal.welcome import connect_a_model, greet
 
 Work = Coroutine[Any, Any, object]
 _QUEUED_ROWS = 3
+_BLANK_ROW = " "
 
 
 class Chat:
@@ -77,6 +78,7 @@ class Chat:
     def _equip_editor(self) -> None:
         editor, runtime = self.editor, self.agent.runtime
         completer = Completer(runtime.paths.cwd, lambda: runtime.registry.commands, self.screen.refresh)
+        completer.refresh()
         editor.suggest, editor.heard = completer.suggest, True
         editor.status = lambda width: status_line(self.agent, self._context_tokens, width)
         for text in load_history(runtime.paths.home / "history"):
@@ -227,8 +229,10 @@ class Chat:
     def _live(self) -> str:
         console, (height, width) = self.transcript.console, self.screen.size
         console.width = width
+        if self.screen.dialog:
+            return _BLANK_ROW  # so that nothing stands between a question and its detail
         rows = [*self.transcript.unfinished()[-max(2, height // 3) :], Text()]
-        if (self._job or self._activity.long_work) and not self.dialogs.open:
+        if self._job or self._activity.long_work:
             rows.append(self._activity.line(width))
             if self._tick:
                 self._tick.cancel()
@@ -239,4 +243,4 @@ class Chat:
             rows += [Text(f"  {one_line(text, width - 3)}", "dim") for text in queued]
         with console.capture() as capture:
             console.print(Text("\n").join(rows), soft_wrap=True, end="")
-        return capture.get() or " "  # the blank row above the editor
+        return capture.get() or _BLANK_ROW

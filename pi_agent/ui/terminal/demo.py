@@ -52,7 +52,7 @@ async def play_demo(console: Console, given: Path | None, *, pace: bool) -> None
         if (await agent.prompt(_PROMPT)).outcome != "finished":
             raise AgentError("The demo did not finish. `pi-agent doctor` may say why.")
     transcript.heading("To connect a real model")
-    transcript.note(f"The skill is {folder / _FILE}")
+    transcript.note(f"The skill is {Paths.find().short(folder / _FILE)}")
     transcript.note(f"The session is stored: pi-agent sessions show {agent.session.id}")
     transcript.table(_CONNECT)
 

@@ -33,10 +33,6 @@ class Dialogs:
         self._transcript = transcript
         self._turn = asyncio.Lock()
 
-    @property
-    def open(self) -> bool:
-        return self._turn.locked()
-
     async def ask(self, question: Question) -> str | None:
         """The detail goes into the scrollback, whole, however long it is."""
         editor = self._screen.editor
@@ -121,7 +117,7 @@ class _Dialog:
 class _Options(_Dialog):
     """Typing goes on into the editor and leaves no option selected, so that finishing a sentence answers nothing."""
 
-    hint = "↑↓ choose · Enter answers · Esc dismisses"
+    hint = "↑↓ · Enter answers · Esc dismisses"
 
     def __init__(self, screen: Screen, title: str, choices: Sequence[Choice]) -> None:
         super().__init__(screen, title, choices)

@@ -29,6 +29,10 @@ class _Output(Vt100_Output):
             with suppress(OSError):  # the terminal has hung up, and the session must still close
                 super().flush()
 
+    def erase_down(self) -> None:
+        """From the second column, since tmux keeps in its history whatever is erased from the top left corner."""
+        self.write_raw("\x1b[K\x1b[C\x1b[J\x1b[D")
+
     def disable_bracketed_paste(self) -> None:
         if not self.in_frame:  # or a paste that fell within the frame would be sent line by line
             super().disable_bracketed_paste()
@@ -42,11 +46,11 @@ class Screen:
     def __init__(self) -> None:
         self.editor = Editor()
         self.live: Callable[[], str] = lambda: ""
-        self._dialog: Container | None = None
+        self.dialog: Container | None = None
         self._finished: list[str] = []
         self._next_frame: asyncio.TimerHandle | None = None
         self._output = _Output(sys.stdout, _terminal_size, os.environ.get("TERM"), enable_cpr=False)
-        below = DynamicContainer(lambda: self._dialog or self.editor.container)
+        below = DynamicContainer(lambda: self.dialog or self.editor.container)
         root = HSplit([text_window(lambda: ANSI(self.live())), below], align=VerticalAlign.TOP)
         self.app: Application[None] = Application(
             Layout(root, self.editor.buffer),
@@ -93,7 +97,7 @@ class Screen:
 
     def show_dialog(self, dialog: Container | None) -> None:
         """It takes the editor's place, until None is shown."""
-        self._dialog = dialog
+        self.dialog = dialog
         self.app.layout.focus(dialog or self.editor.buffer)
         self.app.layout.update_parents_relations()
         self.app.invalidate()

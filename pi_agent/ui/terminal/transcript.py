@@ -18,10 +18,12 @@ from pi_agent.ui.terminal.markdown import MarkdownStream, hang, rows_of
 
 _OUTPUT_LINES, _SHELL_LINES, _DIFF_LINES, _PROMPT_LINES = 4, 30, 16, 12  # shown before the rest is folded
 _REPLAYED_PROMPTS, _REPLAYED_ENTRIES, _REPLAYED_CHARACTERS = 3, 40, 8_000
+_EXPLANATION_CHARACTERS = 600  # an error this short is wrapped, where other output is cropped
+_DIFF_STYLES = {"+": "green", "-": "red"}
 _SKILL_LINES = {
-    "live": ("is live", "green"),
-    "failed": ("failed to load", "red"),
-    "untrusted": ("is not trusted, so it is not loaded", "yellow"),
+    "live": ("is live", "bold green"),
+    "failed": ("failed to load", "bold red"),
+    "untrusted": ("is not trusted, so it is not loaded", "bold"),
     "removed": ("is removed", "dim"),
 }
 
@@ -134,7 +136,7 @@ class Transcript:
         if not question.detail:
             return 0
         self._reviewed, code = question.detail, Highlighter(question.syntax)
-        rows = [Text("  ") + code.line(line) for line in spelled_out(question.detail).split("\n")]
+        rows = [Text.assemble(("▌ ", "yellow"), code.line(line)) for line in spelled_out(question.detail).split("\n")]
         self.write(rows)
         return len(rows)
 
@@ -155,7 +157,8 @@ class Transcript:
             summary, limit = "", _SHELL_LINES if call.name == "!" else _OUTPUT_LINES
         from_end = call.name in ("bash", "!")  # where a command says how it went
         shown = lines if whole or len(lines) <= limit else lines[-limit:] if from_end else lines[:limit]
-        rows = [self._output_row(line, diff=shows_diff, whole=whole or result.is_error) for line in shown]
+        explains = result.is_error and sum(map(len, shown)) < _EXPLANATION_CHARACTERS
+        rows = self._output(shown, diff=shows_diff, wrap=whole or explains)
         if shown and (hidden := len(lines) - len(shown)):
             rows.insert(0 if from_end else len(rows), self._cropped(f"… {_lines(hidden, 'more ')}{self._fold_hint}"))
         if whole and not shows_diff:
@@ -202,18 +205,21 @@ class Transcript:
     def _skill(self, change: events.SkillChanged) -> None:
         words, style = _SKILL_LINES[change.status]
         tools = f": {', '.join(change.tools)}" if change.tools and change.status == "live" else ""
-        rows = hang(self.console, Text(printable(f"Skill {change.name} {words}{tools}"), "bold"), "◆ ", style=style)
+        rows = hang(self.console, Text(printable(f"Skill {change.name} {words}{tools}"), style), "◆ ", style=style)
         lines = printable(change.detail).split("\n")[-_OUTPUT_LINES:] if change.detail else []
-        self.write([*rows, *(self._output_row(line, diff=False, whole=True) for line in lines)], listed=True)
+        self.write([*rows, *self._output(lines, diff=False, wrap=True)], listed=True)
 
     def _headline(self, call: ToolCall, mark: str, style: str, summary: str = "") -> Text:
         name = one_line(call.name, 64)
         about = one_line(subject_of(call), max(8, self.console.width - len(name) - len(summary) - 5))
         return Text.assemble((f"{mark} ", style), (name, "bold"), f" {about}", (summary and f"  {summary}", "dim"))
 
-    def _output_row(self, line: str, *, diff: bool, whole: bool) -> Text:
-        style = {"+": "green", "-": "red"}.get(line[:1], "dim") if diff else "dim"
-        return Text(f"  {line}", style) if whole else self._cropped(line, style)
+    def _output(self, lines: list[str], *, diff: bool, wrap: bool) -> list[Text]:
+        rows = []
+        for line in lines:
+            style = _DIFF_STYLES.get(line[:1], "dim") if diff else "dim"
+            rows += hang(self.console, Text(line, style), "  ") if wrap else [self._cropped(line, style)]
+        return rows
 
     def _cropped(self, line: str, style: str = "dim") -> Text:
         row = Text(f"  {printable(line[:1_000]).expandtabs(4)}", style)

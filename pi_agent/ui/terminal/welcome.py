@@ -39,6 +39,7 @@ async def connect_a_model(chat: "Chat") -> None:
             case "Play the demo":
                 await play_demo(chat.transcript.console, None, pace=True)
             case _:
+                chat.transcript.note("Later, /login stores a key and /model chooses another model.")
                 return
 
 
