@@ -111,6 +111,7 @@ def test_settings_follow_their_precedence(pi, server, paths, project):
         ('permissions = "all"', "permissions: Input should be"),
         ("max_turns = 0", "above zero"),
         ("model = opus", "not valid TOML"),
+        ('model =\xa0"x"', "where it has '\\xa0'"),
         ("version = 99", "format version 99"),
         ('model = "x"'.encode("utf-16"), "not UTF-8"),
     ],

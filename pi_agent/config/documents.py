@@ -1,5 +1,6 @@
 """Reads and writes TOML files, with errors that say where to look."""
 
+import re
 import tomllib
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,7 +15,14 @@ def parse_toml(text: str, source: object) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:  # also endless digits or brackets
-        raise AgentError(f"{source} is not valid TOML: {error}") from None
+        raise AgentError(f"{source} is not valid TOML: {error}{_character_at(text, str(error))}") from None
+
+
+def _character_at(text: str, error: str) -> str:
+    """Shows up a curly quote or a no-break space. Never the whole line, which may hold a key."""
+    place = re.search(r"line (\d+), column (\d+)", error)
+    found = place and text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+    return f", where it has {found!r}." if found else ""
 
 
 def load_toml(path: Path, version: int) -> dict[str, Any]:

@@ -61,7 +61,7 @@ def _fresh_project(given: Path | None) -> Path:
     """An empty folder that is a project of its own, so that the demo can touch nothing of the user's."""
     if given:
         given.mkdir(parents=True, exist_ok=True)
-    in_use = not given or any(given.iterdir())
+    in_use = not given or any(item.name != ".git" for item in given.iterdir())
     folder = (given if given and not in_use else Path(tempfile.mkdtemp(prefix="pi-agent-demo-", dir=given))).resolve()
     if Paths.find(folder).project != folder:
         (folder / ".git").mkdir()  # marks a project's root for us, and git passes over it while it is empty
