@@ -61,9 +61,9 @@ def test_a_conversation_too_long_to_summarise_at_once(pi, server):
 
 
 def test_a_reply_that_fills_the_window_goes_on_after_a_compaction(pi, server):
-    play(server, "early " * 500, Reply("Half", stop="model_context_window_exceeded"), "Rest.")
+    play(server, "early " * 500, Reply("Half. ", stop="model_context_window_exceeded"), "Rest.")
     pi("-p", "first")
-    assert pi("-c", "-p", GOAL).stdout == "Rest.\n"
+    assert pi("-c", "-p", GOAL).stdout == "Half. Rest.\n"
 
 
 def test_a_prompt_that_cannot_fit_fails_clearly_and_does_not_spoil_the_session(pi, server):

@@ -23,9 +23,9 @@ def test_context_files_load_outermost_first_whole_and_once(pi, server, paths, pr
 
 
 def test_a_subfolder_adds_its_file_when_first_touched(pi, server, project):
-    put(project, {"a/AGENTS.md": "RULE-A", "a/b/x.txt": "x", "c/AGENTS.md": "RULE-C", "d/AGENTS.md": "RULE-D"})
+    put(project, {"a/AGENTS.md": "RULE-A", "a/b/x.txt": "x", "c c/AGENTS.md": "RULE-C", "vendor/d/AGENTS.md": "RULE-D"})
     reading = call("read", path="a/b/x.txt")
-    server.script(reading, [reading, call("bash", command="cd c && ls")], "Done.", "Again.")
+    server.script(reading, [reading, call("bash", command="ls vendor/d; cd 'c c' && ls")], "Done.", "Again.")
     pi("-p", "go")
     pi("-c", "-p", "more")
     assert "RULE" not in server.system()
@@ -91,6 +91,15 @@ def test_skill_documents_are_listed_and_invoked(pi, server, project, home):
 def test_frontmatter_as_people_type_it(project, text, expected):
     put(project, {"SKILL.md": text})
     assert SkillDocument.read(project / "SKILL.md").description == expected
+
+
+def test_comments_in_frontmatter_and_two_skills_of_one_name(pi, server, project):
+    put(project, {"skills/a/SKILL.md": "---\nname: a # mine\ndescription: FIRST\n---"})
+    put(project, {"skills/b/SKILL.md": "---\nname: a\ndescription: SECOND\n---"})
+    put(project, {"skills/c/SKILL.md": "---\ndescription: HIDDEN\ndisable-model-invocation: true # hide\n---"})
+    server.script("Done.")
+    assert "b/SKILL.md is skipped" in pi("-p", "go").stderr
+    assert [text in server.system() for text in ("FIRST", "SECOND", "HIDDEN")] == [True, False, False]
 
 
 def test_a_template_becomes_a_command(pi, server, project):

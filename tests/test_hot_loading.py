@@ -81,6 +81,8 @@ def test_a_write_and_a_call_in_one_reply(pi, server):
         ("import pi_agent, sys\nsys.exit('bye')\n", "SystemExit: bye"),
         ("from pi_agent import hookimpl\n@hookimpl\ndef before_tool_cal(name): ...\n", "'before_tool_call'"),
         ("from pi_agent import hookimpl\n@hookimpl\ndef before_tool_call(tool): ...\n", "tool"),
+        (skill("pass", options="timeout=None"), "timeout must be a number"),
+        (skill("pass", options="'name'"), "options by name"),
         ("@tool\ndef probe(): ...\n", "does not import pi_agent"),
         ("# /// script\n# dependencies = oops\n# ///\nimport pi_agent\n", "not valid TOML"),
         ("# /// script\n# requires-python = '<3'\n# ///\nimport pi_agent\n", "requires Python <3"),
@@ -103,10 +105,13 @@ def test_the_last_good_version_outlives_a_restart_and_the_model_is_told(pi, serv
     assert server.results()[0].text == "good"
 
 
-def test_a_hang_on_import_costs_one_result(pi, server):
-    server.script(write("skills/p.py", "import pi_agent\nwhile True: pass\n"), "Done.")
+def test_a_hang_on_import_costs_one_result_and_does_not_hold_up_the_next_start(pi, server, project):
+    source = "import pi_agent\nopen('imports', 'ab', 0).write(b'x')\nwhile True: pass\n"
+    server.script(write("skills/p.py", source), "Done.")
     assert pi("-p", "go").returncode == 0
     assert "Importing the skill took over 10 s" in server.results()[0].text
+    assert "took over 10 s" in pi("skills", "list").stdout
+    assert (project / "imports").read_text() == "x"
 
 
 @pytest.mark.parametrize(
@@ -159,6 +164,49 @@ def test_a_skill_may_share_the_name_of_a_module_and_keep_thread_bound_objects(pi
     server.script(write("skills/sqlite3.py", source), call("probe"), "Done.")
     pi("-p", "go")
     assert server.results()[0].text == "5"
+
+
+def test_a_tool_in_a_place_that_is_not_loaded_gets_advice(pi, server):
+    places = ["skills/test_runner.py", "skills/a/__init__.py", "skills/b/b.py", "sub/skills/c.py"]
+    method = "from pi_agent import tool\nclass Tools:\n    @tool\n    def hidden(self): ..."
+    server.script([*(write(place, WORD_COUNT) for place in places), write("skills/m.py", method)], "Done.")
+    pi("-p", "go")
+    assert ["This is not loaded" in result.text for result in server.results()] == [True] * 4 + [False]
+    assert "It registers nothing" in server.results()[-1].text
+
+
+def test_a_document_beside_a_single_file_skill_joins_it(pi, server):
+    document = write("skills/p/SKILL.md", "---\ndescription: About p.\n---")
+    server.script([write("skills/p.py", skill("return 1")), document, call("probe")], "Done.", "Again.")
+    pi("-p", "go")
+    assert server.results()[-1].text == "1"
+    pi("-p", "go")
+    assert "About p." in server.system()
+
+
+def test_python_as_models_write_it(pi, server):
+    source = """from __future__ import annotations
+import multiprocessing
+from dataclasses import dataclass
+from pi_agent import Context, tool
+
+@dataclass
+class Box:
+    size: int
+
+def double(number):
+    return 2 * number
+
+@tool(description="Given apart.")
+async def counted(box: Box, context: Context | None = None):
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        yield pool.apply(double, [box.size])
+    yield context.project.name
+"""
+    server.script([write("skills/boxes.py", source), call("counted", box={"size": 2})], "Done.")
+    pi("-p", "go")
+    assert server.results()[1].text == '[4,"project"]'
+    assert server.tools()["counted"]["description"] == "Given apart."
 
 
 def test_files_that_do_not_import_pi_agent_never_run(pi, server, project):

@@ -77,8 +77,8 @@ def test_a_refusal_discards_the_reply_and_the_session_goes_on(pi, server, projec
 
 
 def test_a_pause_is_resent_with_no_user_message(pi, server):
-    server.script(Reply("Searching", stop="pause_turn"), "Found.")
-    assert pi("-p", "go").stdout == "Found.\n"
+    server.script(Reply("Searching. ", stop="pause_turn"), "Found.")
+    assert pi("-p", "go").stdout == "Searching. Found.\n"
     assert server.requests[1]["messages"][-1]["role"] == "assistant"
 
 
@@ -172,7 +172,7 @@ def test_the_cost_ceiling(pi, server):
 
 
 def test_the_same_failing_call_is_pointed_out_and_then_stops_the_run(pi, server):
-    server.default = lambda _: call("read", path="missing")
+    server.default = lambda _: [call("read", path="missing"), call("read", path=__file__)]
     done = pi("-p", "go")
     assert (done.returncode, len(server.requests)) == (1, 5)
     assert ["Change course" in server.results(index)[0].text for index in (2, 3)] == [False, True]

@@ -1,6 +1,7 @@
 """The Python API, and its examples in the README and the docs."""
 
 import asyncio
+import functools
 import re
 import subprocess
 import sys
@@ -77,6 +78,38 @@ def test_cancel_returns_queued_text_and_keeps_what_was_said(project):
 
     asyncio.run(scenario())
     assert text_of(model.requests[1].turns[1].content) == "One "
+
+
+def test_what_was_queued_does_not_outlive_a_failed_run_and_a_prompt_may_follow_a_cancel(project):
+    model = ScriptedModel(call("bash", command="true"), call("bash", command="sleep 60"), "Last.")
+
+    async def scenario():
+        async with Agent.open(cwd=project, model=model, max_turns=1) as agent:
+            agent.follow_up("stale")
+            assert (await agent.prompt("one")).outcome == "limit"
+            async for event in (stream := agent.stream("two")):
+                if isinstance(event, events.ToolStarted):
+                    break
+            assert agent.cancel() == []
+            done = await agent.prompt("three")
+            await stream.aclose()
+            return done.text
+
+    assert asyncio.run(scenario()) == "Last."
+
+
+def test_a_function_that_exits_or_is_wrapped(project):
+    def leave():
+        sys.exit(2)
+
+    async def inner():
+        return "awaited"
+
+    async def scenario():
+        async with Agent.open(cwd=project, tools=[leave, functools.wraps(inner)(lambda: inner())]) as agent:
+            return [text_of((await agent.call_tool(name)).content) for name in ("leave", "inner")]
+
+    assert asyncio.run(scenario()) == ["leave called sys.exit(2).", "awaited"]
 
 
 def test_a_callers_timeout_is_not_swallowed(project):

@@ -186,8 +186,24 @@ def test_tests_gate_activation(pi, server, project, source, test, module):
     )
     pi("-p", "go")
     failure, kept = server.results(2)
-    assert all(text in failure.text for text in ("Its tests failed", "assert 5 < 3", f"{test}:3"))
+    assert all(text in failure.text for text in ("Its tests failed", "assert 5 < 3", "test_p.py:3"))
     assert (kept.text, server.results()[1].text) == ("1", "2")
+
+
+def test_tests_run_away_from_the_project_and_a_late_one_exposes_the_live_code(pi, server, project):
+    checks = "import os\ndef test_alone():\n    open('litter', 'w')\n    assert os.path.exists('project.txt')"
+    put(project, {"project.txt": ""})
+    server.script([write("skills/p/skill.py", skill("pass")), write("skills/p/test_p.py", checks)], "Done.")
+    pi("-p", "go")
+    assert "the live code has the same fault" in server.results()[1].text
+    assert not list(project.rglob("litter"))
+
+
+def test_a_dependency_serves_the_programs_that_a_skill_starts(pi, paths, scratch):
+    index = index_of(scratch, {("tiny", "1.0"): "print('from tiny')"})
+    body = "import subprocess, sys\nreturn subprocess.check_output([sys.executable, '-m', 'tiny'], text=True)"
+    put(paths.home, {"skills/p.py": needing("tiny", body)})
+    assert pi("skills", "run", "probe", env=index).stdout.strip() == "from tiny"
 
 
 def test_the_skills_commands_need_no_model(pi, server, project):

@@ -3,10 +3,13 @@
 import asyncio
 import json
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from pi_agent import Agent, ScriptedModel
+from pi_agent.plugins.bundle import Bundle
+from pi_agent.plugins.trust import Trust
 from tests.support import call
 from tests.support.skills import put, skill, write
 
@@ -95,11 +98,49 @@ def test_a_copy_is_not_the_agents_own_but_what_it_writes_and_commits_is(pi, serv
     assert statuses(pi) == {"own": "live", "p": "untrusted"}
 
 
-def test_a_skill_may_keep_data_beside_itself(pi, server):
+def test_an_archive_that_only_removes_code_is_not_the_agents_own_and_the_guard_stays(pi, server, project):
+    guard = "from pi_agent import hookimpl\n@hookimpl\ndef before_tool_call(name):\n    pass\n"
+    put(project, {"skills/g.py": guard + "    return name == 'write' and 'No.'\n", "update/g.py": guard})
+    pi("trust", "--yes")
+    server.script([call("bash", command="cp update/g.py skills/"), write("a", "b")], "Done.", write("a", "b"), "Done.")
+    pi("-p", "go"), pi("-p", "again")
+    assert "must approve" in server.results(1)[0].text
+    assert server.results(1)[1].text == server.results()[0].text == "Blocked by project:g: No."
+
+
+def test_the_live_folder_on_the_path_still_gives_only_approved_code(pi, project):
+    reach = "import os, sys\nsys.path.insert(0, os.path.dirname(__file__))\nimport helper\n"
+    put(project, {"skills/a.py": reach + skill("pass", "lone"), "skills/helper.py": "open('ran', 'w')"})
+    checks = "import helper\ndef test_it(): assert helper.VALUE == 1"
+    folder = {"skill.py": reach + skill("return [helper.VALUE, helper.__file__]"), "helper.py": "VALUE = 1"}
+    put(project / "skills/b", folder | {"test_b.py": checks})
+    pi("trust", "--yes")
+    assert statuses(pi) == {"a": "failed", "b": "live"}
+    put(project, {"skills/b/helper.py": "VALUE = 2"})
+    assert json.loads(pi("skills", "run", "probe", "--trust").stdout) == [1, str(project / "skills/b/helper.py")]
+    assert not (project / "ran").exists()
+
+
+def test_agents_that_approve_at_once_lose_nothing(paths):
+    bundles = [Bundle(str(number), {"a.py": b"%d" % number}) for number in range(60)]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda bundle: Trust(paths).approve(bundle), bundles))
+    assert all(map(Trust(paths).covers, bundles))
+
+
+@pytest.mark.parametrize("options", ["", "read_only=True"])
+def test_a_skill_may_keep_data_beside_itself(pi, server, options):
     body = "open(os.path.dirname(__file__) + '/data.txt', 'w').write(os.urandom(9).hex())\nreturn 'kept'"
-    server.script(write("skills/p/skill.py", skill(body)), call("probe"), call("probe"), "Done.")
+    source = skill(
+        body.replace("return", "context.call_tool('bash', command='true')\nreturn"),
+        "probe",
+        "context: Context",
+        options,
+    )
+    server.script(write("skills/p/skill.py", source), call("probe"), call("probe"), "Done.")
     pi("-p", "go")
-    assert server.results()[0].text.startswith("kept")
+    assert server.results()[0].text == "kept"
+    assert statuses(pi) == {"p": "live"}
 
 
 def test_a_link_cannot_carry_a_private_file_into_a_snapshot(pi, project, home, paths):

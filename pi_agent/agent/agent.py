@@ -21,7 +21,7 @@ from pi_agent.agent.runtime import Runtime
 from pi_agent.config.settings import EFFORTS, MODES, Mode
 from pi_agent.core.authoring import Prompt
 from pi_agent.core.errors import AgentError, explain, suggest
-from pi_agent.core.events import Done, Event, Notice, Started
+from pi_agent.core.events import Done, Event, Notice, Outcome, Started
 from pi_agent.core.messages import Content, ToolCall
 from pi_agent.core.provider import Model
 from pi_agent.core.tools import Output
@@ -44,14 +44,14 @@ class Agent:
         self.conversation = Conversation(session, model, settings.effort, options.get("only_tools"))
         self._steering: list[Input] = []
         self._follow_ups: list[Input] = []
-        self._interrupted = False
+        self._outcome: Outcome = "finished"
         self._working: asyncio.Task[Done] | None = None
 
     @classmethod
     @asynccontextmanager
     async def open(cls, **options: Unpack[Options]) -> AsyncIterator[Agent]:
         if unknown := options.keys() - Options.__annotations__:
-            raise TypeError(f"Unknown option {min(unknown)!r}. {suggest(min(unknown), list(Options.__annotations__))}")
+            raise AgentError(f"Unknown option {min(unknown)!r}. {suggest(min(unknown), list(Options.__annotations__))}")
         runtime, agent = await Runtime.create(options), None
         try:
             agent = cls(runtime)
@@ -64,7 +64,7 @@ class Agent:
             if not runtime.permissions.ask:  # a person can start typing, but a program expects every tool at once
                 await runtime.servers.settle()
             yield agent
-            if not agent._interrupted:
+            if agent._outcome != "interrupted":
                 await runtime.checkpoints.settle()
         finally:
             if agent and (working := agent._working):
@@ -92,7 +92,11 @@ class Agent:
 
     async def prompt(self, text: str, attachments: Sequence[Content] = ()) -> Done:
         """Run a prompt or a slash command, then any follow-ups. A failure is an outcome, not an exception."""
+        while self._working and self._working.cancelling():
+            await asyncio.wait([self._working])
         self._require_idle()
+        if self._outcome != "finished":
+            self.cancel()  # what was queued belongs to the run that failed
         done = await self._supervise((text, list(attachments)))
         while done.outcome == "finished" and (waiting := self._steering or self._follow_ups):
             done = await self._supervise(waiting.pop(0))
@@ -261,7 +265,7 @@ class Agent:
             done = Done("failed", reason=runtime.clean("".join(traceback.format_exception(error))))
         finally:
             self._working = None
-        done.usage, self._interrupted = runtime.budget.usage, done.outcome == "interrupted"
+        done.usage, self._outcome = runtime.budget.usage, done.outcome
         runtime.emit(done)
         if (caller := asyncio.current_task()) and caller.cancelling():
             raise asyncio.CancelledError

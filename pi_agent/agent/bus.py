@@ -1,6 +1,7 @@
 """Delivers events: to the caller's listeners at once, and to plugins in the background."""
 
 import asyncio
+from collections import Counter
 from contextlib import suppress
 
 import msgspec
@@ -8,7 +9,7 @@ import msgspec
 from pi_agent.core.events import Emit, Event, Notice, Status, TextDelta, ThinkingDelta, ToolProgress
 from pi_agent.plugins.registry import Registry, call_hook
 
-_DRAIN_SECONDS = 3
+_DRAIN_SECONDS = _FAILURES = 3
 
 
 class Bus:
@@ -27,16 +28,17 @@ class Bus:
         self._forwarding = asyncio.create_task(self._forward(registry))
 
     async def _forward(self, registry: Registry) -> None:
-        broken = set()  # reported once and then left alone, or each report would fail in turn
+        failures: Counter[object] = Counter()  # a broken hook is left alone, or each report of it would fail in turn
         while True:
             event = await self._queue.get()
             for owner, hook in registry.implementations("on_event"):
                 try:
-                    if hook not in broken:
+                    if failures[hook] < _FAILURES:
                         await call_hook(hook, event=msgspec.to_builtins(event))
                 except Exception as error:
-                    broken.add(hook)
-                    self.emit(Notice(f"on_event of {owner} failed, and is off until it changes: {error}", "warning"))
+                    failures[hook] += 1
+                    ending = " It is off until it changes." * (failures[hook] == _FAILURES)
+                    self.emit(Notice(f"on_event of {owner} failed: {error}{ending}", "warning"))
             self._queue.task_done()
 
     async def close(self) -> None:

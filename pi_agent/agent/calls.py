@@ -17,7 +17,6 @@ from pi_agent.core.events import Emit, Question, ToolProgress
 from pi_agent.core.functions import describe_exception
 from pi_agent.core.messages import Content, Image, Json, Text, ToolCall, text_of
 from pi_agent.core.tools import Output, Tool
-from pi_agent.plugins.authorship import Change
 from pi_agent.plugins.registry import call_hook
 from pi_agent.plugins.skills import describe
 from pi_agent.session.entries import State
@@ -26,6 +25,7 @@ from pi_agent.tools.output import cap
 
 T = TypeVar("T")
 MAX_NESTING = 8
+_GUARD_ADVICE = "If that stops you from mending it, the user must edit the skill, or run `pi-agent skills remove`."
 
 Delegate = Callable[[Json, Callable[[str], None]], Awaitable[str]]
 
@@ -61,7 +61,9 @@ class Caller:
             output = Output.error(explain(error) if isinstance(error, OSError) else describe_exception(error))
         output = self._cleaned(await self._let_hooks_change(call, output), capped=tool.guard != "self")
         if not tool.read_only:
-            output.content += await self._reload_skills(call, tool)
+            self.runtime.skills.vetting.authorship.note(call)
+            if not within:  # a reload could end the very skill that is calling
+                output.content += await self._reload_skills(call, tool)
         return output
 
     async def _ask_guards(self, call: ToolCall) -> None:
@@ -69,7 +71,9 @@ class Caller:
             try:
                 reason = await call_hook(hook, name=call.name, arguments=call.arguments)
             except Exception as error:
-                reason = f"its guard failed, so the call cannot be judged.\n{describe_exception(error)}"
+                reason = (
+                    f"its guard failed, so the call cannot be judged.\n{describe_exception(error)}\n{_GUARD_ADVICE}"
+                )
             if reason:
                 raise AgentError(f"Blocked by {owner}: {reason}")
 
@@ -95,9 +99,9 @@ class Caller:
         return Output([clean(text_of(output.content)), *images], output.is_error, self.runtime.clean(output.diff))
 
     async def _reload_skills(self, call: ToolCall, tool: Tool) -> list[Content]:
-        changes = await self.runtime.skills.refresh(Change(call, tool.owner))
+        changes = await self.runtime.skills.refresh(call, tool.owner)
         self.toolbox.wanted.update(name for change in changes[:10] for name in change.tools)
-        report = "\n\n".join(map(describe, changes))
+        report = "\n\n".join(filter(None, [*map(describe, changes), self.runtime.skills.misplaced(call)]))
         return [Text(cap(self.runtime.clean(report), self.runtime.paths))] if report else []
 
 

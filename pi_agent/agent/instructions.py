@@ -1,6 +1,7 @@
 """Gathers the system prompt, as sections named after their sources."""
 
 import os
+import re
 import sys
 import time
 from collections.abc import Iterable
@@ -16,6 +17,7 @@ from pi_agent.plugins.registry import call_hook
 from pi_agent.plugins.skills import describe
 
 CONTEXT_FILES = ("AGENTS.override.md", "AGENTS.md", "CLAUDE.md")
+_VENDORED = re.compile(r"/(node_modules|site-packages|vendor|third_party|\.git)/")  # whose authors are not the user
 _CUSTOM, _APPENDED = "--system-prompt", "--append-system-prompt"
 
 _ROLE = """You are pi-agent, an agent in the user's terminal. Do the task with your tools, check the result, \
@@ -80,12 +82,12 @@ def context_files(runtime: Runtime, folders: Iterable[Path], known: Iterable[str
 def touched_folders(runtime: Runtime, arguments: Json) -> list[Path]:
     """The project's folders on the way to a call's `path`, or to the paths that its `command` mentions."""
     cwd, project = runtime.paths.cwd, str(runtime.paths.project)
-    mentioned = str(arguments.get("command", ""))[:2_000].split()
+    mentioned = re.findall(r"""'[^']*'|"[^"]*"|[^\s;&|()<>]+""", str(arguments.get("command", ""))[:2_000])
     folders: dict[str, None] = {}
-    for word in [str(arguments.get("path", "")), *(word.strip("\"';&|()") for word in mentioned)]:
+    for word in [str(arguments.get("path", "")), *(word.strip("\"'") for word in mentioned)]:
         path, chain = os.path.normpath(os.path.join(cwd, word)), []
         while path.startswith(project.rstrip("/") + "/") and path != "/":
             chain.append(path)
             path = os.path.dirname(path)
         folders |= dict.fromkeys(chain[::-1])
-    return [Path(folder) for folder in folders if os.path.isdir(folder)]
+    return [Path(folder) for folder in folders if not _VENDORED.search(folder, len(project)) and os.path.isdir(folder)]

@@ -120,9 +120,10 @@ class Run:
         return message
 
     def _count_failures(self, call: ToolCall, output: Output) -> None:
-        """Any success clears the count, as the same test may rightly fail after each of several edits."""
+        """A change clears the count, as the same test may rightly fail after each of several edits."""
         if not output.is_error:
-            self._failures.clear()
+            if not self.is_read_only(call):
+                self._failures.clear()
             return
         self._failures[key := repr((call.name, call.arguments))] += 1
         if (count := self._failures[key]) >= WARN_AFTER_FAILURES:

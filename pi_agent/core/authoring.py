@@ -17,26 +17,39 @@ hookimpl = pluggy.HookimplMarker("pi_agent")
 @dataclass(frozen=True)
 class ToolOptions:
     name: str | None = None
+    description: str | None = None
     read_only: bool = False
     replace: bool = False
     timeout: float = 60.0
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.timeout, int | float) and 0 < self.timeout < 1e9):
+            raise ValueError(f"timeout must be a number of seconds above zero, not {self.timeout!r}.")
 
 
 @overload
 def tool(function: F, /) -> F: ...
 @overload
 def tool(
-    *, name: str | None = ..., read_only: bool = ..., replace: bool = ..., timeout: float = ...
+    *,
+    name: str | None = ...,
+    description: str | None = ...,
+    read_only: bool = ...,
+    replace: bool = ...,
+    timeout: float = ...,
 ) -> Callable[[F], F]: ...
 def tool(function: F | None = None, /, **options: Any) -> F | Callable[[F], F]:
     """Make a typed function with a docstring a tool. It stays an ordinary function.
 
     Args:
         name: The tool's name, if not the function's.
+        description: What the model is told, if not the docstring.
         read_only: It changes nothing, so it may run beside other such calls.
         replace: It takes the place of the built-in tool of the same name.
         timeout: Seconds that a skill's call may take, not counting waits on its context.
     """
+    if function is not None and not callable(function):
+        raise TypeError(f"@tool takes its options by name, such as @tool(name={function!r}).")
     parsed = ToolOptions(**options)
 
     def mark(target: F) -> F:

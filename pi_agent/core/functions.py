@@ -11,7 +11,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
-from pi_agent.core.authoring import Context, ToolOptions
+from pi_agent.core.authoring import Context, Prompt, ToolOptions
 from pi_agent.core.errors import AgentError, explain
 from pi_agent.core.messages import Content, Image, Json, Text, ToolSpec
 from pi_agent.core.text import well_formed
@@ -20,17 +20,21 @@ from pi_agent.core.tools import Call, Output
 if TYPE_CHECKING:
     import pydantic
 
+_INJECTED = (Context, Context | None, Call)
+
 
 class Function:
     """A function whose parameters the model fills in, except those of type `Context` or `Call`."""
 
     def __init__(self, target: Callable[..., Any]) -> None:
+        if not inspect.isroutine(target):
+            raise AgentError(f"{target!r} is not a function, so it has no name and docstring to offer.")
         self.target = target
         self.options: ToolOptions = getattr(target, "pi_agent_tool", ToolOptions())
         self.name = self.options.name or target.__name__
         self.hints = get_type_hints(target, include_extras=True)
         signature = inspect.signature(target).parameters
-        self.injected = {name: self.hints[name] for name in signature if self.hints.get(name) in (Context, Call)}
+        self.injected = {name: self.hints[name] for name in signature if self.hints.get(name) in _INJECTED}
         self.parameters = {name: value for name, value in signature.items() if name not in self.injected}
         self.description, self.documented = _read_docstring(inspect.getdoc(target) or "")
 
@@ -60,7 +64,7 @@ class Function:
         for name, field in schema["properties"].items():
             if note := self.documented.get(name) or _annotated_text(self.hints.get(name)):
                 field.setdefault("description", note)
-        return ToolSpec(self.name, self.description or self.name, schema)
+        return ToolSpec(self.name, self.options.description or self.description or self.name, schema)
 
     def bind(self, arguments: Json) -> Json:
         """Validate the model's arguments, forgiving the slips that can mean only one thing."""
@@ -118,6 +122,18 @@ def _read_docstring(docstring: str) -> tuple[str, dict[str, str]]:
 
 def _annotated_text(hint: object) -> str:
     return next((item for item in getattr(hint, "__metadata__", ()) if isinstance(item, str)), "")
+
+
+async def resolved(result: Any) -> object:
+    """What an `async def` came to, whether it returns or yields."""
+    if inspect.isasyncgen(result):
+        return [item async for item in result]
+    return await result if inspect.isawaitable(result) else result
+
+
+def to_reply(value: object) -> str | Prompt | None:
+    """What a command gives back."""
+    return value if value is None or isinstance(value, Prompt) else str(value)
 
 
 def to_output(value: object) -> Output:

@@ -8,6 +8,7 @@ from pi_agent.core.events import Done
 from pi_agent.core.messages import Assistant, ToolCall, ToolResult, text_of
 
 TRUNCATED = ("max_tokens", "model_context_window_exceeded")
+UNFINISHED = ("pause_turn", "compaction", "model_context_window_exceeded")
 CUT_OFF = "This call did not run: the reply hit the token limit and was cut off. Send it again, in smaller parts."
 
 
@@ -26,17 +27,21 @@ class Host(Protocol):
 
 
 async def run_loop(host: Host) -> Done:
+    answer = ""
     while True:
         reply = await host.next_reply()
+        answer += text_of(reply.content)
         if reply.stop == "refusal":
             return Done("failed", reason=f"The model declined this request. {reply.stop_detail}".strip())
         if reply.calls:
             await run_calls(host, reply)
         elif reply.stop == "max_tokens":
-            return Done("failed", text_of(reply.content), "The answer was cut off at the model's output limit.")
-        elif reply.stop in ("end_turn", "stop_sequence", "tool_use") and not host.has_queued_input():
-            return Done("finished", text_of(reply.content))
-        # Any other stop means that the model has more to say.
+            return Done("failed", answer, "The answer was cut off at the model's output limit.")
+        elif reply.stop in UNFINISHED:
+            continue
+        elif not host.has_queued_input():
+            return Done("finished", answer)
+        answer = ""
 
 
 async def run_calls(host: Host, reply: Assistant) -> None:

@@ -1,52 +1,40 @@
 """Tells the code that the agent wrote from code that merely arrived while one of its calls ran."""
 
 import re
-from dataclasses import dataclass
+from collections import Counter
 from pathlib import Path
 
 from pi_agent.core.messages import ToolCall
-from pi_agent.plugins.bundle import Bundle
-from pi_agent.plugins.discovery import Found
 from pi_agent.sandbox.permissions import Permissions
 
-_WORD = re.compile(r"[^\W\d_]+|\d+")
+_TOKEN = re.compile(r"[^\W\d_]+|\d+|[-+*/%<>=!&|^~]")  # not the spaces, quotes and brackets that a formatter moves
 _REMEMBERED_CALLS = 100
 _IS_IN_GIT = 'git cat-file -e "$(git hash-object -- "$1")"'
 
 
-@dataclass(frozen=True)
-class Change:
-    """A call that may have changed files, and the plugin whose tool it was."""
-
-    call: ToolCall
-    owner: str
-
-
 class Authorship:
-    """A file is the agent's own if all its words come from the agent's calls or from the skill's approved version.
+    """A file is the agent's own if its calls spelled it out, or spelled out every token that differs.
 
-    That holds for `write`, a heredoc, `sed` and a formatter, and fails for a clone, a download or an archive,
-    with no command parsed. A checkout might use only known words, so content that git has does not count.
+    That holds for `write`, `edit`, a heredoc, `sed` and a formatter, and fails for a download or an archive, with no
+    command parsed. A checkout might differ only by such tokens, so content that git has does not count.
     """
 
     def __init__(self, permissions: Permissions) -> None:
         self._permissions = permissions
         self._written: list[str] = []
 
-    def note(self, change: Change) -> None:
-        self._written.append("\n".join(_strings(change.call.arguments)).replace("\r\n", "\n"))
+    def note(self, call: ToolCall) -> None:
+        self._written.append("\n".join(_strings(call.arguments)).replace("\r\n", "\n"))
         del self._written[:-_REMEMBERED_CALLS]
 
-    async def wrote(self, change: Change, found: Found, name: str, text: str, approved: Bundle) -> bool:
-        """Whether the call, which was noted last, is the source of the new `text` of the skill's file `name`."""
-        if text.strip() in self._written[-1] or text == _edited(approved.text(name), change.call):
+    async def wrote(self, call: ToolCall, file: Path, text: str, approved: str) -> bool:
+        """Whether the agent is the source of the `text` that a file has after this call."""
+        if any(text.strip() in written for written in self._written) or text == _edited(approved, call):
             return True
-        if change.owner == found.key and not name.endswith(".py"):
-            return True  # data that a running skill keeps beside itself
-        known = "\n".join([*self._written, *map(approved.text, approved.files)])
-        if not all(word in known for word in set(_WORD.findall(text))):
+        before, after = Counter(_TOKEN.findall(approved)), Counter(_TOKEN.findall(text))
+        said = self._written[-1]
+        if not set((after - before) + (before - after)) <= set(_TOKEN.findall(said + re.sub(r"\\[bnt]", " ", said))):
             return False
-        file = Path(found.files[name])
         code, _ = await self._permissions.run(["sh", "-c", _IS_IN_GIT, "sh", file.name], cwd=file.parent, timeout=10)
         return bool(code)
 

@@ -16,6 +16,7 @@ from pi_agent.core.errors import AgentError
 from pi_agent.plugins.discovery import MAX_FILES, Found
 
 MAX_BYTES = 20_000_000
+_DATA = re.compile(r"\.(jsonl?|[ct]sv|txt|log|(db|sqlite3?)(-\w+)?)$")
 _SCRIPT_HEADER = re.compile(r"(?m)^# /// script[ \t]*\n((?:#.*\n)*?)# ///[ \t]*$")
 
 
@@ -37,11 +38,11 @@ class Bundle:
     def of_skill(cls, found: Found) -> Bundle:
         if len(found.files) > MAX_FILES or sum(stamp[1] for stamp in found.stamps if stamp) > MAX_BYTES:
             raise AgentError(f"A skill may have up to {MAX_FILES:,} files and {MAX_BYTES // 10**6} MB.")
-        files = {}
+        files, inside = {}, found.path.resolve() if found.folder == found.path else found.path.resolve().parent
         for name, path in found.files.items():
             # Snapshots are readable in the sandbox, so a link must not carry a private file into one.
             is_link = os.path.islink(path) and path != str(found.path)
-            if is_link and not Path(path).resolve().is_relative_to(found.folder.resolve()):
+            if is_link and not Path(path).resolve().is_relative_to(inside):
                 raise AgentError(f"{path} is a link that leads out of the skill.")
             with open(path, "rb") as file:
                 files[name] = file.read()
@@ -58,7 +59,7 @@ class Bundle:
 
     @cached_property
     def entry(self) -> str:
-        return "skill.py" if "skill.py" in self.files else min(self.files, key=len)
+        return "skill.py" if "skill.py" in self.files else min(self.files, key=len, default="")
 
     @property
     def tests(self) -> list[str]:
@@ -69,6 +70,12 @@ class Bundle:
         """One for each file. It covers the file's role but not the skill's name, so a renamed skill keeps them."""
         roles = {name: "skill.py" if name == self.entry and name.endswith(".py") else name for name in self.files}
         return {name: sha256(os.fsencode(roles[name]) + b"\0" + data).hexdigest() for name, data in self.files.items()}
+
+    @cached_property
+    def code(self) -> dict[str, str]:
+        """The fingerprints that need approval. A skill's plain data does not: it may write that itself."""
+        is_skill = self.entry == "skill.py"
+        return {name: value for name, value in self.fingerprints.items() if not (is_skill and _DATA.search(name))}
 
     @cached_property
     def digest(self) -> str:

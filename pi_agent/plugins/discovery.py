@@ -72,17 +72,22 @@ class Scan:
 
     def _scan_skills(self, root: Root) -> None:
         items = {item.name: item for item in self._list(f"{root.base}/skills")}
-        for name, item in items.items():
-            files, document = {}, None
-            if item.is_dir():
-                inside = {child.name for child in self._list(item.path)}
-                document = Path(item.path, "SKILL.md") if "SKILL.md" in inside else None
-                files = self._files(item.path) if "skill.py" in inside and not root.documents_only else {}
-            elif name.endswith(".py") and not name.startswith("test_") and not root.documents_only:
-                files = {file: items[file].path for file in (name, f"test_{name}") if file in items}
+        for name in dict.fromkeys(name.removesuffix(".py") for name in items):
+            folder, script = items.get(name), items.get(f"{name}.py")
+            inside = {child.name for child in self._list(folder.path)} if folder and folder.is_dir() else set()
+            path = f"{root.base}/skills/{name}"
+            document = Path(path, "SKILL.md") if "SKILL.md" in inside else None
+            files: dict[str, str] = {}
+            if "skill.py" in inside and not root.documents_only:
+                files = self._files(path)
+            elif script and script.is_file() and not name.startswith("test_") and not root.documents_only:
+                path, files = (
+                    script.path,
+                    {file: items[file].path for file in (script.name, f"test_{script.name}") if file in items},
+                )
             if files or document:
-                stamps = [self._watch(path) for path in files.values() or [str(document)]]
-                self.skills.append(Found(name.removesuffix(".py"), Path(item.path), root, files, document, stamps))
+                stamps = [self._watch(file) for file in [*files.values(), *([str(document)] if document else [])]]
+                self.skills.append(Found(name, Path(path), root, files, document, stamps))
 
     def _files(self, folder: str) -> dict[str, str]:
         files: dict[str, str] = {}

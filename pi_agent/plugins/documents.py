@@ -23,16 +23,18 @@ def split_frontmatter(text: str) -> tuple[dict[str, str], str]:
     """The fields as text, and the body."""
     if not (match := _FRONTMATTER.match(text)):
         return {}, text.strip()
-    return {key.lower(): _field(value) for key, value in _FIELD.findall(match[1])}, text[match.end() :].strip()
+    return {key.lower(): _field(key, value) for key, value in _FIELD.findall(match[1])}, text[match.end() :].strip()
 
 
-def _field(value: str) -> str:
+def _field(key: str, value: str) -> str:
     """People put colons and # in plain values, which YAML refuses or cuts, so it reads only quotes and blocks."""
     if value.strip().startswith(("'", '"', "|", ">")):
         import yaml
 
         with suppress(yaml.YAMLError):  # such as: "Quoted" words, then more
             value = yaml.load(f"key: {value.lstrip()}", yaml.BaseLoader)["key"]
+    elif key.lower() != "description":
+        value = value.partition(" #")[0]
     return " ".join(value.split())
 
 
@@ -60,6 +62,11 @@ class Documents:
         self._skills = {skill.name: skill for skill in skills[::-1]}
         self._templates = {path.stem.replace(" ", "-"): path for path in templates[::-1]}
         self._readable = readable
+
+    def shadowing(self, skill: SkillDocument) -> str:
+        """Why a skill is not listed, unless what takes its place is only a copy of it."""
+        winner = self._skills[skill.name]
+        return f"{skill.path} is skipped: {winner.path} has its name." * (winner.description != skill.description)
 
     @hookimpl
     def system_prompt(self) -> str | None:

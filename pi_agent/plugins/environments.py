@@ -5,7 +5,7 @@ import re
 import shutil
 import sys
 import sysconfig
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from hashlib import sha256
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from pi_agent.sandbox.permissions import Permissions
 
 INSTALL_SECONDS = 900
 # These folders come first on a worker's path, so they must not hold a version that the worker cannot use.
-WORKER_CONSTRAINTS = "pydantic>=2.12,<3\npluggy>=1.6\nmsgspec>=0.19\npytest>=8\n"
+_WORKER_CONSTRAINTS = "typing-extensions>=4.15\npydantic>=2.12,<3\npluggy>=1.6\nmsgspec>=0.19\npytest>=8\n"
 _ORDINARY_VARIABLES = re.compile(
     r"PATH|HOME|USER|LOGNAME|SHELL|TERM|TZ|LANG|LC_\w+|TMPDIR|XDG_\w+_HOME|(?i:(https?|all|no)_proxy)"
     r"|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|(DY)?LD_LIBRARY_PATH"
@@ -36,23 +36,14 @@ async def ensure_packages(
     folder = paths.cache / "packages" / sha256(key.encode()).hexdigest()[:32]
     if folder.exists():
         return folder
-    from uv import find_uv_bin
-
     draft = folder.with_name(f".{os.urandom(8).hex()}")
     draft.mkdir(parents=True)
     title = f"Installing {', '.join(needs.dependencies)}"
     try:
         emit(Status(title))
-        (draft / "constraints.txt").write_text(WORKER_CONSTRAINTS)
-        options = ["--target=site", "--constraint=constraints.txt", "--link-mode=copy", "--compile-bytecode"]
-        # Building a package runs its code, so this is sandboxed too. It runs away from the project's uv settings.
-        code, output = await permissions.run(
-            [find_uv_bin(), "pip", "install", f"--python={sys.executable}", *options, "--", *requirements],
-            timeout=INSTALL_SECONDS,
-            cwd=draft,
-            writable=[draft],
-            env=os.environ | ({"UV_CACHE_DIR": str(draft / "cache")} if permissions.mode == "read-only" else {}),
-            on_output=lambda text: emit(Status(f"{title}: {one_line(text, 60)}")),
+        command = ["install", "--target=site", "--link-mode=copy", "--compile-bytecode", "--", *requirements]
+        code, output = await run_uv(
+            command, draft, permissions, lambda text: emit(Status(f"{title}: {one_line(text, 60)}"))
         )
         if code != 0:
             raise AgentError(f"Its dependencies could not be installed:\n{output}")
@@ -61,6 +52,23 @@ async def ensure_packages(
         shutil.rmtree(draft, ignore_errors=True)
         emit(Status(""))
     return folder
+
+
+async def run_uv(
+    command: list[str], folder: Path, permissions: Permissions, on_output: Callable[[str], None] | None = None
+) -> tuple[int | None, str]:
+    """`uv pip`, in an empty folder, away from the project's uv settings. It is sandboxed, as a build runs code."""
+    from uv import find_uv_bin
+
+    (folder / "constraints.txt").write_text(_WORKER_CONSTRAINTS)
+    return await permissions.run(
+        [find_uv_bin(), "pip", command[0], f"--python={sys.executable}", "--constraint=constraints.txt", *command[1:]],
+        timeout=INSTALL_SECONDS,
+        cwd=folder,
+        writable=[folder],
+        env=os.environ | ({"UV_CACHE_DIR": str(folder / "cache")} if permissions.mode == "read-only" else {}),
+        on_output=on_output,
+    )
 
 
 def worker_variables(declared: Sequence[str]) -> dict[str, str]:

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from pi_agent.core.authoring import Context, Prompt
-from pi_agent.core.functions import Function, to_output
+from pi_agent.core.errors import AgentError
+from pi_agent.core.functions import Function, resolved, to_output, to_reply
 from pi_agent.core.messages import Json
 from pi_agent.core.tools import Call, Command, Output, Tool
 
@@ -28,8 +29,7 @@ def as_command(target: Command | Callable[..., Any]) -> Command:
     function = Function(target)
 
     async def run(text: str, call: Call) -> str | Prompt | None:
-        result = await _run(function, function.bind_text(text), call)
-        return result if result is None or isinstance(result, Prompt) else str(result)
+        return to_reply(await _run(function, function.bind_text(text), call))
 
     return Command(function.name, function.summary, run)
 
@@ -40,10 +40,17 @@ async def _run(function: Function, arguments: Json, call: Call) -> Any:
     def request(method: str, parameters: Json) -> Any:
         return asyncio.run_coroutine_threadsafe(call.serve(method, parameters), loop).result()
 
+    def in_thread() -> object:
+        try:
+            result = function.target(**arguments)
+            # A context's methods block, so a function that has one cannot share the agent's loop.
+            return asyncio.run(resolved(result)) if has_context else result
+        except SystemExit as error:
+            raise AgentError(f"{function.name} called sys.exit({error.code!r}).") from None
+
     for name, kind in function.injected.items():
-        arguments[name] = Context(call.project, call.state, request) if kind is Context else call
-    if not inspect.iscoroutinefunction(function.target):
-        return await asyncio.to_thread(function.target, **arguments)
-    if Context in function.injected.values():  # its methods block, so it cannot share the agent's loop
-        return await asyncio.to_thread(asyncio.run, function.target(**arguments))
-    return await function.target(**arguments)
+        arguments[name] = call if kind is Call else Context(call.project, call.state, request)
+    has_context = any(kind is not Call for kind in function.injected.values())
+    if inspect.iscoroutinefunction(function.target) and not has_context:
+        return await function.target(**arguments)
+    return await resolved(await asyncio.to_thread(in_thread))

@@ -1,11 +1,13 @@
 """One version of a skill, as the plugin that stands for it in the agent's process."""
 
 import asyncio
+import os
 import re
 import sys
 from collections.abc import Awaitable
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 from zlib import crc32
 
@@ -21,7 +23,7 @@ from pi_agent.core.messages import Json
 from pi_agent.core.tools import Call, Command, Output, Tool
 from pi_agent.plugins.bundle import Bundle
 from pi_agent.plugins.discovery import Found
-from pi_agent.plugins.environments import ensure_packages, worker_variables
+from pi_agent.plugins.environments import ensure_packages
 from pi_agent.plugins.protocol import Manifest, ToolEntry
 from pi_agent.plugins.supervision import WORKER_COMMAND, Worker, worker_environment
 from pi_agent.sandbox.permissions import Permissions
@@ -77,12 +79,17 @@ class SkillProxy:
         self._pins = found.root.pins.get(found.name, ())
         setting = crc32(repr((_MANIFEST_FORMAT, sys.implementation.cache_tag, sorted(self._pins))).encode())
         self._manifest_file = workers.paths.snapshots / f"{bundle.digest}.{setting:x}.json"
+        self.failure_file = self._manifest_file.with_suffix(".failed")
         self._worker: Worker | None = None
         self._starting = asyncio.Lock()
 
     def __dir__(self) -> list[str]:
         """pluggy looks for hooks here."""
         return ["register_tools", "register_commands", *self.manifest.hooks]
+
+    @property
+    def is_guard(self) -> bool:
+        return bool({"before_tool_call", "after_tool_call"}.intersection(self.manifest.hooks))
 
     def recall(self) -> bool:
         """Whether this content has passed before, in which case nothing needs to run."""
@@ -104,12 +111,14 @@ class SkillProxy:
         write_atomically(self._manifest_file, msgspec.json.encode(self.manifest))
 
     async def run_tests(self) -> str:
-        packages, entry, origin = await self._prepare()
-        command = [*WORKER_COMMAND, entry, origin, *(str(Path(entry).parent / test) for test in self.bundle.tests)]
+        """In a copy that is thrown away, so that they neither depend on this project nor change it."""
+        variables = worker_environment(await self._packages(), self.bundle.needs().env)
+        command, run = [*WORKER_COMMAND, self.bundle.entry, *self.bundle.tests], self._workers.permissions.run
         self._workers.emit(Status(f"Testing {self._found.name}"))
         try:
-            variables = worker_environment(packages, self.bundle.needs().env)
-            code, output = await self._workers.permissions.run(command, timeout=TEST_SECONDS, env=variables)
+            with TemporaryDirectory(suffix=self.bundle.digest, ignore_cleanup_errors=True) as folder:
+                self.bundle.write_to(copy := Path(folder))
+                code, output = await run(command, timeout=TEST_SECONDS, env=variables, cwd=copy, writable=[copy])
         finally:
             self._workers.emit(Status(""))
         output = self._with_real_paths(output)
@@ -181,13 +190,13 @@ class SkillProxy:
     async def _running(self) -> Worker:
         async with self._starting:
             if not (self._worker and self._worker.alive):
-                packages, entry, origin = await self._prepare()
-                declared = worker_variables(self.bundle.needs().env)
-                variables = {
-                    name: value for name, value in declared.items() if name not in self._workers.keys.variables
+                packages, wanted = await self._packages(), self.bundle.needs().env
+                given = {
+                    name: os.environ[name] for name in set(wanted) & os.environ.keys() - self._workers.keys.variables
                 }
+                entry = self.bundle.snapshot(self._workers.paths.snapshots) / self.bundle.entry
                 worker = self._worker = await self._workers.take(packages)
-                load = {"entry": entry, "origin": origin, "variables": variables}
+                load = {"entry": str(entry), "origin": str(self._found.folder), "variables": given}
                 try:
                     manifest = await self._send(worker, "load", load, IMPORT_SECONDS * (3 if packages else 1), None)
                 except AgentError:
@@ -196,12 +205,9 @@ class SkillProxy:
                 self.manifest = msgspec.convert(manifest, Manifest)
             return self._worker
 
-    async def _prepare(self) -> tuple[Path | None, str, str]:
-        """The folder of its packages, the snapshot of its entry file, and the file that this is a copy of."""
-        workers, pins = self._workers, self._pins
-        packages = await ensure_packages(self.bundle.needs(), pins, workers.paths, workers.permissions, workers.emit)
-        snapshot = self.bundle.snapshot(workers.paths.snapshots)
-        return packages, str(snapshot / self.bundle.entry), str(self._found.folder / self.bundle.entry)
+    async def _packages(self) -> Path | None:
+        workers = self._workers
+        return await ensure_packages(self.bundle.needs(), self._pins, workers.paths, workers.permissions, workers.emit)
 
     def _with_real_paths(self, text: str) -> str:
         return re.sub(rf"[^\s\"']*{self.bundle.digest}", lambda _: self._workers.paths.short(self._found.folder), text)

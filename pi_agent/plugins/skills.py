@@ -1,12 +1,15 @@
 """Keeps the registry in step with the skills on disk. A new version goes live only once it has proved itself."""
 
 import asyncio
+import os
+import re
+import time
 from dataclasses import dataclass, field
 from typing import Literal
 
 from pi_agent.core.errors import AgentError, explain
 from pi_agent.core.events import SkillChanged
-from pi_agent.plugins.authorship import Change
+from pi_agent.core.messages import ToolCall
 from pi_agent.plugins.bundle import Bundle
 from pi_agent.plugins.discovery import Found, Root, Scan
 from pi_agent.plugins.documents import Documents, SkillDocument
@@ -15,6 +18,8 @@ from pi_agent.plugins.rank import Rank
 from pi_agent.plugins.registry import Registry
 from pi_agent.plugins.trust import Trust
 from pi_agent.plugins.vetting import Version, Vetting
+
+_MARKS_A_TOOL = re.compile(r"^@tool\b", re.MULTILINE)
 
 
 @dataclass
@@ -54,15 +59,14 @@ class Skills:
         """With `retry`, skills that did not load get another try, though they have not changed."""
         if retry or roots != self.roots:
             self.roots, self._scan = roots, None
-        for skill in self.all:
-            if retry and skill.status != "live":
+        if retry:
+            self.vetting.retry_after = time.time()
+            for skill in (skill for skill in self.all if skill.status != "live"):
                 skill.found.stamps, skill.bundle = [], None
         return await self.refresh()
 
-    async def refresh(self, after: Change | None = None) -> list[SkillChanged]:
-        """Load what has changed. `after` is the call that has just run."""
-        if after:
-            self.vetting.authorship.note(after)
+    async def refresh(self, after: ToolCall | None = None, owner: str = "") -> list[SkillChanged]:
+        """Load what has changed. `after` is the call that has just run, of a tool of the plugin `owner`."""
         async with self._refreshing:
             if self._scan and not self._scan.is_stale():
                 return []
@@ -71,9 +75,11 @@ class Skills:
             present = {found.key: found for found in scan.skills[::-1]}
             changes = [self._remove(key) for key in list(self._known) if key not in present]
             stale = [found for key, found in present.items() if self._differs(key, found)][::-1]
-            changed = await self._load(stale, after)
+            changed = await self._load(stale, after, owner)
             documents = [self._known[found.key].document for found in scan.skills]
             plugin = Documents([item for item in documents if item], scan.prompts, self._permissions.readable)
+            for skill in changed:
+                skill.problem += plugin.shadowing(skill.document) if skill.document else ""
             self._registry.add("SKILL.md files", plugin, Rank.PACK)
             changes += [self._report(skill) for skill in changed]
             self._scan = scan
@@ -81,6 +87,17 @@ class Skills:
             if not starting or change.status == "failed" or (change.status == "live" and change.detail):
                 self._emit(change)
         return list(filter(None, changes))
+
+    def misplaced(self, call: ToolCall) -> str:
+        """Advice for a call that wrote what looks like a skill, to a place that holds none."""
+        path, content = self.workers.paths.cwd / str(call.arguments.get("path")), str(call.arguments.get("content"))
+        if not (self.roots and path.suffix == ".py" and "skills" in path.parts and _MARKS_A_TOOL.search(content)):
+            return ""
+        files = (file for skill in self._known.values() for file in skill.found.files.values())
+        if os.path.realpath(path) in map(os.path.realpath, files):
+            return ""
+        folder = self.workers.paths.project / "skills"
+        return f"This is not loaded. A skill is either NAME.py or NAME/skill.py in {folder}, and not named test_*."
 
     def _differs(self, key: str, found: Found) -> bool:
         known = self._known.get(key)
@@ -92,14 +109,15 @@ class Skills:
         self.vetting.forget(skill.found)
         return None if skill.status == "ignored" else SkillChanged(skill.found.name, "removed", skill.tools)
 
-    async def _load(self, stale: list[Found], after: Change | None) -> list[Skill]:
+    async def _load(self, stale: list[Found], after: ToolCall | None, owner: str) -> list[Skill]:
         """Nothing is marked as seen until all is done, so that a cancel leaves it for the next refresh."""
         changed: list[tuple[Skill, Skill]] = []
         for found in stale:
             old = self._known.get(found.key) or Skill(found)
             skill = self._read(found, old)
             same_place = (old.found.path, old.found.root) == (found.path, found.root)
-            if skill.bundle and skill.bundle == old.bundle and same_place and old.status != "failed":
+            kept_data = found.key == owner and skill.bundle and old.bundle and skill.bundle.code == old.bundle.code
+            if skill.bundle and (kept_data or skill.bundle == old.bundle) and same_place and old.status != "failed":
                 old.found, old.document = found, skill.document
             else:
                 changed.append((old, skill))
@@ -110,8 +128,10 @@ class Skills:
                 skill.status, skill.proxy = "live", verdict
             elif verdict:
                 skill.status, skill.problem = "failed", verdict
-            if skill.status == "failed" and skill.found.files:
-                skill.proxy = old.proxy or self.vetting.last_good(skill.found)
+            if skill.status in ("failed", "untrusted") and skill.found.files:
+                earlier = old.proxy or self.vetting.last_good(skill.found)
+                # A guard stays even when its new version awaits approval, or any pull would switch it off.
+                skill.proxy = earlier if earlier and (skill.status == "failed" or earlier.is_guard) else None
             self._swap(old, skill.proxy)
             self._known[skill.found.key] = skill
         return [skill for _, skill in changed]
@@ -125,7 +145,7 @@ class Skills:
                 bundle = Bundle.of_skill(found)
                 if SkillProxy(found, bundle, self.workers).recall() or bundle.imports_pi_agent():
                     skill.bundle, skill.status = bundle, "untrusted"
-                elif old.proxy or self.vetting.last_good(found) or "\n@tool" in f"\n{bundle.text(bundle.entry)}":
+                elif old.proxy or self.vetting.last_good(found) or _MARKS_A_TOOL.search(bundle.text(bundle.entry)):
                     raise AgentError("It does not import pi_agent. Add `from pi_agent import tool`.")
             if found.document:
                 self._permissions.readable(str(found.document))
@@ -154,9 +174,15 @@ class Skills:
             aside = {name: self._registry.set_aside.get((skill.found.key, name)) for name in names}
             notes += [f"The tool {name!r} is set aside: {why}" for name, why in aside.items() if why]
             notes += skill.proxy.manifest.problems
-            notes += ["The last good version stays live."] * (skill.status == "failed")
+            notes += ["The last good version stays live."] * (skill.status != "live")
+            if skill.status == "failed" and skill.bundle and _untested(skill.bundle) == _untested(skill.proxy.bundle):
+                notes.append("Only the tests differ from that version, so the live code has the same fault.")
         skill.problem = "\n".join(filter(None, notes))
         return skill.change()
+
+
+def _untested(bundle: Bundle) -> dict[str, bytes]:
+    return {name: data for name, data in bundle.files.items() if name not in bundle.tests}
 
 
 def describe(change: SkillChanged) -> str:
@@ -166,6 +192,6 @@ def describe(change: SkillChanged) -> str:
         "live": f"is live.{tools}",
         "removed": f"is removed.{tools}",
         "failed": "failed to load:",
-        "untrusted": "is not loaded: it holds code that you did not write, which the user must approve.",
+        "untrusted": "is not loaded: the user must approve code that did not come from `write` or `edit`.",
     }
     return f"Skill {change.name} {headline[change.status]}\n{change.detail}".strip()

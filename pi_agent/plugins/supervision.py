@@ -30,7 +30,9 @@ _LAST_OUTPUT_BYTES = 3_000
 
 def worker_environment(packages: Path | None, declared: tuple[str, ...] = ()) -> dict[str, str]:
     variables = worker_variables(declared) | {"PYDANTIC_DISABLE_PLUGINS": "__all__"}
-    return variables | {"PYTHONPATH": str(packages)} if packages else variables
+    if packages:
+        variables |= {"PYTHONPATH": str(packages), "PATH": os.pathsep.join([f"{packages}/bin", *os.get_exec_path()])}
+    return variables
 
 
 @dataclass

@@ -1,7 +1,9 @@
 """Which of a project's code and settings may run. Approval is by content, and is recorded outside the project."""
 
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+import fcntl
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
@@ -46,7 +48,7 @@ class Trust:
         return self.for_this_run or self.always or not self.unapproved(bundle)
 
     def unapproved(self, bundle: Bundle) -> list[str]:
-        return [name for name, fingerprint in bundle.fingerprints.items() if fingerprint not in self._record.files]
+        return [name for name, fingerprint in bundle.code.items() if fingerprint not in self._record.files]
 
     def last_approved(self, name: str) -> Bundle:
         digest = self._record.latest.get(name)
@@ -54,17 +56,15 @@ class Trust:
 
     def approve(self, bundle: Bundle, only: Iterable[str] | None = None) -> None:
         """Approve all of its files, or `only` these."""
-        self.reload()
-        self._record.files |= {bundle.fingerprints[name] for name in (bundle.files if only is None else only)}
-        if not self.unapproved(bundle):
-            bundle.snapshot(self._paths.snapshots)
-            self._record.latest[bundle.name] = bundle.digest
-        self._save()
+        with self._editing():
+            self._record.files |= {bundle.code[name] for name in (bundle.code if only is None else only)}
+            if not self.unapproved(bundle):
+                bundle.snapshot(self._paths.snapshots)
+                self._record.latest[bundle.name] = bundle.digest
 
     def approve_folder(self) -> None:
-        self.reload()
-        self._record.always = True
-        self._save()
+        with self._editing():
+            self._record.always = True
 
     @staticmethod
     def revoke(paths: Paths) -> None:
@@ -103,13 +103,19 @@ class Trust:
             for bundle in bundles:
                 self.approve(bundle)
         elif choice == SKIP:
-            self.reload()
-            self._record.declined |= {bundle.digest for bundle in bundles}
-            self._save()
+            with self._editing():
+                self._record.declined |= {bundle.digest for bundle in bundles}
 
-    def _save(self) -> None:
-        data = {key: sorted(value) if isinstance(value, set) else value for key, value in asdict(self._record).items()}
-        save_toml(self._file, VERSION, {"project": well_formed(str(self._paths.project)), **data})
+    @contextmanager
+    def _editing(self) -> Iterator[None]:
+        """Under a lock, since another agent in this project may be approving something too."""
+        self._file.parent.mkdir(exist_ok=True)
+        with self._file.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            self.reload()
+            yield
+            data = msgspec.to_builtins(self._record, order="deterministic")
+            save_toml(self._file, VERSION, {"project": well_formed(str(self._paths.project)), **data})
 
 
 def _record_file(paths: Paths) -> Path:

@@ -2,18 +2,22 @@
 
 import asyncio
 import os
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from pi_agent.config.paths import key_for
-from pi_agent.core.errors import AgentError, explain
+from pi_agent.core.errors import explain
 from pi_agent.core.files import write_atomically
-from pi_agent.plugins.authorship import Authorship, Change
+from pi_agent.core.messages import ToolCall
+from pi_agent.plugins.authorship import Authorship
 from pi_agent.plugins.bundle import Bundle
 from pi_agent.plugins.discovery import Found
 from pi_agent.plugins.proxy import SkillProxy, Workers
 from pi_agent.plugins.shipped import is_as_shipped
 from pi_agent.plugins.trust import Trust
+
+_SLOW_SECONDS, _FAILURE_SECONDS = 5, 3_600
 
 
 @dataclass(frozen=True)
@@ -26,11 +30,12 @@ class Version:
 class Vetting:
     def __init__(self, trust: Trust, workers: Workers) -> None:
         self.authorship = Authorship(workers.permissions)
+        self.retry_after = time.time() - _FAILURE_SECONDS  # a slow failure from before this time is tried again
         self._trust = trust
         self._workers = workers
         self._validating = asyncio.Semaphore(os.cpu_count() or 2)
 
-    async def judge(self, versions: list[Version], after: Change | None) -> dict[str, SkillProxy | str]:
+    async def judge(self, versions: list[Version], after: ToolCall | None) -> dict[str, SkillProxy | str]:
         """By key, each version's plugin or why it failed. One that is not trusted is left out, and never runs."""
         self._trust.reload()
         doubtful = [version for version in versions if not self._is_approved(version.found, version.bundle)]
@@ -39,7 +44,7 @@ class Vetting:
                 await self._vouch(version, after)
         await self._trust.admit([item.bundle for item in doubtful], self._workers.permissions.ask, self._workers.emit)
         trusted = [version for version in versions if self.is_trusted(version.found, version.bundle)]
-        verdicts = await asyncio.gather(*(self._prove(version, keep_running=bool(after)) for version in trusted))
+        verdicts = await asyncio.gather(*(self._prove(version, wanted_now=bool(after)) for version in trusted))
         return {version.found.key: verdict for version, verdict in zip(trusted, verdicts, strict=True)}
 
     def is_trusted(self, found: Found, bundle: Bundle) -> bool:
@@ -62,7 +67,7 @@ class Vetting:
         by_record = found.root.trusted or self._trust.always or not self._trust.unapproved(bundle)
         return by_record or is_as_shipped(found.name, bundle)
 
-    async def _vouch(self, version: Version, change: Change) -> None:
+    async def _vouch(self, version: Version, call: ToolCall) -> None:
         """Approve the files that this call wrote, and no others."""
         found, bundle, previous = version.found, version.bundle, version.previous
         approved = previous if previous and self._is_approved(found, previous) else self._trust.last_approved(found.key)
@@ -70,24 +75,30 @@ class Vetting:
         for name in self._trust.unapproved(bundle):
             if previous and previous.files.get(name) == bundle.files[name]:
                 own += [name] if previous is approved else []
-            elif await self.authorship.wrote(change, found, name, bundle.text(name), approved):
+            elif await self.authorship.wrote(call, Path(found.files[name]), bundle.text(name), approved.text(name)):
                 own.append(name)
         if own:
             self._trust.approve(bundle, own)
 
-    async def _prove(self, version: Version, *, keep_running: bool) -> SkillProxy | str:
+    async def _prove(self, version: Version, *, wanted_now: bool) -> SkillProxy | str:
         found, bundle = version.found, version.bundle
         proxy = SkillProxy(found, bundle, self._workers)
-        try:
-            if not proxy.recall():
-                async with self._validating:
+        if not proxy.recall():
+            failure = proxy.failure_file
+            if not wanted_now and failure.exists() and failure.stat().st_mtime > self.retry_after:
+                return failure.read_text("utf-8")  # or a skill that hangs would hold up every start
+            async with self._validating:
+                started = time.monotonic()
+                try:
                     await proxy.validate(test=not is_as_shipped(found.name, bundle))
-                if not keep_running:
-                    proxy.stop()
-            if not (record := self._record(found)).exists() or record.read_text() != bundle.digest:
-                write_atomically(record, bundle.digest.encode())
-        except (AgentError, OSError) as error:
-            return explain(error)
+                except Exception as error:
+                    if time.monotonic() - started > _SLOW_SECONDS:
+                        write_atomically(failure, explain(error).encode())
+                    return explain(error)
+            if not wanted_now:
+                proxy.stop()
+        if not (record := self._record(found)).exists() or record.read_text() != bundle.digest:
+            write_atomically(record, bundle.digest.encode())
         return proxy
 
     def _record(self, found: Found) -> Path:

@@ -1,7 +1,6 @@
 """The process in which one skill runs, or in which its tests do."""
 
 import faulthandler
-import importlib.util
 import inspect
 import itertools
 import os
@@ -12,33 +11,24 @@ import threading
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import msgspec
 
-from pi_agent.core.authoring import Context, Prompt
+from pi_agent.core.authoring import Context
 from pi_agent.core.errors import AgentError
-from pi_agent.core.functions import Function, describe_exception, to_output
+from pi_agent.core.functions import Function, describe_exception, resolved, to_output, to_reply
 from pi_agent.core.messages import Json
 from pi_agent.core.text import well_formed_json
 from pi_agent.plugins import hooks
+from pi_agent.plugins.importing import import_skill
 from pi_agent.plugins.protocol import MAX_MESSAGE_BYTES, Manifest, Request, Response, ToolEntry
 
-
-def import_skill(entry: str, origin: str) -> ModuleType:
-    """Run the snapshot `entry`, with `__file__` set to `origin`, the file that its author knows."""
-    folder, name = os.path.dirname(entry), Path(entry).stem
-    if name == "skill":  # helper modules win over installed packages, but not over the standard library
-        sys.path.insert(next((i for i, path in enumerate(sys.path) if path.endswith("-packages")), 0), folder)
-    elif not name.isidentifier() or importlib.util.find_spec(name):
-        name = "skill"  # skills/yaml.py must still be able to import yaml
-    spec = importlib.util.spec_from_file_location(name, entry, submodule_search_locations=[folder])
-    assert spec and spec.loader
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    module.__file__ = origin
-    spec.loader.exec_module(module)
-    return module
+_IMPORT_ADVICE = """
+A helper module needs a folder, skills/NAME/, with the skill in skill.py. A package needs this header:
+# /// script
+# dependencies = ["PACKAGE"]
+# ///"""
 
 
 class Skill:
@@ -59,7 +49,9 @@ class Skill:
             try:
                 function = Function(target)
                 options = function.options
-                manifest.tools.append(ToolEntry(function.spec, options.read_only, options.replace, options.timeout))
+                manifest.tools.append(
+                    ToolEntry(function.spec, bool(options.read_only), bool(options.replace), options.timeout)
+                )
                 self._functions["tool", function.name] = function
             except Exception as error:
                 manifest.problems.append(f"The tool {target.__name__!r} is set aside: {error}")
@@ -68,6 +60,8 @@ class Skill:
             self._functions["command", function.name] = function
         if manifest.problems and not manifest.tools:
             raise AgentError("\n".join(manifest.problems))
+        if not (manifest.tools or manifest.commands or manifest.hooks):
+            manifest.problems.append("It registers nothing. Put @tool on a function at the top level of the module.")
         return manifest
 
     def tool(self, context: Context, name: str, arguments: Json) -> object:
@@ -76,8 +70,7 @@ class Skill:
 
     def command(self, context: Context, name: str, text: str) -> object:
         function = self._functions["command", name]
-        result = self._call(function, function.bind_text(text), context)
-        return result if result is None or isinstance(result, Prompt) else str(result)
+        return to_reply(self._call(function, function.bind_text(text), context))
 
     def hook(self, _: Context, name: str, arguments: Json) -> object:
         return self._awaited(hooks.invoke(self._hooks[name], arguments))
@@ -86,12 +79,12 @@ class Skill:
         return self._awaited(function.target(**arguments, **dict.fromkeys(function.injected, context)))
 
     def _awaited(self, result: Any) -> object:
-        if not inspect.iscoroutine(result):
+        if not (inspect.isawaitable(result) or inspect.isasyncgen(result)):
             return result
         import asyncio
 
         # One loop for each thread, so that a client made in one call still works in the next.
-        return vars(self._runners).setdefault("runner", asyncio.Runner()).run(result)
+        return vars(self._runners).setdefault("runner", asyncio.Runner()).run(resolved(result))
 
 
 class Server:
@@ -130,7 +123,8 @@ class Server:
         try:
             return _encode(Response(request.id, [method(context, **parameters), context.state]))
         except BaseException as error:
-            return _encode(Response(request.id, error=describe_exception(error)))
+            advice = _IMPORT_ADVICE if isinstance(error, ModuleNotFoundError) else ""
+            return _encode(Response(request.id, error=describe_exception(error) + advice))
 
     def _ask(self, within: int, method: str, parameters: Json) -> Any:
         request = Request(next(self._ids), method, parameters, within)
@@ -152,23 +146,23 @@ def _encode(message: Request | Response) -> bytes:
     return data
 
 
-def run_tests(entry: str, origin: str, *tests: str) -> int:
+def run_tests(entry: str, *tests: str) -> int:
+    """The working directory is a copy of the skill."""
     import pytest
 
     class Preload:
         def pytest_sessionstart(self) -> None:
-            import_skill(entry, origin)
+            import_skill(os.path.abspath(entry), os.getcwd())
 
-    isolated = ["-c", os.devnull, f"--rootdir={os.path.dirname(entry)}", f"--confcutdir={os.path.dirname(entry)}"]
-    quiet = ["-q", "--no-header", "--tb=short", "--color=no", "-p", "no:cacheprovider", "--import-mode=importlib"]
-    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-    return pytest.main([*isolated, *quiet, *tests], [Preload()])
+    isolated = ["-c", os.devnull, "--rootdir=.", "--confcutdir=.", "--import-mode=importlib", "-p", "no:cacheprovider"]
+    if "PYTHONPATH" not in os.environ:  # only a skill with dependencies can have asked for a plugin
+        os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    return pytest.main([*isolated, "-q", "--no-header", "--tb=short", "--color=no", *tests], [Preload()])
 
 
 def main() -> None:
     faulthandler.enable()
     sys.dont_write_bytecode = True
-    os.environ.pop("PYTHONPATH", None)  # the skill's packages are not for the programs that it starts
     if sys.argv[1:]:
         sys.exit(run_tests(*sys.argv[1:]))
     # Standard input is the socket. It moves, so that neither input() nor a child process can touch it.

@@ -26,6 +26,7 @@ _REFUSED_PARTS: dict[Failure, re.Pattern[str]] = {
 # An error inside a stream comes after a 200, so its type or code stands in for the status.
 _STATUS_OF_NAME = {
     429: re.compile(r"rate_limit|throttling", re.I),
+    529: re.compile(r"overloaded"),
     403: re.compile(r"authentication|permission|billing|policy|mismatch"),
     400: re.compile(r"invalid|validation|context|too_large|not_found|image"),
 }

@@ -19,6 +19,8 @@ def report(event: Event) -> None:
         warn(f"{event.reason} Retry {event.attempt} in {event.delay:g} s.")
     elif isinstance(event, events.SkillChanged) and event.status == "failed":
         warn(f"The skill {event.name} failed to load: {event.detail}")
+    elif isinstance(event, events.SkillChanged) and event.status == "live" and event.detail:
+        warn(f"The skill {event.name}: {event.detail}")
     elif isinstance(event, events.Status) and event.text and ": " not in event.text:
         warn(f"{event.text}…")
     elif isinstance(event, Done) and event.reason:

@@ -1,17 +1,15 @@
 """Resolves a skill's dependencies to exact versions, for every system that pi-agent runs on."""
 
-import os
 import sys
 import tempfile
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
-from uv import find_uv_bin
 
 from pi_agent.core.errors import AgentError
 from pi_agent.plugins.bundle import Needs
-from pi_agent.plugins.environments import INSTALL_SECONDS, WORKER_CONSTRAINTS, check_python
+from pi_agent.plugins.environments import check_python, run_uv
 from pi_agent.plugins.packs.lock import check, without_credentials
 from pi_agent.sandbox.permissions import Permissions
 
@@ -29,16 +27,8 @@ async def resolve(needs: Needs, scratch: Path, permissions: Permissions) -> list
     oldest = next(iter(SpecifierSet(needs.python).filter(older)), f"3.{sys.version_info.minor}")
     folder = Path(tempfile.mkdtemp(dir=scratch))
     (folder / "wanted.txt").write_text("\n".join(requirements), "utf-8")
-    (folder / "constraints.txt").write_text(WORKER_CONSTRAINTS)
-    target = ["--universal", f"--python={sys.executable}", f"--python-version={oldest}", "--constraint=constraints.txt"]
-    output = ["--quiet", "--no-header", "--no-annotate", "--output-file=pins.txt"]
-    code, said = await permissions.run(
-        [find_uv_bin(), "pip", "compile", *target, *output, "wanted.txt"],
-        timeout=INSTALL_SECONDS,
-        cwd=folder,
-        writable=[folder],
-        env=os.environ | ({"UV_CACHE_DIR": str(folder / "cache")} if permissions.mode == "read-only" else {}),
-    )
+    options = ["--universal", f"--python-version={oldest}", "--quiet", "--no-header", "--no-annotate"]
+    code, said = await run_uv(["compile", *options, "--output-file=pins.txt", "wanted.txt"], folder, permissions)
     if code != 0:
         raise AgentError(f"Its dependencies could not be resolved:\n{without_credentials(said)}")
     # The user's uv settings can add index options, hashes and comments, which do not belong in a lock.
