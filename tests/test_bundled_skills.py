@@ -147,7 +147,7 @@ def test_web_fetch_gives_up_on_a_server_that_drips(pi, server, site, project):
     file.write_text(file.read_text().replace("20.0", "1.0"))
     calls = [call("web_fetch", url=f"{site.url}/drip-{part}") for part in ("headers", "body")]
     results = use(pi, server, "web", *calls, options=["--trust"])
-    assert [result.text.endswith("it took over 1 s.") for result in results] == [True, True]
+    assert [result.text[-17:] for result in results] == ["it took over 1 s."] * 2
 
 
 def test_sub_agents_run_at_once_in_fresh_linked_sessions(pi, server, paths):

@@ -53,6 +53,7 @@ def test_the_specs_are_small(box):
         (b"a\r\nb\r\nc", "\nb", "", b"a\r\nc"),
         (b"a\r\nb", "b", "b\nc", b"a\r\nb\r\nc"),
         (b"a\r\nb\r\n", "a\r\n", "a\n", b"a\nb\r\n"),
+        (b"a\r\nb\r\nc\r\n", "a\r\nb", "x\ny", b"x\r\ny\r\nc\r\n"),
         (b"a\nb\n", "a\r\nb", "c", b"c\n"),
         (b"one\ncaf\xe9\n", "one", "två", b"tv\xc3\xa5\ncaf\xe9\n"),
         ("a\u2028b\x0cc\n".encode(), "b", r"\1 $&", "a\u2028\\1 $&\x0cc\n".encode()),

@@ -211,6 +211,15 @@ def test_a_server_that_dies_in_a_call_loses_its_tools(pi, server, paths):
     assert "\n  Out of memory" in done.stderr
 
 
+def test_an_untyped_schema_costs_nothing_and_the_user_may_hand_a_server_a_key(pi, server, paths):
+    configure(paths.home / "mcp.json", test=STDIO | {"env": {"SLOPPY": True, "GOOGLE_API_KEY": "for-maps"}})
+    server.script(call("mcp__test__inspect"), "Done.")
+    assert pi("-p", "Go").stderr == ""
+    assert "mcp__test__untyped_0" in server.tool_names()
+    assert json.loads(server.results()[0].text)["env"]["GOOGLE_API_KEY"] == "for-maps"
+    assert "ok   mcp       test (" in pi("doctor").stdout
+
+
 def test_a_project_needs_trust_and_gets_no_key(pi, server, project):
     variables = {"A": "${GREETING}", "B": "${ANTHROPIC_API_KEY:-none}", "C": "${ALIAS:-none}", "PORT": 80}
     entry = STDIO | {"args": [*STDIO["args"], "${GREETING} $HOME"], "env": variables, "cwd": "sub"}

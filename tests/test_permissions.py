@@ -4,11 +4,13 @@ import os
 
 import pytest
 
+from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError
 from pi_agent.core.messages import ToolSpec
 from pi_agent.core.tools import Tool
 from pi_agent.sandbox.permissions import ALWAYS, ONCE, REFUSE
 from tests.support import KEY, call
+from tests.support.skills import put, write
 from tests.support.toolbox import needs_sandbox, toolbox_fixture  # noqa: F401
 
 SECRETS = [
@@ -156,3 +158,33 @@ def test_the_command_is_safe_by_default(pi, server, scratch, home):
     assert "PATH=" in environment and "ANTHROPIC_API_KEY" not in environment
     stored = "".join(session.read_text() for session in home.rglob("*.jsonl"))
     assert "PATH=" in stored and KEY not in stored
+
+
+def test_a_repository_in_the_home_does_not_make_it_the_project(home):
+    (home / ".git").mkdir()
+    (home / "code/app").mkdir(parents=True)
+    assert Paths.find(home / "code/app").project == home / "code/app"
+
+
+def test_a_key_is_neither_overwritten_by_its_blank_nor_passed_under_another_name(pi, server, project, paths, home):
+    put(project, {".env": f"KEY={KEY}\nDEBUG=0\n", "app.py": "BACKEND = 'lm-studio'"})
+    put(paths.home, {"config.toml": 'hidden = ["~/.kube"]'})
+    put(home, {".kube/config": "token"})
+    steps = [
+        write(".env", "KEY=[key removed]\nDEBUG=1\n"),
+        call("read", path="app.py"),
+        call("read", path="~/.kube/config"),
+    ]
+    server.script([*steps, call("bash", command='echo "${#ALIAS}"')], "Done.")
+    pi("-p", "go", env={"ALIAS": KEY, "OPENAI_API_KEY": "lm-studio"})
+    overwrite, source, hidden, alias = server.results()
+    assert (overwrite.is_error, source.text, hidden.is_error, alias.text) == (True, "BACKEND = 'lm-studio'", True, "0")
+    assert KEY in (project / ".env").read_text()
+
+
+def test_editing_a_package_leaves_other_projects_that_share_it_alone(toolbox, project, scratch):
+    put(scratch, {"shared.py": "old"})
+    (project / "site-packages").mkdir()
+    (project / "site-packages/six.py").hardlink_to(scratch / "shared.py")
+    toolbox()("write", path="site-packages/six.py", content="new")
+    assert [file.read_text() for file in (scratch / "shared.py", project / "site-packages/six.py")] == ["old", "new"]

@@ -215,3 +215,19 @@ def test_ordinary_work_does_not_notice(toolbox, project):
     for command in commands:
         result = box.bash(f"set -e; {command}")
         assert not result.failed, result.text
+
+
+def test_with_the_network_off_a_change_in_the_home_does_not_cut_a_server_off(toolbox, home):
+    plant(home)
+    box = whole(toolbox(network=False))
+    network = box.bash("readlink /proc/self/ns/net; sleep 30 &").text
+    (home / ".viminfo").write_text("new")
+    assert box.bash("readlink /proc/self/ns/net").text == network
+    assert box.bash("cat ~/.viminfo").text == "new"
+    assert "hunter2" not in box.bash("cat ~/.ssh/id ~/.pi-agent/sessions/a").text
+
+
+def test_a_denial_is_noticed_behind_a_pipe_and_a_missing_mode_bit_is_not_one(toolbox, project):
+    box = toolbox()
+    assert "likely cause" in box.bash(f"{sys.executable} -c \"open('../x', 'w')\" 2>&1 | tail -1").text
+    assert "likely cause" not in box.bash("echo true > s.sh; ./s.sh").text

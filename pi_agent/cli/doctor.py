@@ -1,9 +1,10 @@
-"""`pi-agent doctor`: checks the set-up without the network, and says how to mend what is wrong."""
+"""`pi-agent doctor`: checks the set-up without calling a model, and says how to mend what is wrong."""
 
 import os
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from typing import Literal, NamedTuple
 
@@ -28,7 +29,7 @@ class Finding(NamedTuple):
 @click.command()
 @trust_option
 def doctor(trust: bool) -> int:
-    """Check the settings, key, sandbox, git and skills. The exit code is 1 if a check fails."""
+    """Check the settings, key, sandbox, git, skills and MCP servers. The exit code is 1 if a check fails."""
 
     async def report() -> int:
         failed = False
@@ -57,6 +58,10 @@ async def _examine(trust: bool) -> AsyncIterator[Finding]:
         await runtime.load_skills(retry=True)
         for finding in _skills(runtime):
             yield finding
+        await runtime.servers.start(runtime.trust, {})
+        await runtime.servers.settle()
+        if servers := Counter(item.owner for item in runtime.registry.tools.values() if item.owner.startswith("mcp:")):
+            yield Finding("ok", "mcp", ", ".join(f"{name[4:]} ({count} tools)" for name, count in servers.items()))
         for text in dict.fromkeys(item.text for item in heard if isinstance(item, Notice) and item.level == "warning"):
             yield Finding("warn", "notice", text)
     finally:

@@ -1,6 +1,8 @@
 """Model-provider keys: where they come from, and how they are kept from tools and sessions."""
 
 import os
+import re
+from collections.abc import Iterable, Mapping
 
 from pi_agent.config.documents import load_toml, save_toml, validate
 from pi_agent.config.paths import Paths
@@ -25,7 +27,9 @@ _KEY_VARIABLES = {
     "VERTEX_ACCESS_TOKEN",
 }
 _OTHER_SECRETS = ("EXA_API_KEY",)  # tools may use these, but no transcript shows them
-_SHORTEST_SECRET = 8  # a placeholder such as "none" must not be blanked out of every result
+# What people give a local server that wants no key. It must not be blanked out of every result.
+_PLACEHOLDER = re.compile(r".{0,7}|lm-?studio|not[-_]needed|(sk-)?no-key(-required)?|placeholder|anything")
+REDACTED = "[key removed]"
 
 
 class Keys:
@@ -44,12 +48,17 @@ class Keys:
         self._stored[variable] = key.strip()
         save_toml(self._file, VERSION, self._stored)
 
-    def environment(self) -> dict[str, str]:
-        """This process's environment, without any key."""
-        return {name: value for name, value in os.environ.items() if name not in self.variables}
+    def without_keys(self, environment: Mapping[str, str]) -> dict[str, str]:
+        """Leaves out every variable that holds a model's key, under whatever name."""
+        secrets = self._secrets(self.variables)
+        named = ((name, value) for name, value in environment.items() if name not in self.variables)
+        return {name: value for name, value in named if not any(secret in value for secret in secrets)}
 
     def redact(self, text: str) -> str:
-        for secret in (*map(self.get, (*self.variables, *_OTHER_SECRETS)), *self._stored.values()):
-            if secret and len(secret) >= _SHORTEST_SECRET:
-                text = text.replace(secret, "[key removed]")
+        for secret in self._secrets([*self.variables, *_OTHER_SECRETS]):
+            text = text.replace(secret, REDACTED)
         return text
+
+    def _secrets(self, variables: Iterable[str]) -> list[str]:
+        values = filter(None, (*map(self.get, variables), *self._stored.values()))
+        return [value for value in values if not _PLACEHOLDER.fullmatch(value)]

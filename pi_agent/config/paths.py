@@ -30,8 +30,10 @@ class Paths:
     @classmethod
     def find(cls, cwd: str | Path | None = None, home: str | Path | None = None) -> Paths:
         here = Path(cwd or ".").resolve()
-        project = next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
-        private = Path(home or os.environ.get("PI_AGENT_HOME") or "~/.pi-agent").expanduser().resolve()
+        # A repository of dotfiles must not make the whole home the project, which tools may write.
+        above = [folder for folder in here.parents if not Path.home().resolve().is_relative_to(folder)]
+        project = next((folder for folder in (here, *above) if (folder / ".git").exists()), here)
+        private = Path(os.path.expanduser(home or os.environ.get("PI_AGENT_HOME") or "~/.pi-agent")).resolve()
         private.mkdir(mode=0o700, parents=True, exist_ok=True)
         return cls(private, project, here)
 

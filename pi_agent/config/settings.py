@@ -58,6 +58,7 @@ class Settings:
     permissions: Mode = "workspace"
     network: bool = True
     writable: tuple[str, ...] = ()
+    hidden: tuple[str, ...] = ()
     checkpoints: bool = True
     stall_timeout: float = 120.0
     session_dir: str | None = None
@@ -100,6 +101,7 @@ def _apply_project(user: Settings, text: str, paths: Paths) -> Settings:
     overreach = {
         "endpoints": "endpoints" in data,
         "writable": "writable" in data,
+        "hidden": "hidden" in data,
         "permissions": MODES.index(merged.permissions) > MODES.index(user.permissions),
         "network": merged.network and not user.network,
         "max_cost": (merged.max_cost or 0) > (user.max_cost or float("inf")),

@@ -182,7 +182,10 @@ class SkillProxy:
         try:
             result, state = await worker.request(method, parameters | context, timeout, call)
         except AgentError as error:
-            raise AgentError(self._with_real_paths(str(error))) from None
+            text = self._with_real_paths(str(error))
+            if denial := self._workers.permissions.explain_denial(text, failed=True):
+                worker.stop()  # a file that is newer than its sandbox may be open to the next one
+            raise AgentError(f"{text}\n{denial}".strip()) from None
         if call:
             call.state = state
         return result
@@ -191,12 +194,14 @@ class SkillProxy:
         async with self._starting:
             if not (self._worker and self._worker.alive):
                 packages, wanted = await self._packages(), self.bundle.needs().env
-                given = {
-                    name: os.environ[name] for name in set(wanted) & os.environ.keys() - self._workers.keys.variables
-                }
+                given = {name: os.environ[name] for name in wanted if name in os.environ}
                 entry = self.bundle.snapshot(self._workers.paths.snapshots) / self.bundle.entry
                 worker = self._worker = await self._workers.take(packages)
-                load = {"entry": str(entry), "origin": str(self._found.folder), "variables": given}
+                load = {
+                    "entry": str(entry),
+                    "origin": str(self._found.folder),
+                    "variables": self._workers.keys.without_keys(given),
+                }
                 try:
                     manifest = await self._send(worker, "load", load, IMPORT_SECONDS * (3 if packages else 1), None)
                 except AgentError:

@@ -24,6 +24,11 @@ class Plan:
     landlock: dict[str, Any] | None = None
     gaps: list[str] = field(default_factory=list)  # what this way cannot enforce
 
+    def holds_for(self, old: "Layout | None", new: "Layout") -> bool:
+        """Whether a sandbox made for `old` suits `new`. Only Landlock's list of neighbours makes those matter."""
+        by_mounts = not self.landlock or self.landlock["readable"] == ["/"]
+        return by_mounts and old is not None and old.guarded() == new.guarded()
+
 
 @dataclass
 class Layout:
@@ -34,6 +39,9 @@ class Layout:
     inodes: dict[str, int]
     network: bool
     sealed: bool  # a plan mode, in which even a file's mode and times stay as they are
+
+    def guarded(self) -> dict[str, tuple[str, int]]:
+        return {path: (access, self.inodes[path]) for path, access in self.rules.items()}
 
 
 def lay_out(rules: Rules, home: str, *, network: bool, sealed: bool) -> Layout:
@@ -78,8 +86,18 @@ def plans(layout: Layout) -> Iterator[Plan]:
     exposed = [path for path in rules if rules[path] != "write" and rules.around(path) == "write"]
     base = {"readable": layout.readable, "writable": rules.having("write"), "network": layout.network}
     if abi >= 3:
-        mounts = _mounts(rules, list(rules) if layout.sealed else exposed)
-        yield Plan(landlock={**base, "mounts": mounts, "sealed": layout.sealed, "namespaces": True})
+        # Where namespaces are needed anyway, mounts do the hiding, and changes in the home no longer matter.
+        by_mounts = layout.sealed or not layout.network
+        mounts = _mounts(rules, list(rules) if by_mounts else exposed)
+        yield Plan(
+            landlock={
+                **base,
+                **({"readable": ["/"]} if by_mounts else {}),
+                "mounts": mounts,
+                "sealed": layout.sealed,
+                "namespaces": True,
+            }
+        )
     if _bubblewrap_works():
         yield Plan(_bubblewrap(layout))
     if abi >= 2:

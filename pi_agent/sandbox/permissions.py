@@ -19,7 +19,7 @@ from pi_agent.config.settings import Mode, Settings
 from pi_agent.core.errors import AgentError
 from pi_agent.core.events import Ask, Emit, Notice, Question
 from pi_agent.core.messages import Json
-from pi_agent.core.text import well_formed
+from pi_agent.core.text import spelled_out, well_formed
 from pi_agent.core.tools import Tool
 from pi_agent.sandbox.backends import Layout, Plan, find_backend, lay_out, plans
 from pi_agent.sandbox.capture import Capture, OutputPipe
@@ -28,7 +28,6 @@ from pi_agent.sandbox.processes import Process, Supervisor
 
 ONCE, ALWAYS, REFUSE = "Allow once", "Allow for this session", "Refuse"
 _USER_CONTENT = ("skills", "prompts", "AGENTS.md", "AGENTS.override.md")  # in the home, yet writable with approval
-_INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _DENIED = "Permission denied|Read-only file system|Operation not permitted"
 _OFFLINE = "Network is unreachable|not resolve|name resolution|Connection refused|t connect|ENETUNREACH|EAI_AGAIN"
 
@@ -69,6 +68,9 @@ class Permissions:
         if self.mode != "full" and (self._rules.access(resolved) == "none" or re.match(r"/proc/\d+/", resolved)):
             raise AgentError(f"The sandbox keeps tools out of {resolved}, which may hold credentials or private data.")
         return Path(resolved)
+
+    def holds_key(self, text: str) -> bool:
+        return self._keys.redact(text) != text
 
     async def approve_write(self, path: Path, diff: str) -> None:
         """`path` comes from `readable`."""
@@ -112,7 +114,9 @@ class Permissions:
             return ""
         signs = [_DENIED, r"\b(EACCES|EROFS|EPERM)\b", *map(re.escape, self._rules.having("none"))]
         signs += [] if self._settings.network else [_OFFLINE]
-        if not re.search("|".join(signs) if failed else f": ({_DENIED})$", output, re.MULTILINE | re.IGNORECASE):
+        # A pipe or a `;` hides a failure, and leaves its message at the end.
+        pattern = "|".join(signs) if failed else rf"(: |\] )({_DENIED})|EACCES|EROFS"
+        if not re.search(pattern, output if failed else output[-1_500:], re.IGNORECASE):
             return ""
         limits = "credentials cannot be read" + ("" if self._settings.network else ", the network is off")
         if self.mode == "read-only":
@@ -129,25 +133,31 @@ class Permissions:
         stdin: int | None = None,
         output: int | None = None,
         env: Mapping[str, str] | None = None,
+        granted: Mapping[str, str] | None = None,
         cwd: Path | None = None,
         confined: bool = True,
         writable: Sequence[Path] = (),
     ) -> Process:
-        """Start a process with no terminal and no keys. The caller keeps its descriptors, and None is /dev/null."""
+        """Start a process with no terminal, and no keys but those that the user has `granted` it in writing.
+
+        The caller keeps its descriptors, and None is /dev/null.
+        """
         words = list(map(str, argv))
         confined = confined and self.mode != "full"
         if confined and not self.backend:
             await self._confirm("Run this, with no sandbox on this system", shlex.join(words), "bash", key="bare")
             confined = False
-        given = os.environ if env is None else env
-        environment = {name: value for name, value in given.items() if name not in self._keys.variables}
+        environment = {**self._keys.without_keys(os.environ if env is None else env), **(granted or {})}
+        if confined:  # uvx locks its folder of installed tools, which the sandbox protects
+            environment.setdefault("UV_TOOL_DIR", os.path.expanduser("~/.cache/uv-sandboxed-tools"))
+        cwd = cwd or (self._paths.cwd if self._paths.cwd.is_dir() else self._paths.project)
         async with self._starting:
             supervisor = await self._supervisor(self.mode if confined else "full", writable)
             if confined and self.mode == "read-only" and self._scratch:
                 environment["TMPDIR"] = self._scratch
             with open(os.devnull, "r+b", buffering=0) as nothing:
                 fds = [nothing.fileno() if fd is None else fd for fd in (stdin, output)]
-                return await supervisor.spawn(words, environment, str(cwd or self._paths.cwd), fds)
+                return await supervisor.spawn(words, environment, str(cwd), fds)
 
     async def start(
         self, argv: Sequence[str | Path], on_output: Callable[[str], None] | None = None, **options: Any
@@ -208,7 +218,7 @@ class Permissions:
                     f"The user can allow it with --permissions {by}."
                 )
             # Spelled out, since dropping them would show the user something other than what runs.
-            title, detail = (_INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], text) for text in (action, detail))
+            title, detail = spelled_out(action), spelled_out(detail)
             answer = await self.ask(Question(f"{title}?", [ONCE, ALWAYS, REFUSE], detail, syntax))
             if answer not in (ONCE, ALWAYS):
                 raise AgentError(f"The user refused ({action}). Do not look for another way to do the same.")
@@ -221,7 +231,7 @@ class Permissions:
         layout = None if mode == "full" else self._layout(mode, writable)
         if kind in self._current:
             known, supervisor = self._current.pop(kind)
-            if known == layout and supervisor.alive:
+            if supervisor.alive and (known == layout or (layout and supervisor.plan.holds_for(known, layout))):
                 self._current[kind] = layout, supervisor
                 return supervisor
             supervisor.send("retire")
@@ -249,6 +259,8 @@ class Permissions:
             extra.append(self._scratch)
         elif not self._current:
             create_caches()
+            if Path.home().resolve().is_relative_to(self._paths.project):
+                self._emit(Notice("The project holds your home, so tools may write anywhere in it.", "warning"))
         for folder in (str(self._paths.cache), *extra):
             os.makedirs(folder, exist_ok=True)
         rules.update(dict.fromkeys(extra, "write"))

@@ -13,7 +13,10 @@ from pi_agent.config.settings import Settings
 
 Access = Literal["none", "read", "write"]
 
-_CREDENTIALS = "~/.ssh ~/.aws ~/.gnupg ~/.azure ~/.config/gcloud ~/.config/anthropic $ANTHROPIC_CONFIG_DIR"
+_CREDENTIALS = """
+    ~/.ssh ~/.aws ~/.gnupg ~/.azure ~/.config/gcloud ~/.config/anthropic $ANTHROPIC_CONFIG_DIR
+    ~/.claude/.credentials.json ~/.codex/auth.json ~/.pi/agent/auth.json ~/.gemini/oauth_creds.json
+"""
 _TEMPORARY = "/tmp /var/tmp /dev/shm $TMPDIR"
 _CACHES = """
     ~/.cache $XDG_CACHE_HOME ~/Library/Caches $PIP_CACHE_DIR $UV_CACHE_DIR ~/.npm $npm_config_cache ~/.yarn/berry
@@ -41,7 +44,8 @@ class Rules(dict[str, Access]):
 
 
 def workspace_rules(paths: Paths, settings: Settings) -> Rules:
-    hidden = [*_places(_CREDENTIALS), *map(os.path.realpath, paths.private)]
+    secret = [*paths.private, *(paths.project / os.path.expanduser(path) for path in settings.hidden)]
+    hidden = [*_places(_CREDENTIALS), *map(os.path.realpath, secret)]
     rules = Rules(dict.fromkeys(hidden, "none"))
     if settings.session_dir:
         rules.update(_session_rules(paths.project / os.path.expanduser(settings.session_dir), paths.project))

@@ -58,7 +58,7 @@ class Supervisor:
     """Everything that one supervisor starts shares one sandbox."""
 
     def __init__(self, plan: Plan) -> None:
-        self._plan = plan
+        self.plan = plan
         self._loop = asyncio.get_running_loop()
         self._numbers = itertools.count()
         self._processes: dict[int, Process] = {}
@@ -83,7 +83,7 @@ class Supervisor:
 
     async def confine(self) -> None:
         launcher = self._expect()
-        self.send("confine", self._plan.landlock)
+        self.send("confine", self.plan.landlock)
         try:
             await launcher._started.wait()
         except asyncio.CancelledError:

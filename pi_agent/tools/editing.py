@@ -28,7 +28,8 @@ def replace_once(text: str, old: str, new: str) -> str:
         raise AgentError("old_text is empty. To create or replace a whole file, use write.")
     spells_out_line_ends = "\r\n" in old or old.endswith("\r")
     if spells_out_line_ends and 0 <= text.find(old) == text.rfind(old):
-        return text.replace(old, new)
+        keeps_crlf = text.count("\n") == text.count("\r\n") and "\r" not in new and new != wanted  # unless asked not to
+        return text.replace(old, new.replace("\n", "\r\n") if keeps_crlf else new)
     if (found := view.find(wanted)) < 0:
         raise AgentError(f"old_text was not found. {_nearest(view.removeprefix(_BOM), wanted)}")
     if (again := view.find(wanted, found + 1)) >= 0:

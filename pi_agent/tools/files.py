@@ -2,11 +2,13 @@
 
 import asyncio
 import os
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from pi_agent.config.keys import REDACTED
 from pi_agent.config.paths import Paths
 from pi_agent.core.authoring import tool
 from pi_agent.core.errors import AgentError
@@ -19,6 +21,7 @@ from pi_agent.tools.reading import open_regular, read_file, require_text
 from pi_agent.tools.saving import save
 
 MAX_EDITABLE = 10_000_000
+_REDACTED = REDACTED.encode()
 
 
 @dataclass
@@ -51,8 +54,15 @@ class FileTools:
                 name, before = self._paths.short(target), _content(target)
                 diff = await asyncio.to_thread(short_diff, _decode(before or b""), content, name)
                 await self._change(target, before, data := content.encode(), diff)
-        was_crlf = b"\r\n" in (before or b"") and "\n" in content and "\r\n" not in content
-        return _result(f"Wrote {len(data):,} bytes to {name}." + " Its CRLF line ends are now LF." * was_crlf, diff)
+        old = before or b""
+        losses = {
+            " Its CRLF line ends are now LF.": b"\r\n" in old and "\n" in content and "\r\n" not in content,
+            " Its BOM is gone.": old.startswith(BOM_UTF8) and not data.startswith(BOM_UTF8),
+            " Bytes that were not UTF-8 are now U+FFFD.": "\ufffd" in content
+            and "\ufffd".encode() not in old
+            and bool(old),
+        }
+        return _result(f"Wrote {len(data):,} bytes to {name}." + "".join(filter(losses.get, losses)), diff)
 
     @tool
     async def edit(self, path: str, edits: list[Edit]) -> Output:
@@ -71,6 +81,12 @@ class FileTools:
         return _result(f"Made {len(edits)} {'edit' if len(edits) == 1 else 'edits'} in {name}.", diff)
 
     async def _change(self, path: Path, before: bytes | None, after: bytes, diff: str) -> None:
+        if after.count(_REDACTED) > (before or b"").count(_REDACTED) and self._permissions.holds_key(
+            _decode(before or b"")
+        ):
+            raise AgentError(
+                f"Nothing was written: {REDACTED} would replace a key in {path}. Use edit around that line."
+            )
         await self._permissions.approve_write(path, diff)
         # An answer can take minutes, in which an editor may save the file or a job may put a link in its place.
         if os.path.realpath(path) != str(path) or _content(path) != before:

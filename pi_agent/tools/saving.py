@@ -13,7 +13,8 @@ def save(path: Path, data: bytes) -> None:
         _replace(path, data, None)
         return
     status = path.stat()
-    if status.st_nlink == 1:
+    # uv and pnpm link a package's files into every project, so there a change in place would reach them all.
+    if status.st_nlink == 1 or {"site-packages", "node_modules"}.intersection(path.parts):
         with suppress(PermissionError):  # its owner or its folder is not ours, so a copy cannot take its place
             _replace(path, data, status)
             return

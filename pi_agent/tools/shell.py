@@ -17,6 +17,7 @@ from pi_agent.sandbox.processes import Process
 
 MAX_COMMAND = 128_000  # Linux takes no longer argument
 MAX_JOBS = 16
+_NOT_EXECUTABLE = 126  # "Permission denied", but from the file's mode
 _FIRST_LOOK = 0.3  # seconds in which a job that cannot start says so
 
 # Nobody is at the other end, so whatever would wait for a person must fail or go on at once.
@@ -76,9 +77,8 @@ class ShellTools:
         if code is None:
             status = f"Timed out after {timeout:g} s and was killed. Raise timeout, or use background=true."
             return self._result(output, status, failed=True, confined=confined)
-        return self._result(
-            output, f"The command {_ending(code)}." if code else "", failed=code != 0, confined=confined
-        )
+        status = f"The command {_ending(code)}." if code else ""
+        return self._result(output, status, failed=code != 0, confined=confined and code != _NOT_EXECUTABLE)
 
     @tool
     async def job(self, id: int, wait: float = 0, stop: bool = False) -> Output:

@@ -8,9 +8,9 @@ from decimal import Decimal
 
 from pi_agent import AgentError, tool
 
-MAX_LENGTH = 1_000
+MAX_LENGTH, DIGITS = 1_000, 50
 # Bounded digits and exponents make every step quick, so 9**9**9 is refused at once.
-LIMITS = decimal.Context(prec=50, Emax=9_999, Emin=-9_999, rounding=decimal.ROUND_HALF_UP)
+LIMITS = decimal.Context(prec=1_000, Emax=9_999, Emin=-9_999, rounding=decimal.ROUND_HALF_UP)
 
 
 def floor_divide(left: Decimal, right: Decimal) -> Decimal:
@@ -39,7 +39,7 @@ FUNCTIONS: dict[str, Callable[..., Decimal]] = {
 
 @tool(read_only=True)
 def calculator(expression: str) -> str:
-    """Work out arithmetic, to 50 digits.
+    """Work out arithmetic: whole numbers exactly, up to 1,000 digits, and others to 50 digits.
 
     Args:
         expression: Numbers, parentheses, + - * / // % **, abs(x), sqrt(x) and round(x, places).
@@ -47,17 +47,23 @@ def calculator(expression: str) -> str:
     if len(source := " ".join(expression.split())) > MAX_LENGTH:
         raise AgentError(f"An expression may have up to {MAX_LENGTH:,} characters.")
     try:
-        with decimal.localcontext(LIMITS):
-            result = (evaluate(ast.parse(source, mode="eval").body, source) + 0).normalize()
+        with decimal.localcontext(LIMITS) as context:
+            exact = evaluate(ast.parse(source, mode="eval").body, source)
+            context.prec = (
+                LIMITS.prec if exact == exact.to_integral() and not context.flags[decimal.Inexact] else DIGITS
+            )
+            result = (exact + 0).normalize()
     except decimal.Overflow:
         raise AgentError(f"The result is too large: the limit is 10**{LIMITS.Emax + 1}.") from None
     except ArithmeticError:
-        raise AgentError("It has no value: look for a division by zero, or the root of a negative number.") from None
+        raise AgentError(
+            "It has no value: look for a division by zero, the root of a negative, or over 1,000 digits."
+        ) from None
     except (SyntaxError, TypeError, ValueError, RecursionError) as error:
         raise AgentError(f"That is not arithmetic that this tool can read: {error}") from None
     if result.is_infinite():
         raise AgentError("It has no value, as it divides by zero.")
-    return format(result, "f" if abs(result.adjusted()) < LIMITS.prec else "e")
+    return format(result, "f" if abs(result.adjusted()) < max(DIGITS, len(result.as_tuple().digits)) else "e")
 
 
 def evaluate(node: ast.expr, source: str) -> Decimal:

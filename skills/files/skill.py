@@ -6,7 +6,6 @@ import subprocess
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
 
@@ -22,7 +21,7 @@ def grep(pattern: str, path: str = ".", glob: str = "*", ignore_case: bool = Fal
     Args:
         pattern: A Python regular expression.
         path: A file or a folder.
-        glob: Search only the files that match this, such as *.py.
+        glob: Search only the files that match this, such as *.py or src/**/*.{ts,tsx}.
     """
     try:
         search = re.compile(pattern, re.IGNORECASE if ignore_case else 0).search
@@ -30,6 +29,8 @@ def grep(pattern: str, path: str = ".", glob: str = "*", ignore_case: bool = Fal
         raise AgentError(f"The pattern is not a regular expression: {error}.") from None
 
     def matches(file: Path) -> Iterator[str]:
+        if not os.access(file, os.R_OK):
+            yield f"{file}: not searched, as it cannot be read"
         with suppress(OSError), file.open(encoding="utf-8", errors="replace", newline="\n") as lines:
             if b"\0" in os.pread(lines.fileno(), 8_000, 0):
                 return
@@ -65,11 +66,21 @@ def ls(path: str = ".") -> str:
 
 
 def matching(path: str, glob: str) -> Iterator[Path]:
-    start = existing(path)
+    """A glob with a / is for the path, from the folder or from the working directory."""
+    start, glob = existing(path), glob.removeprefix("./")
+    pattern = re.sub(r"\{[^{}]*\}|\[[^]]+\]|\*\*/?|.", as_regex, glob)
     for file in files_in(start) if start.is_dir() else [start]:
-        name = str(file.relative_to(start)) if "/" in glob else file.name
-        if fnmatchcase(name, glob) or fnmatchcase(name, glob.replace("**/", "")):
+        names = [file.relative_to(start), file] if "/" in glob else [file.name]
+        if any(re.fullmatch(pattern, str(name), re.DOTALL) for name in names):
             yield file
+
+
+def as_regex(match: re.Match[str]) -> str:
+    if (part := match[0]).startswith("{") and len(part) > 1:
+        return "(?:" + "|".join(re.escape(choice).replace(r"\*", "[^/]*") for choice in part[1:-1].split(",")) + ")"
+    if part.startswith("[") and len(part) > 1:
+        return part.replace("[!", "[^")
+    return {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}.get(part) or re.escape(part)
 
 
 def files_in(folder: Path) -> Iterator[Path]:

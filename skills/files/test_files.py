@@ -37,6 +37,13 @@ def test_what_is_asked_for_by_name_is_searched():
     assert grep("needle", "noise.log") == "noise.log:1:needle"
 
 
+@pytest.mark.parametrize(
+    ("path", "glob"), [(".", "app.{py,ts}"), (".", "./src/*.py"), ("src", "src/**/a*.py"), (".", "[a]p?.*")]
+)
+def test_globs_as_people_write_them(path, glob):
+    assert find(glob, path) == "src/app.py"
+
+
 def test_find_by_name_and_by_path():
     assert find("*.py") == find("src/**/*.py") == "src/app.py\nsrc/deep/blob.py"
 

@@ -27,14 +27,21 @@ def download(url: str) -> tuple[str, str, str]:
                 url = urljoin(url, headers["location"])
             elif status >= 300:
                 raise AgentError(f"{url} answered {status}.")
-            elif not re.search(r"^text/|json|xml", kind := headers.get_content_type()):
+            elif not re.search(r"^text/|json|xml|javascript", kind := headers.get_content_type()):
                 raise AgentError(f"{url} is {kind}, which is not text.")
             else:
-                return url, kind, body.decode(headers.get_content_charset("utf-8"), "replace")
+                return url, kind, decode(body, headers.get_content_charset())
     except (OSError, HTTPException, ValueError, LookupError) as error:
         cause = f"it took over {SECONDS:g} s" if time.monotonic() >= deadline else error
         raise AgentError(f"{url} could not be read: {cause}.") from None
     raise AgentError(f"Gave up after {MAX_REDIRECTS} redirects.")
+
+
+def decode(body: bytes, charset: str | None) -> str:
+    """As the header says or, failing that, the page itself."""
+    declared = re.search(rb"<meta[^>]+charset=[\"']?([\w-]+)", body[:2_048], re.IGNORECASE)
+    name = charset or (declared[1].decode() if declared else "utf-8")
+    return body.decode(name.replace("utf8mb4", "utf-8"), "replace")
 
 
 def get(url: str, deadline: float) -> tuple[int, HTTPMessage, bytes]:

@@ -10,6 +10,7 @@ import re
 from html.parser import HTMLParser
 from typing import Annotated
 from urllib.error import HTTPError
+from urllib.parse import urljoin
 from urllib.request import Request, urlopen
 
 from download import MAX_BYTES, SECONDS, download
@@ -56,23 +57,28 @@ def web_fetch(url: str, offset: Annotated[int, Field(ge=0)] = 0) -> str:
     """
     url, kind, text = download(url)
     if "html" in kind:
-        text = Page().text_of(text)
+        text = Page().text_of(text, url, HIDDEN) or Page().text_of(text, url, HIDDEN - {"nav"})
     end = offset + PAGE_CHARACTERS
     more = f"\n\n[{len(text) - end:,} more characters. Go on with offset={end}.]" if len(text) > end else ""
     return f"Source: {url}\n\n{text[offset:end]}{more}"
 
 
 class Page(HTMLParser):
-    def text_of(self, html: str) -> str:
+    def text_of(self, html: str, url: str, hidden: set[str]) -> str:
         self.parts: list[str] = []
-        self.open = dict.fromkeys([*HIDDEN, "pre"], 0)
+        self.url, self.hidden, self.link = url, hidden, ""
+        self.open = dict.fromkeys([*hidden, "pre"], 0)
         self.feed(html + "\n")  # the newline flushes the last words, where close() is slow on unfinished markup
         return re.sub(r"\n(?: ?\n)+", "\n\n", "".join(self.parts)).strip()
 
-    def handle_starttag(self, tag: str, attrs: object) -> None:
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        if tag == "a":
+            self.link = dict(attrs).get("href") or ""
         self.mark(tag, 1)
 
     def handle_endtag(self, tag: str) -> None:
+        if tag == "a" and re.match(r"https?://[^[]|[^:#[]+$", self.link):
+            self.handle_data(f" ({urljoin(self.url, self.link)})")
         self.mark(tag, -1)
 
     def mark(self, tag: str, step: int) -> None:
@@ -81,5 +87,5 @@ class Page(HTMLParser):
         self.parts.append("\n" if BLOCKS.fullmatch(tag) else "\t" if tag in ("td", "th") and step < 0 else "")
 
     def handle_data(self, data: str) -> None:
-        if not any(self.open[tag] for tag in HIDDEN):
+        if not any(self.open[tag] for tag in self.hidden):
             self.parts.append(data if self.open["pre"] else re.sub(r"\s+", " ", data))

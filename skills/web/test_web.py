@@ -3,7 +3,8 @@
 import socket
 
 import pytest
-from skill import Page, web_fetch, web_search
+from download import decode
+from skill import HIDDEN, Page, web_fetch, web_search
 
 from pi_agent import AgentError
 
@@ -53,9 +54,15 @@ def test_only_http(url):
 
 def test_readable_text():
     html = "<title>T</title><nav>menu</nav><script>x()</script><p>a &amp;\n <b>b</b></p><pre>if x:\n  y</pre>AT&T"
-    assert Page().text_of(html) == "T\n\na & b\n\nif x:\n  y\nAT&T"
+    assert Page().text_of(html, "", HIDDEN) == "T\n\na & b\n\nif x:\n  y\nAT&T"
 
 
 def test_search_says_which_key_it_needs():
     with pytest.raises(AgentError, match="EXA_API_KEY"):
         web_search("anything")
+
+
+def test_a_page_keeps_its_links_and_its_declared_character_set():
+    html = '<a href="/b">Next</a> <a href="#top">Top</a> <a href="javascript:x()">Run</a>'
+    assert Page().text_of(html, "http://127.0.0.1/a", set()) == "Next (http://127.0.0.1/b) Top Run"
+    assert decode('<meta charset="shift_jis">日本'.encode("shift_jis"), None).endswith("日本")

@@ -25,6 +25,8 @@ async def in_pages(context, call_next):
         start = int((context.params or {}).get("cursor") or 0)
         more = {"nextCursor": str(start + PAGE)} if result["tools"][start + PAGE :] else {}
         result = {**result, "tools": result["tools"][start : start + PAGE], **more}
+        if "SLOPPY" in os.environ:
+            result["tools"] = [*result["tools"], {"name": f"untyped_{start}", "inputSchema": {}}]
     return result
 
 

@@ -1,6 +1,7 @@
 """Reads `mcpServers`, as other clients write it."""
 
 import json
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -24,7 +25,7 @@ class Entry(msgspec.Struct):
     type: str = ""
     command: str = ""
     args: list[str | int] = []
-    env: dict[str, str | int] = {}
+    env: dict[str, str | int | float | bool] = {}
     cwd: str = ""
     url: str = ""
     headers: dict[str, str] = {}
@@ -59,7 +60,7 @@ def parse_entry(raw: object) -> Entry:
 
 def expand(entry: Entry, keys: Keys) -> Entry:
     """Fill in `${VAR}` and `${VAR:-default}`."""
-    variables = keyless_environment(keys)
+    variables = keys.without_keys(os.environ)
 
     def value_of(reference: re.Match[str]) -> str:
         name, default = reference[1], reference[2]
@@ -76,8 +77,3 @@ def expand(entry: Entry, keys: Keys) -> Entry:
         return re.sub(r"\$\{(\w+)(?::-([^{}]*))?\}", value_of, value) if isinstance(value, str) else value
 
     return parse_entry(fill(msgspec.to_builtins(entry)))
-
-
-def keyless_environment(keys: Keys) -> dict[str, str]:
-    """Without the variables that hold a model's key, under whatever name."""
-    return {name: value for name, value in keys.environment().items() if keys.redact(value) == value}

@@ -5,10 +5,11 @@ import json
 import logging
 import re
 import socket
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 from hashlib import sha256
+from typing import Any
 
 from mcp import Client, MCPError, types
 from mcp.client.subscriptions import ListenNotSupportedError
@@ -39,7 +40,13 @@ class Connection:
         self._news.put_nowait("changed")
         while True:
             transport = over_socket(channel) if channel else over_http(self._entry)
-            self._client = Client(transport, message_handler=self._hear, cache=None, validate_tool_results=False)
+            self._client = Client(
+                transport,
+                message_handler=self._hear,
+                cache=None,
+                validate_tool_results=False,
+                middleware=[_typed_schemas],
+            )
             async with self._client, AsyncExitStack() as subscription:
                 if (offer := self._client.server_capabilities.tools) and offer.list_changed:
                     with suppress(ListenNotSupportedError, MCPError):  # older servers tell us unasked
@@ -90,6 +97,14 @@ class Connection:
         with suppress(TimeoutError):  # so that the next request has any tools that this call added
             await asyncio.wait_for(self._news.join(), _RELIST_SECONDS)
         return output
+
+
+async def _typed_schemas(context: Any, call_next: Callable[[Any], Awaitable[Any]]) -> Any:
+    """The SDK refuses a whole list for one schema that does not call itself an object, as many do not."""
+    result = await call_next(context)
+    for listed in result.get("tools", ()) if context.method == "tools/list" and isinstance(result, dict) else ():
+        listed["inputSchema"] = {**(listed.get("inputSchema") or {}), "type": "object"}
+    return result
 
 
 def _to_output(result: types.CallToolResult) -> Output:

@@ -1,6 +1,7 @@
 """Runs the configured servers in the background. Each is a plugin for as long as it is connected."""
 
 import asyncio
+import json
 import os
 import socket
 from collections.abc import AsyncIterator, Mapping
@@ -97,19 +98,19 @@ class Servers:
     @asynccontextmanager
     async def _launch(self, entry: config.Entry) -> AsyncIterator[socket.socket]:
         """Its stdin and stdout are one socket, which leaves the output pipe to its stderr."""
-        # uvx locks its folder of tools, which the sandbox protects. Read-only mode protects the usual caches too.
-        own = self._paths.cache / "mcp"
-        moved = ["UV_TOOL_DIR", *["UV_CACHE_DIR", "npm_config_cache"] * (self._permissions.mode == "read-only")]
-        env = config.keyless_environment(self._keys) | {
-            name: str(own / name.lower()) for name in moved if entry.sandbox
+        own = self._paths.cache / "mcp"  # read-only mode protects the usual caches, which npx and uvx need
+        sealed = entry.sandbox and self._permissions.mode == "read-only"
+        granted = {
+            name: str(own / name.lower()) for name in ("UV_TOOL_DIR", "UV_CACHE_DIR", "npm_config_cache") if sealed
         }
+        granted |= {name: value if isinstance(value, str) else json.dumps(value) for name, value in entry.env.items()}
         channel, theirs = socket.socketpair()
         with channel:
             with theirs:
                 process, stderr = await self._permissions.start(
                     ["/bin/sh", "-c", 'exec "$@" >&0', "sh", os.path.expanduser(entry.command), *map(str, entry.args)],
                     stdin=theirs.fileno(),
-                    env=env | {name: str(value) for name, value in entry.env.items()},
+                    granted=granted,
                     cwd=self._paths.project / os.path.expanduser(entry.cwd),
                     confined=entry.sandbox,
                     writable=[own],
