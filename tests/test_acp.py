@@ -199,7 +199,7 @@ async def test_prompts_carry_images_resources_and_commands(launch, server, proje
     async with launch() as editor:
         session = await editor.new(project)
         await editor.until(lambda: editor.updates)
-        assert {item.name for item in editor.updates[0].available_commands} == {"compact", "model", "review"}
+        assert {item.name for item in editor.updates[0].available_commands} >= {"compact", "model", "review"}
         await editor.say(session, "Compare", link, schema.EmbeddedResourceContentBlock(resource=unsaved), image)
         assert "Compare\n[b.py](file:///b.py)" in server.user_text()
         assert "unsaved = 1" in server.user_text()

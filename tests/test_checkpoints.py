@@ -13,17 +13,18 @@ import pytest
 from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError
 from pi_agent.core.messages import Assistant, Text, ToolResult, User
-from pi_agent.session import scan
+from pi_agent.session import checkpoints, scan
 from pi_agent.session.branching import KEEP, RESTORE, branch
-from pi_agent.session.catalog import delete_session
+from pi_agent.session.catalog import delete_session, fork_session
 from pi_agent.session.checkpoints import Checkpoints
 from pi_agent.session.locate import project_folder
 from pi_agent.session.session import Session
 from pi_agent.session.store import Store
+from pi_agent.session.tree import tree_rows
 
 
 class Work:
-    """Stands in for the agent: a prompt takes a checkpoint, then runs a script in the project."""
+    """Stands in for the agent: a prompt runs a script in the project, with a checkpoint before and after."""
 
     def __init__(self, paths, session=None):
         self.paths, self.events = paths, []
@@ -31,15 +32,15 @@ class Work:
         self.checkpoints = Checkpoints(paths, self.events.append)
 
     def prompt(self, script="true"):
-        async def take():
-            self.checkpoints.begin(self.session, asked.id)
+        async def take(entry):
+            self.checkpoints.begin(self.session, entry.id)
             await self.checkpoints.settle()
+            return entry
 
-        asked = self.session.append(User([Text(script)]))
-        asyncio.run(take())
+        asked = asyncio.run(take(self.session.append(User([Text(script)]))))
         self.sh(script)
         self.session.append(ToolResult("call", "bash", []))
-        return asked, self.session.append(Assistant([Text("Done.")]))
+        return asked, asyncio.run(take(self.session.append(Assistant([Text("Done.")]))))
 
     def sh(self, script):
         identity = {f"GIT_{who}_{what}": "t" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
@@ -277,15 +278,88 @@ def test_each_entry_gets_the_nearest_files(work):
     assert work.read("a") == "1"
 
 
-def test_a_renamed_project_restores_and_another_project_does_not(work, paths, scratch):
+def test_checkpoints_belong_to_one_path_and_one_session(work, paths, scratch):
     asked, _ = work.prompt("echo 1 >a")
-    (scratch / "other").mkdir()
-    stranger = Work(Paths.find(scratch / "other", paths.home), work.session)
-    stranger.sh("echo mine >b")
-    assert "No file was restored" in stranger.go(asked).report and stranger.read("b") == "mine"
+    (scratch / "twin").mkdir()
+    twin = Work(Paths.find(scratch / "twin", paths.home))
+    assert twin.session.checkpoints[twin.prompt("echo mine >b")[0].id] == work.session.checkpoints[asked.id]
+    assert "No file was restored" in Work(twin.paths, work.session).go(asked).report and twin.read("b") == "mine"
     renamed = Work(Paths.find(paths.project.rename(scratch / "renamed"), paths.home), work.session)
-    renamed.go(asked)
-    assert state(scratch / "renamed") == {}
+    assert f"began in {paths.project}" in renamed.go(asked).report and renamed.read("a") == "1"
+
+
+def test_passing_through_an_entry_never_changes_its_files(work):
+    (first, v1), (second, v2) = work.prompt("echo v1 >f"), work.prompt("echo v2 >f")
+    work.go(second, restore=False)
+    way_back = work.go(first).way_back
+    work.go(v2, restore=False)  # the end of a branch, but with another entry's files
+    for entry, text in ((v1, "v1"), (work.session.entries[way_back], "v2"), (v1, "v1"), (v2, "v2")):
+        work.go(entry)
+        assert work.read("f") == text
+
+
+def test_the_end_of_a_branch_takes_hand_edits_and_stays_its_last_row(work):
+    asked, answered = work.prompt("echo agent >a")
+    work.sh("echo mine >b")
+    assert work.go(asked).way_back == answered.id == tree_rows(work.session)[-1].id
+    work.go(answered)
+    assert (work.read("a"), work.read("b")) == ("agent", "mine")
+
+
+def test_what_was_skipped_stays_safe_through_consecutive_restores(work, paths):
+    (first, _), (second, tip) = work.prompt("echo 1 >a"), work.prompt("echo .env >.gitignore")
+    work.sh("echo hunter2 >.env")
+    for entry in (second, first, second, tip):
+        work.go(entry)
+        work.session.close()
+        work.session = Session.open(work.session.path)
+        assert work.read(".env") == "hunter2" and b"hunter2" not in stored_bytes(paths)
+
+
+def test_what_was_never_stored_is_reported_as_lost(work, monkeypatch):
+    monkeypatch.setattr(scan, "MAX_FILE_BYTES", 1000)
+    work.sh(f"echo .env >.gitignore; touch .env; {BIG}")
+    report = work.go(work.prompt("rm .env a")[0]).report
+    assert "but for 2 " in report and ".env (gone, and never stored), a (gone" in report
+
+
+def test_the_question_counts_and_sets_apart_what_the_agent_did_not_do(work, project):
+    async def dismiss(question):
+        questions.append(question)
+
+    questions = []
+    work.sh("git init -q; echo 1 >a; echo 1 >b")
+    first, _ = work.prompt("echo 2 >a")
+    work.sh("echo mine >b")
+    second, _ = work.prompt("touch z")
+    work.go(second, confirm=dismiss)
+    work.sh("touch y; git commit -q --allow-empty -m m")
+    work.go(first, confirm=dismiss)
+    plain, careful = questions
+    assert plain.title == f"Restore the files as they were at that point, in {project}?\n1 to delete."
+    assert (plain.options, careful.options) == ([RESTORE, KEEP], [KEEP, RESTORE])
+    assert "2 to delete, 2 to revert. 2 changed outside" in careful.title and "HEAD has moved" in careful.title
+    mark = " (changed outside the runs)"
+    assert careful.detail.split("\n") == [f"delete y{mark}", "delete z", f"revert b{mark}", "revert a"]
+
+
+def test_a_cancelled_restore_still_moves_and_reports(work, project, monkeypatch):
+    async def scenario():
+        def cancelled_apply(*arguments):
+            loop.call_soon_threadsafe(task.cancel)
+            time.sleep(0.05)
+            apply(*arguments)
+
+        loop, task, apply = asyncio.get_running_loop(), asyncio.current_task(), checkpoints.apply
+        monkeypatch.setattr(checkpoints, "apply", cancelled_apply)
+        await branch(work.session, asked, work.checkpoints, restore_files=True, confirm=None, on_moved=heard.append)
+        await asyncio.sleep(5)
+
+    heard, (asked, answered) = [], work.prompt("touch a")
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(scenario())
+    assert state(project) == {} and work.session.head is None and f"/tree {answered.id}" in heard[0].report
+    assert [event.text for event in work.events][-2:] == ["Restoring the files", ""]
 
 
 def test_two_agents_share_a_project(paths, project):
@@ -306,11 +380,17 @@ def test_two_agents_share_a_project(paths, project):
     assert state(project) == old and not works[0].notices + works[1].notices
 
 
+def test_deleting_a_copy_of_the_file_frees_nothing(work, paths, scratch):
+    asked, _ = work.prompt("echo 1 >a")
+    delete_session(paths, Path(shutil.copy(work.session.path, scratch / "backup.jsonl")))
+    assert work.go(asked).restored and not (scratch / "backup.jsonl").exists()
+
+
 def test_deleting_frees_all_but_what_a_fork_uses(work, paths):
     work.sh("echo shared >a")
-    asked, _ = work.prompt("echo private >a")
-    fork = Work(paths, work.session.fork(project_folder(paths), paths.project))
-    work.prompt("rm a")
+    asked, _ = work.prompt("rm a")
+    fork = Work(paths, fork_session(paths, work.session, project_folder(paths)))
+    work.prompt("echo private >a")
     work.session.close()
     assert b"private" in stored_bytes(paths)
     delete_session(paths, work.session.path)
@@ -330,6 +410,14 @@ def test_a_folder_that_is_too_large_turns_checkpoints_off_with_one_line(work, mo
     work.prompt("touch b")
     assert len(work.notices) == 1 and "Checkpoints are off" in work.notices[0]
     assert "No file was restored" in work.go(asked).report
+
+
+@pytest.mark.parametrize("below", [".", "someone"])
+def test_the_home_folder_gets_no_checkpoints(work, paths, monkeypatch, below):
+    monkeypatch.setenv("HOME", str(paths.project / below))
+    work.sh("mkdir -p ~/.ssh; echo hunter2 >~/.ssh/key")
+    work.prompt()
+    assert len(work.notices) == 1 and "home folder" in work.notices[0] and b"hunter2" not in stored_bytes(paths)
 
 
 def test_without_git_one_line_says_so(work, scratch, monkeypatch):
@@ -355,7 +443,7 @@ def test_a_damaged_store_changes_nothing_and_mends_itself(work, paths):
     assert work.read("a") == "2" and len(work.notices) <= 1
 
 
-def test_a_cancelled_wait_leaves_the_checkpoint_running_and_close_ends_it(work):
+def test_a_cancelled_wait_leaves_the_checkpoint_running_and_close_ends_it(work, monkeypatch):
     async def interrupt():
         first, second = (work.session.append(User([Text("Go.")])) for _ in range(2))
         work.checkpoints.begin(work.session, first.id)
@@ -364,10 +452,9 @@ def test_a_cancelled_wait_leaves_the_checkpoint_running_and_close_ends_it(work):
         waiting.cancel()
         await work.checkpoints.settle()
         work.checkpoints.begin(work.session, second.id)
-        await asyncio.sleep(0)
+        monkeypatch.setattr(checkpoints, "_CLOSING_SECONDS", 0)
         await work.checkpoints.close()
         assert list(work.session.checkpoints) == [first.id]
 
     asyncio.run(interrupt())
-    asked, _ = work.prompt()
-    assert asked.id in work.session.checkpoints and not work.notices
+    assert not work.notices

@@ -66,7 +66,7 @@ def test_after_a_kill_at_any_moment_every_completed_step_is_there(pi, server, pa
     session = Session.read(latest_session(paths))
     results = [entry for entry in session.entries.values() if getattr(entry, "name", "") == "write"]
     assert len(results) > len(replies[0]) and not any(result.is_error for result in results)
-    assert pi("sessions", "branch", session.id, [*session.checkpoints][-1], "--restore-files", "-y").returncode == 0
+    assert pi("sessions", "branch", session.id, [*session.checkpoints][-2], "--restore-files", "-y").returncode == 0
     assert not (project / "after").exists() and (project / "old-7").read_text() == "7"
 
 

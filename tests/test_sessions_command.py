@@ -15,7 +15,7 @@ from pi_agent.session import catalog
 from pi_agent.session.entries import Compaction, Label, Move, Name, Note
 from pi_agent.session.locate import SUBAGENTS, latest_session, project_folder, session_folder
 from pi_agent.session.session import Session
-from tests.support import call
+from tests.support import HttpError, call
 
 
 def store(folder, project, *lines, origin=None):
@@ -77,7 +77,11 @@ def test_branch_moves_the_position_and_the_files(pi, server, project, scratch, e
     session, ids = edited
     (project / "mine").write_text("my edit")
     refused = pi("sessions", "branch", session, ids["Make it blue"], "--restore-files")
-    assert refused.returncode == 1 and "revert a\ndelete mine" in refused.stdout and "--yes" in refused.stderr
+    assert (
+        refused.returncode == 1
+        and "delete mine (changed outside the runs)\nrevert a" in refused.stdout
+        and "--yes" in refused.stderr
+    )
     assert [row["text"] for row in data(pi, "tree", session) if row["head"]] == ["It is blue."]
 
     assert pi("sessions", "branch", session, ids["Make it blue"], "--restore-files", "--yes").returncode == 0
@@ -94,6 +98,44 @@ def test_branch_moves_the_position_and_the_files(pi, server, project, scratch, e
     assert not list((scratch / "elsewhere").iterdir())
 
 
+@pytest.mark.parametrize("ending", ["Done.", HttpError(400)])
+def test_the_end_of_a_run_has_its_own_files_however_it_ends(pi, server, project, ending):
+    server.script(call("bash", command="echo good >app.py"), ending, "Only talk.")
+    pi("-p", "--name", "the/work", "Go")
+    ends = [data(pi, "tree", "the/work")[-1]["id"]]
+    pi("-c", "-p", "Talk")
+    ends.append(data(pi, "tree", "the/work")[-1]["id"])
+    for end in reversed(ends):
+        (project / "app.py").write_text("broken")
+        said = pi("sessions", "branch", "the/work", end, "--restore-files", "--yes").stdout
+        assert (project / "app.py").read_text() == "good\n" and str(project) in said
+    pi(*said.split("`")[1].split()[1:], "--yes")
+    assert (project / "app.py").read_text() == "broken"
+
+
+def test_before_the_first_prompt_is_the_start(pi, edited):
+    pi("sessions", "branch", edited[0], edited[1]["Make it red"])
+    assert [row["role"] for row in data(pi, "tree", edited[0]) if row["head"]] == ["start"]
+
+
+@pytest.mark.parametrize("name", ["a.md", "a.html"])
+def test_an_export_replaces_only_an_export_unless_told(pi, paths, project, name):
+    export = ["sessions", "export", store(project_folder(paths), project, "hello").id, "-o", name]
+    (project / name).write_text("# Mine")
+    (project / name).chmod(0o644)
+    assert "--yes" in pi(*export).stderr and (project / name).read_text() == "# Mine"
+    assert (pi(*export, "--yes").returncode, pi(*export).returncode) == (0, 0)
+    assert "hello" in (project / name).read_text() and (project / name).stat().st_mode & 0o777 == 0o644
+
+
+def test_copies_go_to_the_session_dir_and_share_a_name(pi, paths, project):
+    (paths.home / "config.toml").write_text('session_dir = "kept"')
+    session = store(project_folder(paths), project, "hello", Name("one"))
+    ids = {pi("sessions", *words).stdout.strip() for words in (("fork", "one"), ("import", session.path))}
+    assert {file.stem for file in (project / "kept").iterdir()} == ids
+    assert "matches 3 sessions" in pi("sessions", "show", "one").stderr
+
+
 def test_at_a_terminal_a_restore_asks(pi, project, edited):
     arguments = ["sessions", "branch", edited[0], edited[1]["Make it blue"], "--restore-files"]
     for keys, code, colour in (("\x03", 128 + signal.SIGINT, "blue"), ("n\n", 1, "blue"), ("y\n", 0, "red")):
@@ -108,6 +150,7 @@ def test_bad_references_are_explained(pi, paths, project):
     session = store(project_folder(paths), project, "hello")
     causes = {
         ("show", "zz"): "No session has the id",
+        ("show", "~nouser/x"): "No such file",
         ("branch", session.id, "zz"): "No entry matches",
         ("branch", session.id, session.head, "--restore-files", "--yes"): "no checkpoint",
         ("export", session.id, "--output", "a.pdf"): ".html or .md",

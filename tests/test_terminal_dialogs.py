@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from tests.support import KEY, call
+from tests.support import KEY, HttpError, call
 from tests.support.terminal import DOWN, ENTER, ESC, UP, ctrl, paste
 from tests.support.terminal import terminal as terminal
 
@@ -106,7 +106,7 @@ def test_a_first_run_plays_the_demo_then_takes_a_local_server(terminal, project,
 
 @pytest.fixture
 def two_prompts(terminal, server):
-    server.script("Answer one.", call("write", path="new.txt", content="text"), "Answer two.")
+    server.script("Answer one." + " More." * 200, call("write", path="new.txt", content="text"), "Answer two.")
     screen = terminal("Prompt one")
     screen.expect("Answer one.")
     screen.idle()
@@ -148,6 +148,35 @@ def test_tree_can_summarise_and_keep_the_files(two_prompts, server, project):
     assert (project / "new.txt").exists()
 
 
+def test_a_move_is_shown_though_its_summary_fails(two_prompts, server, project):
+    screen = two_prompts
+    server.script(HttpError(400, message="No such luck"))
+    screen.enter("/tree start", "Summarise the branch")
+    screen.send(DOWN, ENTER)
+    screen.answer("1 to delete", ENTER)
+    screen.expect("continues from here", "To undo that: /tree ", "No such luck")
+
+
+def test_undo_returns_only_what_was_typed_and_redo_takes_it_back(terminal, server, project):
+    (project / "a.txt").write_text("plum")
+    server.script(call("bash", command="rm a.txt"), "Gone.")
+    screen = terminal()
+    screen.enter("/fork", "nothing to copy")
+    screen.enter("/session", "stored from its first prompt")
+    screen.enter("Drop @a.txt now", "Gone.")
+    screen.idle()
+    screen.enter("/undo")
+    screen.answer("create a.txt", ENTER)
+    screen.until(lambda: screen.editor == "Drop @a.txt now")
+    screen.send(ctrl("u"))
+    screen.enter("/redo")
+    screen.answer("delete a.txt", ENTER)
+    screen.until(lambda: not (project / "a.txt").exists())
+    screen.idle()
+    screen.enter("/tree", "user: Drop @a.txt now")
+    assert "plum" not in screen.text
+
+
 def test_compact_export_fork_and_new(two_prompts, server, project, paths):
     screen = two_prompts
     server.script("Short notes.", "Answer three.")
@@ -171,6 +200,11 @@ def test_the_picker_searches_and_previews(terminal, server, pi):
     pi("-p", "Railways?")
     screen = terminal("-r")
     screen.expect("orchard work", "│ About trains.")
+    assert screen.text.count("Railways?") == 2  # its row and its preview
+    screen.send("pears")
+    screen.expect("│ About pears.")
+    screen.send(ctrl("u"))
+    screen.expect("│ About trains.")
     screen.send("orchwk")
     screen.expect("│ About pears.")
     screen.enter("", "Resumed orchard work", "› Fruit?")

@@ -14,6 +14,7 @@ from typing import Any, Unpack
 from pi_agent.agent import replies
 from pi_agent.agent.budget import LimitReached
 from pi_agent.agent.calls import RunningCall
+from pi_agent.agent.commands import CommonCommands
 from pi_agent.agent.conversation import Conversation
 from pi_agent.agent.options import Options
 from pi_agent.agent.run import Input, Run
@@ -25,9 +26,10 @@ from pi_agent.core.events import Done, Event, Notice, Outcome, Started
 from pi_agent.core.messages import Content, ToolCall
 from pi_agent.core.provider import Model
 from pi_agent.core.tools import Output
-from pi_agent.session import branching
+from pi_agent.plugins.rank import Rank
+from pi_agent.session import branching, compaction
+from pi_agent.session.catalog import find_session, fork_session
 from pi_agent.session.entries import Name, Note
-from pi_agent.session.locate import find_session
 from pi_agent.session.session import Session
 
 _SHELL_SECONDS = 24 * 3600
@@ -46,6 +48,10 @@ class Agent:
         self._follow_ups: list[Input] = []
         self._outcome: Outcome = "finished"
         self._working: asyncio.Task[Done] | None = None
+        self.commands = CommonCommands(self)
+        runtime.registry.add("the agent", self.commands, Rank.PROGRAM)  # by its name, after an interface's own plugins
+        if options.get("model") and (doubt := self.commands.doubt_about_model()):
+            runtime.emit(Notice(doubt, "warning"))
 
     @classmethod
     @asynccontextmanager
@@ -94,7 +100,7 @@ class Agent:
         """Run a prompt or a slash command, then any follow-ups. A failure is an outcome, not an exception."""
         while self._working and self._working.cancelling():
             await asyncio.wait([self._working])
-        self._require_idle()
+        self.require_idle()
         if self._outcome != "finished":
             self.cancel()  # what was queued belongs to the run that failed
         done = await self._supervise((text, list(attachments)))
@@ -125,21 +131,23 @@ class Agent:
         """Add a prompt for when the run has finished."""
         self._follow_ups.append((text, list(attachments)))
 
-    def cancel(self) -> list[str]:
-        """Interrupt the run. Returns the queued texts, which will not be sent."""
+    def take_queued(self) -> list[str]:
+        """The queued texts, which will then not be sent."""
         unsent = self.queued
         self._steering.clear()
         self._follow_ups.clear()
+        return unsent
+
+    def cancel(self) -> list[str]:
+        """Interrupt the run, and take the queued texts."""
         if self._working:
             self._working.cancel()
-        return unsent
+        return self.take_queued()
 
     async def run_command(self, line: str) -> str | Prompt | None:
         """Run `/NAME TEXT`. Anything else, such as a sentence that begins with a path, comes back as a Prompt."""
-        match, commands = (
-            re.fullmatch(r"/([^\s/]+)(?:\s+(.*))?", line.strip(), re.DOTALL),
-            self.runtime.registry.commands,
-        )
+        commands = self.runtime.registry.commands
+        match = re.fullmatch(r"/([^\s/]+)(?:\s+(.*))?", line.strip(), re.DOTALL)
         if not match or (match[1] not in commands and os.path.exists(f"/{match[1]}")):
             return Prompt(line)
         if not (command := commands.get(match[1])):
@@ -152,16 +160,19 @@ class Agent:
         call = ToolCall(os.urandom(6).hex(), name, arguments)
         return await self._new_run().caller.execute(call, tool=self.runtime.registry.tools.get(name))
 
-    async def shell(self, command: str, on_output: Callable[[str], None] | None = None) -> tuple[int | None, str]:
-        """Run the user's own command, outside the sandbox, and show it to the model. Returns its code and output."""
-        run = self.runtime.permissions.run
-        await self.runtime.checkpoints.settle()
+    async def shell(
+        self, command: str, on_output: Callable[[str], None] | None = None, *, share: bool = True
+    ) -> tuple[int | None, str]:
+        """Run the user's own command, outside the sandbox, and `share` it with the model. Returns code and output."""
+        runtime, run = self.runtime, self.runtime.permissions.run
+        await runtime.checkpoints.before_change()
         code, output = await run(["bash", "-c", command], timeout=_SHELL_SECONDS, on_output=on_output, confined=False)
-        self.conversation.held_notes.append(
-            self.runtime.clean(f"The user ran `{command}` (exit code {code}):\n{output}")
-        )
-        if not self.busy:
+        note = runtime.clean(f"The user ran `{command}` (exit code {code}):\n{output}")
+        if share and self.busy:
+            self.conversation.held_notes.append(note)
+        elif share:
             self.conversation.record_held_notes()
+            runtime.checkpoints.begin(self.session, self.conversation.append(Note(note)).id)
         return code, output
 
     def set_model(self, name: str) -> None:
@@ -179,20 +190,30 @@ class Agent:
         await self.runtime.skills.workers.close()  # a running process keeps the sandbox that it started in
 
     async def compact(self, focus: str = "") -> bool:
-        """Replace older turns with a summary. False if there is nothing to replace."""
-        self._require_idle()
+        """Replace older turns with a summary. False if they are too few to gain from one."""
+        self.require_idle()
         self.runtime.budget.start_prompt()
-        return await replies.compact(self.runtime, self.conversation, focus)
+        worth_it = compaction.would_shrink(self.conversation.history, self.model)
+        return worth_it and await replies.compact(self.runtime, self.conversation, focus)
 
-    async def branch(self, entry: str, *, restore_files: bool = False, summarise: bool = False) -> branching.Branched:
-        """Continue from just before a user message, or just after any other entry, named by id or label."""
-        self._require_idle()
+    async def branch(
+        self,
+        entry: str,
+        *,
+        restore_files: bool = False,
+        summarise: bool = False,
+        on_moved: Callable[[branching.Branched], None] = lambda _: None,
+    ) -> branching.Branched:
+        """Continue from just before a user message, or just after any other entry, named by id or label.
+
+        `on_moved` hears of the move at once, even if the summary then fails or the call is cancelled.
+        """
+        self.require_idle()
         runtime, conversation = self.runtime, self.conversation
-        await runtime.checkpoints.settle()
         target, ask = self.session.find(entry), runtime.permissions.ask
         try:
             moved = await branching.branch(
-                self.session, target, runtime.checkpoints, restore_files=restore_files, confirm=ask
+                self.session, target, runtime.checkpoints, restore_files=restore_files, confirm=ask, on_moved=on_moved
             )
         finally:
             conversation.follow_head()
@@ -204,12 +225,12 @@ class Agent:
         return moved
 
     async def resume(self, reference: str | Path, *, fork: bool = False) -> None:
-        """Switch to a stored session, by id or path, and to its model unless the caller chose one."""
-        self._require_idle()
+        """Switch to a stored session, by id, name or path, and to its model unless the caller chose one."""
+        self.require_idle()
         runtime = self.runtime
         path = find_session(runtime.paths, str(reference))
         if fork or not runtime.session_folder:
-            await self._switch(Session.read(path).fork(runtime.session_folder, runtime.paths.project))
+            await self._switch(fork_session(runtime.paths, Session.read(path), runtime.session_folder))
         elif path != self.session.path:
             await self._switch(Session.open(path))
         if stored := self.conversation.history.model:
@@ -225,12 +246,12 @@ class Agent:
 
     async def fork(self) -> None:
         """Continue in a copy of this session."""
-        self._require_idle()
+        self.require_idle()
         await self.runtime.checkpoints.settle()
-        await self._switch(self.session.fork(self.runtime.session_folder, self.runtime.paths.project))
+        await self._switch(fork_session(self.runtime.paths, self.session, self.runtime.session_folder))
 
     async def new_session(self) -> None:
-        self._require_idle()
+        self.require_idle()
         await self._switch(self._new_session())
 
     def _new_session(self, id: str | None = None) -> Session:
@@ -242,7 +263,7 @@ class Agent:
         self.conversation.session = session
         self.conversation.follow_head()
 
-    def _require_idle(self) -> None:
+    def require_idle(self) -> None:
         if self._working and self._working is not asyncio.current_task():
             raise AgentError("The agent is still working. Wait for it, or interrupt it first.")
 

@@ -51,7 +51,7 @@ class Caller:
         except AgentError as error:
             return Output.error(self.runtime.clean(str(error)))
         if not tool.read_only:
-            await self.runtime.checkpoints.settle()
+            await self.runtime.checkpoints.before_change()
         running = RunningCall(self, within.id if within else call.id, tool.owner, within.depth + 1 if within else 0)
         try:
             output = await running.keeping_state(tool.run(call.arguments, running))

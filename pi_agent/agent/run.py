@@ -58,6 +58,9 @@ class Run:
         except asyncio.CancelledError:
             self._record_interruption()
             raise
+        finally:
+            if not self._depth and (end := conversation.session.head) and end != message.id:
+                runtime.checkpoints.begin(conversation.session, end, or_reuse=message.id)
 
     async def next_reply(self) -> Assistant:
         conversation = self._conversation

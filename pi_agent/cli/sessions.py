@@ -16,7 +16,8 @@ from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError
 from pi_agent.core.text import one_line, printable
 from pi_agent.session import catalog
-from pi_agent.session.locate import find_session, project_folder
+from pi_agent.session.catalog import find_session, fork_session
+from pi_agent.session.locate import session_folder
 from pi_agent.session.log import is_session_file
 from pi_agent.session.session import Session
 from pi_agent.session.tree import tree_rows
@@ -32,7 +33,7 @@ _id_argument = click.argument("reference", metavar="ID")
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 def sessions() -> None:
-    """List, search, branch, export and import sessions. An ID is a unique prefix of an id, or a path."""
+    """List, search, branch, export and import sessions. An ID is a unique prefix of an id, a name or a path."""
 
 
 @sessions.command("list")
@@ -90,14 +91,18 @@ def branch(reference: str, entry: str, restore_files: bool, yes: bool) -> None:
         confirm(question, yes=yes)  # a refusal raises, so not even the position changes
         return branching.RESTORE
 
+    def announce(result: branching.Branched) -> None:
+        side = "after" if session.head == target.id else "before"
+        click.echo(printable(f"{result.report}\nSession {session.id} continues from just {side} {target.id}.".lstrip()))
+
     with closing(Session.open(find_session(Paths.find(), reference))) as session, asyncio.Runner() as runner:
         target, checkpoints = session.find(entry), _checkpoints_of(session)
-        if restore_files and not checkpoints.has(branching.checkpoint_for(session, target)[0] or ""):
-            raise AgentError(f"Nothing was changed: there is no checkpoint of this folder at {target.id}.")
-        moving = branching.branch(session, target, checkpoints, restore_files=restore_files, confirm=ask)
-        result = runner.get_loop().run_until_complete(moving)  # not run(), under which Ctrl-C waits for the answer
-    side = "after" if session.head == target.id else "before"
-    click.echo(printable(f"{result.report}\nSession {session.id} continues from just {side} {target.id}.".lstrip()))
+        if restore_files and not checkpoints.has(session, branching.checkpoint_for(session, target)[0]):
+            raise AgentError(f"Nothing was changed: {branching.why_no_checkpoint(session, checkpoints)}")
+        move = branching.branch(
+            session, target, checkpoints, restore_files=restore_files, confirm=ask, on_moved=announce
+        )
+        runner.get_loop().run_until_complete(move)  # not run(), under which Ctrl-C waits for the answer
 
 
 @sessions.command()
@@ -105,7 +110,7 @@ def branch(reference: str, entry: str, restore_files: bool, yes: bool) -> None:
 def fork(reference: str) -> None:
     """Copy a session into this project, and print the new id. Of a damaged one, copy all that can be read."""
     paths = Paths.find()
-    _announce(Session.read(find_session(paths, reference), salvage=True).fork(project_folder(paths), paths.project))
+    _announce(fork_session(paths, Session.read(find_session(paths, reference), salvage=True), _new_folder()))
 
 
 @sessions.command()
@@ -124,11 +129,18 @@ def delete(reference: str, yes: bool) -> None:
 @sessions.command()
 @_id_argument
 @click.option("-o", "--output", required=True, type=click.Path(dir_okay=False, path_type=Path), help=".html or .md")
-def export(reference: str, output: Path) -> None:
+@click.option("-y", "--yes", is_flag=True, help="Replace the file without asking.")
+def export(reference: str, output: Path, yes: bool) -> None:
     """Write every branch to one self-contained page, or to Markdown."""
-    from pi_agent.session.export import export
+    from pi_agent.session.export import export, is_export
 
-    export(_read(reference), output)
+    session = _read(reference)
+    if output.exists() and not yes:
+        if sys.stdin.isatty():
+            click.confirm(printable(f"Replace {output}?"), abort=True, err=True)
+        elif not (output.is_file() and is_export(output)):
+            raise AgentError(f"{output} exists, and is not an earlier export. Add --yes to replace it.")
+    export(session, output)
     click.echo(printable(f"Wrote {output}."))
 
 
@@ -140,13 +152,25 @@ def import_(file: Path) -> None:
 
     paths = Paths.find()
     if is_session_file(bytes(file)):
-        _announce(Session.read(file).fork(project_folder(paths), paths.project))
+        _announce(fork_session(paths, Session.read(file), _new_folder()))
     else:
-        _announce(import_pi(file, project_folder(paths), paths.project, warn))
+        _announce(import_pi(file, _new_folder(), paths.project, warn))
 
 
 def _read(reference: str) -> Session:
     return Session.read(find_session(Paths.find(), reference))
+
+
+def _new_folder() -> Path:
+    """Where this project's sessions go. Its own settings count only if they are trusted."""
+    from pi_agent.cli.console import open_workspace
+    from pi_agent.cli.running import run
+
+    async def ask_settings() -> Path:
+        async with open_workspace() as workspace:
+            return session_folder(workspace.paths, workspace.settings.session_dir)
+
+    return run(ask_settings())
 
 
 def _announce(session: Session) -> None:
@@ -177,6 +201,6 @@ def _checkpoints_of(session: Session) -> Checkpoints:
     here, first = Paths.find(), Path(session.header.project)
     for paths in (here, Paths(here.home, first, first)):
         checkpoints = Checkpoints(paths, report)
-        if paths.project.is_dir() and any(map(checkpoints.has, reversed(session.checkpoints.values()))):
+        if paths.project.is_dir() and any(checkpoints.has(session, tree) for tree in session.checkpoints.values()):
             return checkpoints
     return Checkpoints(here, report, enabled=False)

@@ -12,9 +12,14 @@ def explain(error: BaseException) -> str:
     return str(error) or type(error).__name__
 
 
-def suggest(word: str, choices: list[str]) -> str:
-    """The sentence that follows a complaint about a misspelled name."""
+def nearest(word: str, choices: list[str], likeness: float = 0.5) -> str | None:
     from difflib import get_close_matches
 
-    nearest = get_close_matches(word, choices, n=1, cutoff=0.5)
-    return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(choices[:40])}."
+    return next(iter(get_close_matches(word, choices, n=1, cutoff=likeness)), None)
+
+
+def suggest(word: str, choices: list[str]) -> str:
+    """The sentence that follows a complaint about a misspelled name."""
+    if match := nearest(word, choices):
+        return f"Did you mean {match!r}?"
+    return f"Choose from: {', '.join(choices[:40])}." if choices else "There are none to choose from."

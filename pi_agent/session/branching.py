@@ -1,87 +1,95 @@
 """Moves to another entry of a session, and takes the project's files along if asked."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from pi_agent.core.errors import AgentError, explain
 from pi_agent.core.events import Ask, Question
-from pi_agent.core.messages import ToolResult, User, text_of
+from pi_agent.core.messages import ToolResult, User
 from pi_agent.session.checkpoints import Checkpoints
 from pi_agent.session.entries import Checkpoint, Move, Note, TreeEntry
-from pi_agent.session.restore import Change
+from pi_agent.session.restore import Change, describe, exceptions, tally
+from pi_agent.session.scan import head_moved_since
 from pi_agent.session.session import Session
+from pi_agent.session.tree import typed_text
 
 RESTORE, KEEP = "Restore the files", "Keep the files as they are"
-_LISTED = 200
 
 
 @dataclass
 class Branched:
     moved: bool = True  # False if the user dismissed the question, and then nothing has changed
-    text: str = ""  # of the chosen user message, for the editor
+    text: str = ""  # what was typed in the chosen user message, for the editor
     left: list[TreeEntry] = field(default_factory=list)  # what was on the path and no longer is
     restored: list[Change] = field(default_factory=list)
-    way_back: str | None = None  # the entry that holds the files as they were before the restore
-    report: str = ""  # one line on what became of the files, if a restore was asked for
+    way_back: str | None = None  # the entry that was left or, after a restore, that holds the files from before it
+    report: str = ""  # what became of the files, if a restore was asked for
 
 
 async def branch(
-    session: Session, entry: TreeEntry, checkpoints: Checkpoints, *, restore_files: bool, confirm: Ask | None
+    session: Session,
+    entry: TreeEntry,
+    checkpoints: Checkpoints,
+    *,
+    restore_files: bool,
+    confirm: Ask | None,
+    on_moved: Callable[[Branched], None] = lambda _: None,
 ) -> Branched:
-    """Continue from just before a user message, or just after any other entry. No `confirm` means yes."""
-    await checkpoints.settle()
-    position = entry.parent if isinstance(entry, User) else entry.id
-    staying = {item.id for item in session.path_to(position)}
-    result = Branched(left=[item for item in session.path_to(session.head) if item.id not in staying])
-    result.text = text_of(entry.content) if isinstance(entry, User) else ""
+    """Continue from just before a user message, or just after any other entry. No `confirm` means yes.
 
-    if restore_files and not await _restore(session, entry, checkpoints, confirm, result):
-        return Branched(moved=False)
-    if not result.restored and _is_unrecorded_tip(session) and (present := await checkpoints.take(session)):
-        _remember(session, present)
-    session.append(Move(position))
+    Once a file has changed, no cancellation comes before the move and `on_moved`.
+    """
+    await checkpoints.settle()
+    result = Branched(text=typed_text(entry), left=left_behind(session, entry), way_back=session.head)
+    tree, exact = checkpoint_for(session, entry)
+    goal = f"the files as they were {'at that point' if exact else 'before that prompt'}, in {checkpoints.project}"
+    present, agreed = None, False
+    if restore_files and tree and checkpoints.has(session, tree):
+        (present, changes), agreed = await checkpoints.compare(session, tree), True
+        if confirm and not all(change.kept for change in changes):
+            outside = await checkpoints.changed_between(session, _gaps(session, entry, present))
+            answer = await confirm(_question(goal, changes, outside, head_moved_since(checkpoints.project, entry.time)))
+            if answer is None:
+                return Branched(moved=False)
+            agreed = answer == RESTORE
+            present, changes = await checkpoints.compare(session, tree)  # the user may have edited meanwhile
+        result.report = f"You have {goal}{exceptions(changes)}." if agreed else "The files were kept."
+    elif restore_files:
+        result.report = f"No file was restored: {why_no_checkpoint(session, checkpoints)}"
+
+    if result.left and _is_own_tip(session, checkpoints) and (present := present or await checkpoints.take(session)):
+        _update_tip(session, present)
+    if agreed and present and not all(change.kept for change in changes):
+        result.restored, result.way_back = changes, _holder_of(session, present)
+        command = f"pi-agent sessions branch {session.id} {result.way_back} --restore-files"
+        remedy = f"To undo that: /tree {result.way_back}, or `{command}`."
+        session.append(Move(session.head, restored_from=present))  # first, for the restore may fail half way
+        session.sync()
+        try:
+            await checkpoints.restore(changes)
+        except OSError as error:
+            raise AgentError(f"Only some files were restored: {explain(error)}.\n{remedy}") from None
+        result.report = f"Restored {goal}{exceptions(changes)}.\n{remedy}"
+    with_files = agreed or (session.with_files and _position(entry) == session.head)
+    session.append(Move(_position(entry), with_files, session.restored_from))
+    on_moved(result)
     return result
 
 
-async def _restore(
-    session: Session, entry: TreeEntry, checkpoints: Checkpoints, confirm: Ask | None, result: Branched
-) -> bool:
-    """Fills in what became of the files. False if the user dismissed the question."""
-    tree, exact = checkpoint_for(session, entry)
-    if not tree or not checkpoints.has(tree):
-        result.report = "No file was restored: there is no checkpoint of this folder at that point."
-        return True
-    moment = "at that point" if exact else "before that prompt"
-    present, changes = await checkpoints.compare(session, tree)
-    if confirm and any(not change.kept for change in changes):
-        question = Question(f"Restore the files as they were {moment}?", [RESTORE, KEEP], describe(changes))
-        if (answer := await confirm(question)) != RESTORE:
-            result.report = "The files were left as they are."
-            return answer is not None
-        present, changes = await checkpoints.compare(session, tree)  # the user may have edited meanwhile
-    kept = sum(change.kept for change in changes)
-    but = f", but for {kept} that no checkpoint could bring back" if kept else ""
-    if kept == len(changes):
-        result.report = f"The files are already as they were {moment}{but}."
-        return True
-    result.restored, result.way_back = changes, _remember(session, present)
-    session.sync()
-    remedy = f"To undo that, restore the files of entry {result.way_back}."
-    try:
-        await checkpoints.restore(changes, tree)
-    except OSError as error:
-        raise AgentError(f"Only some files were restored: {explain(error)}. {remedy}") from None
-    result.report = f"Restored the files as they were {moment}{but}. {remedy}"
-    return True
+def left_behind(session: Session, entry: TreeEntry) -> list[TreeEntry]:
+    staying = {item.id for item in session.path_to(_position(entry))}
+    return [item for item in session.path_to(session.head) if item.id not in staying]
 
 
 def checkpoint_for(session: Session, entry: TreeEntry) -> tuple[str | None, bool]:
     """The tree to restore for an entry, and whether it is exact. In mid-run there is only the prompt's."""
-    same_files = {entry.id}
-    for later in session.entries.values():
-        if later is entry or (later.parent in same_files and not isinstance(later, ToolResult)):
-            if later.id in session.checkpoints:
-                return session.checkpoints[later.id], True
-            same_files.add(later.id)
+    last = entry
+    for later in session.entries.values():  # only first children, as any other came after a move
+        if later is entry or later.parent == last.id:
+            if later is not entry and isinstance(later, ToolResult):
+                break
+            if (last := later).id in session.checkpoints:
+                return session.checkpoints[last.id], True
     exact = True
     for earlier in reversed(session.path_to(entry.id)):
         if earlier.id in session.checkpoints or (isinstance(earlier, User) and not earlier.steer):
@@ -90,24 +98,68 @@ def checkpoint_for(session: Session, entry: TreeEntry) -> tuple[str | None, bool
     return None, True
 
 
-def describe(changes: list[Change]) -> str:
-    more = [f"and {len(changes) - _LISTED:,} more"] if len(changes) > _LISTED else []
-    return "\n".join([*map(str, changes[:_LISTED]), *more])
+def why_no_checkpoint(session: Session, checkpoints: Checkpoints) -> str:
+    here, first = str(checkpoints.project), session.header.project
+    elsewhere = f" Checkpoints belong to a folder's path, and this session began in {first}." * (first != here)
+    return f"there is no checkpoint of {here} at that point.{elsewhere}"
 
 
-def _is_unrecorded_tip(session: Session) -> bool:
-    """Only there are the files sure to belong to the branch. Elsewhere the user may just have passed through."""
-    is_tip = session.head is not None and all(entry.parent != session.head for entry in session.entries.values())
-    return is_tip and session.head not in session.checkpoints
+def _position(entry: TreeEntry) -> str | None:
+    return entry.parent if isinstance(entry, User) else entry.id
 
 
-def _remember(session: Session, tree: str) -> str:
-    """Tie the present files to the place that is being left, so that no other checkpoint is lost by it."""
+def _question(goal: str, changes: list[Change], outside: set[bytes], head_moved: bool) -> Question:
+    """Enter must not take away what the agent did not do."""
+    others = sum(change.path in outside and not change.kept for change in changes)
+    title = f"Restore {goal}?\n{tally(changes)}."
+    title += f" {others:,} changed outside this branch's runs." * bool(others)
+    title += " Git's HEAD has moved since, and stays where it is." * head_moved
+    return Question(title, [KEEP, RESTORE] if others else [RESTORE, KEEP], describe(changes, outside))
+
+
+def _gaps(session: Session, entry: TreeEntry, present: str) -> list[tuple[str, str]]:
+    """The pairs of trees, from the entry up to the present, between which no tool ran."""
+    gaps: list[tuple[str | None, str]] = []
+    before = None
+    for item in session.path_to(session.head):
+        before = None if isinstance(item, ToolResult) else before
+        if tree := session.checkpoints.get(item.id):
+            gaps.append((before, tree))
+            before = tree
+        if item is entry:
+            gaps.clear()
+    if session.head:
+        gaps.append((checkpoint_for(session, session.entries[session.head])[0], present))
+    return [(old, new) for old, new in gaps if old and old != new]
+
+
+def _is_own_tip(session: Session, checkpoints: Checkpoints) -> bool:
+    """Only there do the files belong to the branch. Elsewhere the user is just passing through."""
+    tip = session.entries.get(session.head or "")
+    if not tip or isinstance(tip, User) or not session.with_files:  # a prompt's checkpoint is from before it
+        return False
+    is_leaf = all(entry.parent != tip.id for entry in session.entries.values())
+    return is_leaf and checkpoints.has(session, checkpoint_for(session, tip)[0])
+
+
+def _update_tip(session: Session, tree: str) -> None:
+    """Its earlier files go beside it, not below, so that it stays the end of its branch."""
+    tip = session.entries[session.head or ""]
+    if (earlier := session.checkpoints.get(tip.id, tree)) != tree:
+        _set_aside(session, tip.parent, earlier, f"This entry holds earlier files of {tip.id}.")
+    session.append(Checkpoint(tip.id, tree))
+
+
+def _holder_of(session: Session, tree: str) -> str:
     here = session.head
-    if here is None or isinstance(session.entries[here], User):  # a prompt's checkpoint is from before it
-        here = session.append(Note("The conversation was left here for a while.")).id
-    elif (earlier := session.checkpoints.get(here, tree)) != tree:
-        aside = session.append(Note("This entry holds the files from an earlier visit to this point."))
-        session.extend([Checkpoint(aside.id, earlier), Move(here)])
-    session.append(Checkpoint(here, tree))
-    return here
+    if here and session.checkpoints.get(here) == tree and not isinstance(session.entries[here], User):
+        return here
+    return _set_aside(session, here, tree, "This entry holds the files from before a restore.")
+
+
+def _set_aside(session: Session, parent: str | None, tree: str, text: str) -> str:
+    back = Move(session.head, session.with_files, session.restored_from)
+    session.append(Move(parent, restored_from=session.restored_from))
+    note = session.append(Note(text))
+    session.extend([Checkpoint(note.id, tree), back])
+    return note.id

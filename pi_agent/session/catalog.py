@@ -1,10 +1,11 @@
-"""Lists, searches and deletes sessions. Listing is on the start-up path, so it loads no session and imports little."""
+"""Finds, copies and deletes sessions. Listing is on the start-up path, so it loads no session and imports little."""
 
 import mmap
 import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
+from glob import escape
 from pathlib import Path
 
 import msgspec
@@ -12,13 +13,13 @@ import msgspec
 from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError, explain
 from pi_agent.core.files import write_atomically
-from pi_agent.core.messages import User, text_of
+from pi_agent.core.messages import User
 from pi_agent.core.text import one_line
 from pi_agent.session.entries import Name
 from pi_agent.session.locate import SUBAGENTS, project_folder, session_files
 from pi_agent.session.log import LogWriter, SessionBusy, parse_header, read_log
 from pi_agent.session.session import Session
-from pi_agent.session.tree import entry_text, is_conversation
+from pi_agent.session.tree import entry_text, is_conversation, typed_text
 
 _INDEX = "index-v1"
 Warn = Callable[[str], object]
@@ -44,6 +45,25 @@ def list_sessions(paths: Paths, *, everywhere: bool = False, warn: Warn | None =
     return sorted(found.values(), key=lambda summary: -summary.modified)
 
 
+def find_session(paths: Paths, reference: str) -> Path:
+    """The file for a path, a name, or a unique prefix of the id of a session of any project."""
+    is_path, file = "/" in reference or reference.endswith(".jsonl"), paths.cwd / os.path.expanduser(reference)
+    if is_path and os.path.exists(file):
+        return file.resolve()
+    patterns = ["*", "*/*", f"*/linked-*/{SUBAGENTS}"] if reference and not is_path else []
+    root = paths.home / "sessions"
+    files = [file for pattern in patterns for file in root.glob(f"{pattern}/{escape(reference)}*.jsonl")]
+    if reference and not any(file.stem == reference for file in files):
+        named = [item for item in list_sessions(paths, everywhere=True) if item.name == reference]
+        files += [Path(item.path) for item in [item for item in named if item.project == str(paths.project)] or named]
+    if len(matches := {file.resolve() for file in files}) > 1:
+        raise AgentError(f"{reference!r} matches {len(matches)} sessions. Give the id, or more of it.")
+    if not matches:
+        problem = f"{reference}: No such file." if is_path else f"No session has the id or name {reference!r}."
+        raise AgentError(f"{problem} `pi-agent sessions list --all` lists the sessions.")
+    return matches.pop()
+
+
 def search_sessions(paths: Paths, words: list[str], warn: Warn | None = None) -> list[Summary]:
     """The sessions of any project that hold every word, in any case and on any branch."""
     words = [word.lower() for word in words]
@@ -53,9 +73,7 @@ def search_sessions(paths: Paths, words: list[str], warn: Warn | None = None) ->
     for summary in list_sessions(paths, everywhere=True, warn=warn):
         try:
             if all(map(Path(summary.path).read_bytes().lower().__contains__, plain)):
-                session = Session.read(Path(summary.path), salvage=True)
-                texts = map(entry_text, filter(is_conversation, session.entries.values()))
-                text = "\n".join([*texts, session.name, *session.labels.values()])
+                text = full_text(summary.path)
                 if words and min(places := list(map(text.lower().find, words))) >= 0:
                     summary.match = one_line(text[max(0, places[0] - 30) : places[0] + 200], 100)
                     found.append(summary)
@@ -65,14 +83,34 @@ def search_sessions(paths: Paths, words: list[str], warn: Warn | None = None) ->
     return found
 
 
-def delete_session(paths: Paths, path: Path) -> None:
-    """Delete a session with those of its sub-agents, and free the checkpoints that no fork uses."""
-    from pi_agent.session.store import release
+def full_text(path: str) -> str:
+    session = Session.read(Path(path), salvage=True)
+    texts = map(entry_text, filter(is_conversation, session.entries.values()))
+    return "\n".join([*texts, session.name, *session.labels.values()])
 
-    doomed = {read_log(path)[0].id: path}
+
+def fork_session(paths: Paths, session: Session, folder: Path | None) -> Session:
+    """A copy in this project, with a claim of its own to the checkpoints."""
+    from pi_agent.session.store import stores_of
+
+    copy = session.fork(folder, paths.project)
+    for store in stores_of(paths, session.id) if copy.stored else ():
+        store.share(session.id, copy.id)
+    return copy
+
+
+def delete_session(paths: Paths, path: Path) -> None:
+    """Delete a session with its checkpoints and its sub-agents' sessions. Of a copied file, delete only the file."""
+    from pi_agent.session.store import stores_of
+
+    session_id = read_log(path)[0].id
+    doomed = {session_id: path}
+    is_copy = any(
+        item.id == session_id and not path.samefile(item.path) for item in list_sessions(paths, everywhere=True)
+    )
     helpers = [_summarise(str(file)) for file in (path.parent / SUBAGENTS).rglob("*.jsonl") if _is_readable(file)]
     for helper in sorted(helpers, key=lambda summary: summary.created):
-        if helper.origin in doomed:
+        if helper.origin in doomed and not is_copy:
             doomed[helper.id] = Path(helper.path)
     with ExitStack() as locks:
         for file in doomed.values():
@@ -80,11 +118,10 @@ def delete_session(paths: Paths, path: Path) -> None:
                 locks.enter_context(closing(LogWriter(file)))
             except SessionBusy:
                 raise AgentError(f"{file} is open in another process, so nothing was deleted.") from None
-        forks = [item for item in list_sessions(paths, everywhere=True) if item.origin and item.id not in doomed]
-        heirs = {tree: fork.id for fork in forks for tree in _trees(Path(fork.path))}
-        for session_id, file in reversed(doomed.items()):
+        for file in reversed(doomed.values()):
             file.unlink()
-            release(paths, session_id, heirs)
+        for store in stores_of(paths, session_id) if not is_copy else ():
+            store.release(session_id)
     list_sessions(paths, everywhere=True)  # takes its first prompt out of the index
 
 
@@ -117,7 +154,7 @@ def _summarise(path: str) -> Summary:
             with suppress(msgspec.DecodeError, UnicodeDecodeError):
                 name = msgspec.json.decode(_line_at(data, data.rfind(b'\n{"type":"name"')), type=Name).name
             with suppress(msgspec.DecodeError, UnicodeDecodeError):
-                prompt = text_of(msgspec.json.decode(_line_at(data, data.find(b'\n{"type":"user"')), type=User).content)
+                prompt = typed_text(msgspec.json.decode(_line_at(data, data.find(b'\n{"type":"user"')), type=User))
     times = header.time, status.st_mtime
     return Summary(header.id, name, path, header.project, *times, status.st_size, one_line(prompt, 200), header.origin)
 
@@ -130,7 +167,3 @@ def _is_readable(file: Path) -> bool:
     with suppress(AgentError, OSError):
         return bool(read_log(file))
     return False
-
-
-def _trees(file: Path) -> list[str]:
-    return [tree.decode() for tree in re.findall(rb'"tree": ?"(\w+)"', file.read_bytes())]

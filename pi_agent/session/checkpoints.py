@@ -1,31 +1,41 @@
 """Takes checkpoints in the background, while the model thinks, and restores them."""
 
 import asyncio
+from contextlib import suppress
 
 from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError, explain
 from pi_agent.core.events import Emit, Notice, Status
 from pi_agent.session.entries import Checkpoint
 from pi_agent.session.restore import Change, apply, plan
-from pi_agent.session.scan import TooLarge
+from pi_agent.session.scan import Unsuitable
 from pi_agent.session.session import Session
 from pi_agent.session.store import Store
 
 _QUIET_SECONDS = 0.5
+_CLOSING_SECONDS = 1.0
 
 
 class Checkpoints:
     def __init__(self, paths: Paths, emit: Emit, enabled: bool = True) -> None:
-        self.enabled = enabled
-        self._paths, self._emit = paths, emit
+        self.enabled, self.project = enabled, paths.project
+        self._emit = emit
         self._store = Store(paths)
         self._task: asyncio.Task[None] | None = None
         self._complaint = ""
+        self._changed = False  # whether anything may have changed the project since the last `begin`
 
-    def begin(self, session: Session, entry_id: str) -> None:
-        """Start a checkpoint for this entry. Nothing may change the project before `settle` returns."""
+    def begin(self, session: Session, entry_id: str, *, or_reuse: str | None = None) -> None:
+        """Start a checkpoint for this entry. It gets that of `or_reuse`, with no scan, if no change has come since."""
         if self.enabled and session.stored:
-            self._task = asyncio.create_task(self._record(session, entry_id, self._task))
+            self._task = asyncio.create_task(
+                self._record(session, entry_id, None if self._changed else or_reuse, self._task)
+            )
+        self._changed = False
+
+    async def before_change(self) -> None:
+        await self.settle()
+        self._changed = True
 
     async def settle(self) -> None:
         """Wait for the checkpoint in progress. Cancelling the wait leaves it running."""
@@ -40,12 +50,13 @@ class Checkpoints:
                 self._emit(Status(""))
 
     async def close(self) -> None:
-        """Abandon the checkpoint in progress. A later `begin` works as before."""
-        store, task = self._store, self._task
-        self._store, self._task = Store(self._paths), None
-        store.git.stop()
-        if task:
-            task.cancel()
+        """Abandon the checkpoint in progress, unless it is nearly done."""
+        if task := self._task:
+            try:
+                await asyncio.wait([task], timeout=_CLOSING_SECONDS)
+            finally:
+                self._store.git.stop()
+                task.cancel()
             await asyncio.wait([task])
 
     async def take(self, session: Session) -> str | None:
@@ -53,39 +64,51 @@ class Checkpoints:
         if not (self.enabled and session.stored):
             return None
         try:
-            return await asyncio.to_thread(self._store.save, session.id)
-        except TooLarge as error:
+            return await asyncio.to_thread(self._store.save, session.id, session.restored_from)
+        except Unsuitable as error:
             self.enabled = False
-            self._complain(f"Checkpoints are off in {self._paths.project}: {error}.")
+            self._complain(f"Checkpoints are off in {self.project}: {error}.")
         except (AgentError, OSError) as error:
             self.enabled = getattr(error, "filename", None) != "git"
             reason = f"No checkpoint was taken: {explain(error)}"
             self._complain(reason if self.enabled else "Checkpoints are off: git is not installed.")
         return None
 
-    def has(self, tree: str) -> bool:
-        """False for a checkpoint that was freed, and for one of another project, which must not replace this one."""
-        return self.enabled and Store.holding(self._paths, tree) is not None
+    def has(self, session: Session, tree: str | None) -> bool:
+        """False for a checkpoint that was freed, and for one of another folder, which must not replace this one."""
+        return self.enabled and self._store.has(session.id, tree or "")
 
     async def compare(self, session: Session, tree: str) -> tuple[str, list[Change]]:
         """A checkpoint of the present, and the changes that would turn it into `tree`."""
         if not (present := await self.take(session)):
             raise AgentError("Nothing was changed: with no checkpoint of the present, a restore could not be undone.")
-        source = Store.holding(self._paths, tree) or self._store
-        return present, await asyncio.to_thread(lambda: plan(self._store.listing(present), source.listing(tree)))
+        return present, await asyncio.to_thread(lambda: plan(self._store.listing(present), self._store.listing(tree)))
 
-    async def restore(self, changes: list[Change], tree: str) -> None:
-        source = Store.holding(self._paths, tree) or self._store
-        work = asyncio.get_running_loop().run_in_executor(None, apply, changes, source, self._paths.project)
-        try:
-            await asyncio.shield(work)
-        finally:
-            await asyncio.wait([work])  # a thread cannot be cancelled, and no tool may start on half a restore
+    async def changed_between(self, session: Session, pairs: list[tuple[str, str]]) -> set[bytes]:
+        pairs = [pair for pair in pairs if all(self.has(session, tree) for tree in pair)]
+        return await asyncio.to_thread(lambda: {path for pair in pairs for path in self._store.differences(*pair)})
 
-    async def _record(self, session: Session, entry_id: str, previous: asyncio.Task[None] | None) -> None:
+    async def restore(self, changes: list[Change]) -> None:
+        """Always runs to its end. A cancellation meanwhile reaches the caller at its next await."""
+        task = asyncio.current_task()
+        assert task
+        self._emit(Status("Restoring the files"))
+        work = asyncio.get_running_loop().run_in_executor(None, apply, changes, self._store, self.project)
+        while not work.done():
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait([work])
+        self._emit(Status(""))
+        if task.cancelling():
+            task.uncancel()
+            task.cancel()
+        work.result()
+
+    async def _record(
+        self, session: Session, entry_id: str, same_as: str | None, previous: asyncio.Task[None] | None
+    ) -> None:
         if previous and not previous.done():
             await previous
-        if tree := await self.take(session):
+        if tree := session.checkpoints.get(same_as) if same_as else await self.take(session):
             try:
                 session.append(Checkpoint(entry_id, tree))
             except AgentError as error:

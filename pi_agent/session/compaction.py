@@ -14,6 +14,7 @@ from pi_agent.session.history import History, estimate_tokens
 KEEP_TOKENS = 20_000
 _RESULT_CHARACTERS = 2_000
 _SMALLEST_PART = 500
+_SHORTEST_SUMMARY = 800  # characters that notes take up, with their frame, however little they say
 
 _SYSTEM = """You write the notes from which an agent carries on its work once its transcript is gone.
 Keep the user's goals and every constraint that they stated, in their own words. Then give the decisions made, \
@@ -46,6 +47,12 @@ def split(history: History, model: Model) -> tuple[list[TreeEntry], list[TreeEnt
     request = [item for item in entries[prompts[-1] if prompts else 0 : cut] if isinstance(item, User)]
     older = entries[:cut]
     return (older if len(older) > len(request) else []), [*request, *entries[cut:]]
+
+
+def would_shrink(history: History, model: Model) -> bool:
+    older, kept = split(history, model)
+    staying = {entry.id for entry in kept}
+    return sum(len(_transcribe(entry)) for entry in older if entry.id not in staying) > _SHORTEST_SUMMARY
 
 
 async def summarise(entries: list[TreeEntry], model: Model, complete: Complete, focus: str = "") -> str:

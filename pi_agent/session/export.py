@@ -16,7 +16,7 @@ from pi_agent.core.messages import Assistant, Image, Text, Thinking, ToolCall, T
 from pi_agent.core.text import fenced, one_line, printable
 from pi_agent.session.entries import Compaction, TreeEntry
 from pi_agent.session.session import Session
-from pi_agent.session.tree import Row, entry_text, is_conversation, tree_rows
+from pi_agent.session.tree import Row, entry_text, is_conversation, tree_rows, typed_text
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _SAFE_MARKDOWN = MarkdownIt("js-default").disable("image")  # this preset escapes raw HTML
@@ -36,7 +36,15 @@ def export(session: Session, output: Path) -> None:
     render = {".md": to_markdown, ".html": to_html}.get(output.suffix.lower())
     if not render:
         raise AgentError(f"{output}: the name must end in .html or .md, which chooses the format.")
-    write_atomically(output, render(session).encode())
+    mode = output.stat().st_mode if output.exists() else 0o600
+    write_atomically(output.resolve(), render(session).encode())
+    output.chmod(mode)
+
+
+def is_export(path: Path) -> bool:
+    with path.open("rb") as file:
+        start = file.read(1_000).decode(errors="replace")
+    return bool(re.match(rf'# .*\n\nSession \S+ · \d|<!doctype html>.*\n.*content="{re.escape(_POLICY)}"', start))
 
 
 def to_markdown(session: Session, *, every_branch: bool = True) -> str:
@@ -155,7 +163,7 @@ def _literal(line: str) -> str:
 
 
 def _title(session: Session) -> str:
-    prompts = (entry_text(entry) for entry in session.entries.values() if isinstance(entry, User))
+    prompts = (typed_text(entry) for entry in session.entries.values() if isinstance(entry, User))
     return one_line(session.name or next(prompts, "")) or session.id
 
 

@@ -1,13 +1,11 @@
-"""Where session files are kept, and how one is found from what a user types."""
+"""Where session files are kept."""
 
 import os
 import re
 from contextlib import suppress
-from glob import escape
 from pathlib import Path
 
 from pi_agent.config.paths import Paths, key_for
-from pi_agent.core.errors import AgentError
 
 SUBAGENTS = "subagents"
 
@@ -20,7 +18,7 @@ def session_folder(paths: Paths, session_dir: str | None) -> Path:
     """Where new sessions go. A `session_dir` is linked from the project's folder, so that every search finds it."""
     if not session_dir:
         return project_folder(paths)
-    folder = (paths.project / Path(session_dir).expanduser()).resolve()
+    folder = (paths.project / os.path.expanduser(session_dir)).resolve()
     if not folder.is_relative_to(paths.project):
         folder /= paths.project_key  # projects share it, and `-c` must not cross them
     link = project_folder(paths) / f"linked-{key_for(folder)}"
@@ -46,20 +44,6 @@ def latest_session(paths: Paths) -> Path | None:
     """The project's session that was written last."""
     files = session_files(project_folder(paths))
     return Path(max(files, key=lambda file: os.stat(file).st_mtime_ns)) if files else None
-
-
-def find_session(paths: Paths, reference: str) -> Path:
-    """The file for a path, or for a unique prefix of the id of a session of any project."""
-    if "/" in reference or reference.endswith(".jsonl"):
-        return (paths.cwd / Path(reference).expanduser()).resolve()
-    patterns = ["*", "*/*", f"*/linked-*/{SUBAGENTS}"] if reference else []
-    root = paths.home / "sessions"
-    matches = {file.resolve() for pattern in patterns for file in root.glob(f"{pattern}/{escape(reference)}*.jsonl")}
-    if len(matches) > 1:
-        raise AgentError(f"{reference!r} matches {len(matches)} sessions. Give more of the id.")
-    if not matches:
-        raise AgentError(f"No session has the id {reference!r}. `pi-agent sessions list --all` lists them.")
-    return matches.pop()
 
 
 def _names(folder: Path) -> list[str]:

@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -10,6 +11,15 @@ from pathlib import Path
 
 from pi_agent.core.files import write_atomically
 from pi_agent.session.store import Store, Stored
+
+_LISTED, _NAMED = 200, 5
+_VERBS = {
+    "delete": "",
+    "revert": "",
+    "create": "",
+    "keep": "ignored or too large, then or now",
+    "lost": "gone, and never stored",
+}
 
 
 @dataclass(frozen=True)
@@ -21,11 +31,40 @@ class Change:
     then: Stored | None
     kept: bool = False
 
-    def __str__(self) -> str:
-        verb = "keep" if self.kept else "delete" if not self.then else "revert" if self.now else "create"
+    @property
+    def verb(self) -> str:
+        if self.kept:
+            return "keep" if self.now else "lost"
+        return "delete" if not self.then else "revert" if self.now else "create"
+
+    @property
+    def name(self) -> str:
         name = self.path.decode(errors="backslashreplace")
-        name = (name if name.isprintable() else repr(name)) + ("/" if _is_folder(self.then or self.now) else "")
-        return f"{verb:6} {name}" + (" (ignored or too large, then or now)" if self.kept else "")
+        return (name if name.isprintable() else repr(name)) + ("/" if _is_folder(self.then or self.now) else "")
+
+    def __str__(self) -> str:
+        return f"{self.verb:6} {self.name}" + (f" ({_VERBS[self.verb]})" if self.kept else "")
+
+
+def describe(changes: list[Change], outside: set[bytes]) -> str:
+    """The most harmful first. `outside` is what the agent did not change."""
+    ordered = sorted(changes, key=lambda change: (list(_VERBS).index(change.verb), change.path not in outside))
+    lines = [f"{change}{' (changed outside the runs)' * (change.path in outside)}" for change in ordered[:_LISTED]]
+    return "\n".join(lines + [f"and {len(changes) - _LISTED:,} more"] * (len(changes) > _LISTED))
+
+
+def tally(changes: list[Change]) -> str:
+    counts = Counter(change.verb for change in changes if not change.kept)
+    return ", ".join(f"{counts[verb]:,} to {verb}" for verb in _VERBS if counts[verb])
+
+
+def exceptions(changes: list[Change]) -> str:
+    """The end of a sentence that says that the files are as they were."""
+    kept = [change for change in changes if change.kept]
+    names = ", ".join(
+        [*(f"{item.name} ({_VERBS[item.verb]})" for item in kept[:_NAMED]), *["…"] * (len(kept) > _NAMED)]
+    )
+    return f", but for {len(kept):,} that no checkpoint can bring back: {names}" if kept else ""
 
 
 def plan(now: dict[bytes, Stored], then: dict[bytes, Stored]) -> list[Change]:
@@ -40,7 +79,7 @@ def plan(now: dict[bytes, Stored], then: dict[bytes, Stored]) -> list[Change]:
                 changes.append(Change(path, old, new, kept=True))
         elif skipped.isdisjoint(_lineage(path)):
             changes.append(Change(path, old, new))
-        elif old and new:
+        elif new and (old or skipped.isdisjoint(_lineage(path)[1:])):
             changes.append(Change(path, old, new, kept=True))
     return changes
 

@@ -25,14 +25,16 @@ SKIPPED: Found = (0, 0)  # it is there, but is never stored and never touched
 UNSURE = -1  # the stamp of a file so new that it could change again within the same tick
 
 
-class TooLarge(AgentError):
-    pass
+class Unsuitable(AgentError):
+    """The folder is not one to take checkpoints of."""
 
 
-def scan(git: Git, paths: Paths) -> dict[bytes, Found]:
-    """Everything in the project, by relative path. No link is followed."""
+def scan(git: Git, paths: Paths, spared: list[bytes]) -> dict[bytes, Found]:
+    """Everything in the project, by relative path. No link is followed, and what is `spared` is skipped."""
+    if Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(paths.project):
+        raise Unsuitable("it holds all of your home folder")
     root = os.path.join(bytes(paths.project), b"")
-    private = set(map(bytes, [paths.home, paths.cache, *paths.private]))
+    private = set(map(bytes, [paths.home, paths.cache, *paths.private])) | {root + path for path in spared}
     settled, deadline = time.time_ns() - _CLOCK_TICK_NS, time.monotonic() + MAX_SECONDS
     found: dict[bytes, Found] = {}
     size, rules = 0, _Rules(git, root, deadline)
@@ -71,8 +73,14 @@ def scan(git: Git, paths: Paths) -> dict[bytes, Found]:
                 found[path] = mode, stamp if status.st_ctime_ns < settled else UNSURE
                 size += status.st_size
         if len(found) > MAX_FILES or size > MAX_TOTAL_BYTES:
-            raise TooLarge(f"it holds over {MAX_FILES:,} files or {MAX_TOTAL_BYTES / 1e9:g} GB")
+            raise Unsuitable(f"it holds over {MAX_FILES:,} files or {MAX_TOTAL_BYTES / 1e9:g} GB")
     return found
+
+
+def head_moved_since(project: Path, when: float) -> bool:
+    """Going by git's own log of HEAD, which a commit, a checkout and a reset all add to."""
+    log = _repository(project) / "logs" / "HEAD"
+    return os.path.isfile(log) and log.stat().st_mtime > when
 
 
 class _Rules:
@@ -86,7 +94,7 @@ class _Rules:
 
     def read(self, folder: bytes) -> None:
         tree = Path(os.fsdecode(self._root + folder))
-        repository = _follow(tree / ".git", tree / ".git", b"gitdir: ")
+        repository = _repository(tree)
         with tempfile.NamedTemporaryFile(dir=self._git.folder) as excludes:
             shared = _follow(repository, repository / "commondir")
             excludes.write(self._global + b"\n" + _content(shared / "info" / "exclude"))
@@ -101,7 +109,7 @@ class _Rules:
     def _read_tracked(self, folder: bytes, options: list[str], index: Path) -> None:
         try:
             paths = self._list(*options, "ls-files", "-ci", "--exclude-standard", GIT_INDEX_FILE=str(index))
-        except TooLarge:
+        except Unsuitable:
             raise
         except AgentError:  # a split or SHA-256 index can be read only with the project's own settings
             return
@@ -115,12 +123,16 @@ class _Rules:
         try:
             return self._git.run("--no-optional-locks", *arguments, "-z", timeout=timeout, **variables).split(b"\0")
         except subprocess.TimeoutExpired:
-            raise TooLarge(f"listing its files takes over {MAX_SECONDS} s") from None
+            raise Unsuitable(f"listing its files takes over {MAX_SECONDS} s") from None
 
 
 def _global_ignores(git: Git) -> bytes:
     default = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git", "ignore")
-    return _content(Path(git.user_setting("core.excludesFile") or default).expanduser())
+    return _content(Path(os.path.expanduser(git.user_setting("core.excludesFile") or default)))
+
+
+def _repository(tree: Path) -> Path:
+    return _follow(tree / ".git", tree / ".git", b"gitdir: ")
 
 
 def _follow(folder: Path, pointer: Path, prefix: bytes = b"") -> Path:

@@ -28,6 +28,8 @@ class Session:
         self.path = path  # None for a session that is not stored
         self.entries: dict[str, TreeEntry] = {}  # in the order of writing, so a parent precedes its children
         self.head: str | None = None
+        self.with_files = False  # the project's files are the position's own, and were not kept from another
+        self.restored_from: str | None = None
         self.name = ""
         self.labels: dict[str, str] = {}
         self.checkpoints: dict[str, str] = {}
@@ -82,7 +84,7 @@ class Session:
     def fork(self, folder: Path | None, project: Path) -> Session:
         """A new session with every branch of this one, at the same position."""
         copy = Session.create(folder, project, origin=self.id)
-        lines: list[Line] = [*self.entries.values(), Move(self.head)]
+        lines: list[Line] = [*self.entries.values(), Move(self.head, self.with_files, self.restored_from)]
         lines += [Label(*item) for item in self.labels.items()]
         lines += [Checkpoint(*item) for item in self.checkpoints.items()]
         copy.extend([*lines, Name(self.name)] if self.name else lines)
@@ -125,9 +127,11 @@ class Session:
 
     def _apply(self, line: Line) -> None:
         if isinstance(line, Entry):
-            self.entries[line.id], self.head = line, line.id
+            self.entries[line.id], self.head, self.with_files = line, line.id, True
+            if isinstance(line, User):
+                self.restored_from = None
         elif isinstance(line, Move):
-            self.head = line.to
+            self.head, self.with_files, self.restored_from = line.to, line.with_files, line.restored_from
         elif isinstance(line, Name):
             self.name = line.name
         elif isinstance(line, Checkpoint):

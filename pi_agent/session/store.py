@@ -4,8 +4,6 @@ A checkpoint is a tree with one blob for each path, named `BUCKET/MODE:QUOTED-PA
 and git never touches the project's files, so no attribute can change their bytes.
 """
 
-from __future__ import annotations
-
 import fcntl
 import os
 import re
@@ -47,23 +45,16 @@ class Store:
         self.git = Git(self.folder, paths.project)
         self._paths = paths
 
-    @classmethod
-    def holding(cls, paths: Paths, tree: str) -> Store | None:
-        """The project's own store, or the one that it had under an earlier name."""
-        own = cls(paths)
-        refs = own.folder.parent.glob(f"*/refs/*/{tree}") if re.fullmatch("[0-9a-f]{40}", tree) else ()
-        folders = [ref.parents[2] for ref in refs]
-        if own.folder in folders:
-            return own
-        identity = b"%d " % paths.project.stat().st_ino  # a folder keeps its inode when it is renamed
-        earlier = [folder for folder in folders if (folder / "project").read_bytes().startswith(identity)]
-        return cls(paths, earlier[0]) if earlier else None
+    def has(self, session_id: str, tree: str) -> bool:
+        """Equal files make equal trees, so only the session's own ref shows that it took this one here."""
+        return bool(re.fullmatch("[0-9a-f]{40}", tree)) and (self._refs(session_id) / tree).exists()
 
-    def save(self, session_id: str) -> str:
-        """Store the project as it is now, for as long as this session exists. Returns the tree."""
+    def save(self, session_id: str, skipping_as: str | None = None) -> str:
+        """Store the project for as long as this session exists, and return the tree. Skips what a given tree did."""
         with self._locked(fcntl.LOCK_SH):
-            self._create(self._paths.project)
-            found = scan(self.git, self._paths)
+            self._create()
+            earlier = self.listing(skipping_as) if skipping_as and self.has(session_id, skipping_as) else {}
+            found = scan(self.git, self._paths, [path for path, item in earlier.items() if not item.mode])
             last = self._read_last()
             changed = [path for path, item in found.items() if item[1] == UNSURE or last.found.get(path) != item]
             if changed or len(found) != len(last.found) or not last.tree:
@@ -77,6 +68,10 @@ class Store:
         rows = re.findall(rb"blob (\w+)\t\w+/(\d+):(.*)", self.git.run("ls-tree", "-r", tree))
         return {unquote_to_bytes(path): Stored(int(mode, 8), blob) for blob, mode, path in rows}
 
+    def differences(self, old: str, new: str) -> set[bytes]:
+        names = self.git.run("diff-tree", "-r", "--name-only", old, new).split()
+        return {unquote_to_bytes(name.partition(b":")[2]) for name in names}
+
     def read(self, blobs: list[bytes]) -> Iterator[bytes]:
         with self.git.start("cat-file", "--batch") as process:
             assert process.stdin and process.stdout
@@ -88,12 +83,14 @@ class Store:
                     raise AgentError(f"The checkpoint store {self.folder} is damaged: it lacks {blob.decode()}.")
                 yield data[:-1]
 
-    def release(self, session_id: str, heirs: dict[str, str]) -> None:
-        """Free a session's trees, except those that `heirs` maps to another session."""
+    def share(self, session_id: str, fork_id: str) -> None:
+        with self._locked(fcntl.LOCK_SH):
+            for ref in self._refs(session_id).glob("[0-9a-f]*"):
+                self._keep(ref.name, fork_id)
+
+    def release(self, session_id: str) -> None:
+        """Free the trees that no other session has."""
         with self._locked(fcntl.LOCK_EX):
-            for ref in self._refs(session_id).iterdir():
-                if ref.name in heirs:
-                    self._keep(ref.name, heirs[ref.name])
             shutil.rmtree(self._refs(session_id))
             if not any(self.folder.glob("refs/*/*")):
                 shutil.rmtree(self.folder)
@@ -114,12 +111,11 @@ class Store:
             fcntl.flock(lock, kind)
             yield
 
-    def _create(self, project: Path) -> None:
+    def _create(self) -> None:
         """This is all that git needs of a repository. Unlike `git init`, it is safe to repeat, to race and to kill."""
         for folder in (self.folder, self.folder / "objects", self.folder / "refs"):
             folder.mkdir(mode=0o700, exist_ok=True)
         write_atomically(self.folder / "HEAD", b"ref: refs/heads/unused\n")
-        write_atomically(self.folder / "project", b"%d %s" % (project.stat().st_ino, bytes(project)))
 
     def _refs(self, session_id: str) -> Path:
         return self.folder / "refs" / key_for(Path(session_id))
@@ -153,10 +149,10 @@ class Store:
         return answer.split()[2].decode()
 
 
-def release(paths: Paths, session_id: str, heirs: dict[str, str]) -> None:
-    """Free a session's checkpoints in every folder that it has worked in."""
-    for refs in Store(paths).folder.parent.glob(f"*/refs/{key_for(Path(session_id))}"):
-        Store(paths, refs.parents[1]).release(session_id, heirs)
+def stores_of(paths: Paths, session_id: str) -> list[Store]:
+    """One for every folder that the session has worked in."""
+    found = Store(paths).folder.parent.glob(f"*/refs/{key_for(Path(session_id))}")
+    return [Store(paths, refs.parents[1]) for refs in found]
 
 
 def _name(path: bytes, mode: int) -> bytes:

@@ -14,7 +14,7 @@ class Row(msgspec.Struct, gc=False):
     id: str
     parent: str | None  # the nearest ancestor that has a row
     role: str  # the entry's type
-    text: str  # whole, and not yet safe to print
+    text: str  # whole but for attachments, and not yet safe to print
     label: str
     prefix: str  # the connectors to draw before the row
     current: bool  # on the path to the session's position
@@ -47,10 +47,12 @@ def tree_rows(session: Session, *, everything: bool = False) -> list[Row]:
         if node is not None:
             entry = session.entries[node]
             flags = node in current, node == session.head, node in session.checkpoints
-            label = session.labels.get(node, "")
-            rows.append(Row(node, shown[entry.parent], role_of(entry), entry_text(entry), label, prefix, *flags))
+            role, text = role_of(entry), typed_text(entry) or entry_text(entry)
+            if not (everything or is_conversation(entry) or shown[entry.parent]):
+                role, text = "start", "before the first prompt"
+            rows.append(Row(node, shown[entry.parent], role, text, session.labels.get(node, ""), prefix, *flags))
         if below := children.get(node):
-            trunk = max(reversed(below), key=sizes.__getitem__)
+            trunk = max(reversed(below), key=lambda key: (sizes[key], not isinstance(session.entries[key], Note)))
             stack.append((trunk, margin, margin))
             stack += [(child, margin + "├─ ", margin + "│  ") for child in reversed(below) if child != trunk]
     return rows
@@ -62,6 +64,13 @@ def is_conversation(entry: TreeEntry) -> bool:
 
 def role_of(entry: TreeEntry) -> str:
     return str(entry.__struct_config__.tag)
+
+
+def typed_text(entry: TreeEntry) -> str:
+    """A user's own words, which come before whatever they attached."""
+    return (
+        next((block.text for block in entry.content if isinstance(block, Text)), "") if isinstance(entry, User) else ""
+    )
 
 
 def entry_text(entry: TreeEntry) -> str:

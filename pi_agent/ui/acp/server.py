@@ -14,7 +14,7 @@ from pi_agent.agent.options import Options
 from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError, explain
 from pi_agent.core.messages import Json
-from pi_agent.session.locate import find_session
+from pi_agent.session.catalog import find_session
 from pi_agent.session.session import Session, new_session_id
 from pi_agent.ui.acp.session import EditorSession
 

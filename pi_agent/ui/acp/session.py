@@ -13,7 +13,6 @@ from pi_agent.agent.options import Options
 from pi_agent.config.paths import Paths
 from pi_agent.config.settings import MODES, load_settings
 from pi_agent.core import events
-from pi_agent.core.authoring import command
 from pi_agent.core.errors import AgentError, suggest
 from pi_agent.core.messages import Assistant, Content, Image, Text
 from pi_agent.plugins.mcp.content import to_content
@@ -103,21 +102,8 @@ class EditorSession:
             await self._outbox.join()
             self._sending.cancel()
 
-    @command
-    async def compact(self, focus: str) -> str | None:
-        """Replace older turns with a summary."""
-        return None if await (await self._opening).compact(focus) else "There is nothing to compact yet."
-
-    @command
-    async def model(self, name: str) -> str:
-        """Show the model, or switch to [PROVIDER/]ID."""
-        agent = await self._opening
-        if name:
-            agent.set_model(name)
-        return f"The model is {agent.model.name}."
-
     async def _open(self, options: Options) -> Agent:
-        opened = Agent.open(**options | {"ask": self._ask, "on_event": self._hear, "plugins": [self]})
+        opened = Agent.open(**options | {"ask": self._ask, "on_event": self._hear})
         agent = self._agent = await self._exits.enter_async_context(opened)
         if self._mode_is_chosen:
             await agent.set_permissions(self._mode)

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _KEYS = {
     "Enter": "Send. While the agent works, steer it.",
     "Alt-Enter": "Queue a follow-up.",
-    "Alt-Up": "Take queued follow-ups back.",
+    "Alt-Up": "Take queued text back.",
     "Esc": "Interrupt. Twice, open /tree.",
     "Ctrl-J": "New line. So are Shift-Enter and \\ Enter.",
     "Ctrl-R": "Search the history.",
@@ -38,6 +38,7 @@ _KEYS = {
     "Ctrl-D": "Leave.",
     "@FILE": "Attach a file or an image.",
     "!COMMAND": "Run it yourself, and show the model its output.",
+    "!!COMMAND": "The same, unseen by the model.",
 }
 _MODES = {
     "read-only": "Nothing can be changed.",
@@ -65,10 +66,8 @@ class AgentCommands:
         sources = agent.runtime.models.sources.values()
         ready = {f"{item.name}/{model_id}": "" for item in sources if not item.needs for model_id in item.model_ids}
         title = "Model (for another, /model PROVIDER/ID)"
-        if not (name := name or await self._choose(title, {agent.model.name: ""} | ready, agent.model.name)):
-            return None
-        agent.set_model(name)
-        return f"The model is {agent.model.name}. {agent.runtime.models.sources[agent.model.provider].needs}"
+        name = name or await self._choose(title, {agent.model.name: ""} | ready, agent.model.name)
+        return await agent.commands.model(name) if name else None
 
     @command
     async def effort(self, level: str) -> str | None:
@@ -108,14 +107,6 @@ class AgentCommands:
             for item in skills
         )
         return None
-
-    @command
-    async def reload(self) -> str:
-        """Load the skills again, and retry those that failed."""
-        runtime = self._chat.agent.runtime
-        await runtime.load_skills(retry=True)
-        statuses = Counter(skill.status for skill in runtime.skills.all)
-        return f"Skills: {', '.join(f'{count} {status}' for status, count in statuses.items()) or 'none'}."
 
     @command
     async def context(self) -> str:

@@ -58,9 +58,11 @@ class Dialogs:
         choices: Sequence[Choice],
         start: str | None = None,
         preview: Callable[[str], str] | None = None,
+        full_text: Callable[[str], str] | None = None,
     ) -> str | None:
+        """`full_text` gives a choice's text in lower case, which is searched when no row holds what was typed."""
         async with self._turn:
-            return await _Picker(self._screen, title, choices, start, preview).run()
+            return await _Picker(self._screen, title, choices, start, preview, full_text).run()
 
 
 class _Dialog:
@@ -159,10 +161,12 @@ class _Picker(_Input):
         choices: Sequence[Choice],
         start: str | None,
         preview: Callable[[str], str] | None,
+        full_text: Callable[[str], str] | None,
     ) -> None:
         super().__init__(screen, title, choices)
         self._all, self._fuzzy = choices, Fuzzy(f"{choice.label} {choice.note}" for choice in choices)
         self._selected = next((index for index, choice in enumerate(choices) if choice.value == start), 0)
+        self._full_text = cache(full_text) if full_text else None
         self._buffer.on_text_changed += self._search
         self._windows.append(text_window(lambda: self._draw(self._choices) or [("dim", "  Nothing matches.")]))
         if preview:
@@ -174,6 +178,12 @@ class _Picker(_Input):
 
     def _search(self, buffer: Buffer) -> None:
         found = [self._all[index] for index in self._fuzzy.find(buffer.text)]
+        words = buffer.text.lower().split()
+        if self._full_text and not any(
+            all(word in f"{item.label} {item.note}".lower() for word in words) for item in found
+        ):
+            holding = [item for item in self._all if all(word in self._full_text(item.value) for word in words)]
+            found = list(dict.fromkeys([*holding, *found]))
         self._choices, self._selected = found if buffer.text else self._all, 0
 
     def _draw_preview(self, preview: Callable[[str], str]) -> StyleAndTextTuples:
