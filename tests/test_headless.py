@@ -48,6 +48,44 @@ def test_usage_errors_exit_2(pi, server, arguments):
     assert not server.requests
 
 
+@pytest.mark.parametrize(
+    ("line", "meant"),
+    [("session list", "sessions list"), ("help", "--help"), ("--model x sessions list", "sessions list")],
+)
+def test_a_mistyped_subcommand_is_not_a_prompt(pi, server, line, meant):
+    done = pi(*line.split())
+    assert done.returncode == 2 and f"`pi-agent {meant}`" in done.stderr and not server.requests
+
+
+@pytest.mark.parametrize("words", [["help me"], ["-p", "help"], ["--", "session", "list"], ["test", "it"], ["hello"]])
+def test_other_words_are_a_prompt(pi, server, words):
+    server.script("Fine.")
+    assert pi(*words).stdout == "Fine.\n"
+
+
+def test_commands_that_need_no_screen_and_a_model_that_is_not_listed(pi, server):
+    server.script("One.", "Two.")
+    done = pi("--model", "claude-opsu-5-5", "-p", "hi")
+    assert done.stdout == "One.\n" and "nearest is 'claude-opus-5-5'" in done.stderr
+    pi("-c", "-p", "again")
+    assert pi("-c", "-p", "/compact").stdout == "There is nothing to compact yet.\n" and len(server.requests) == 2
+    assert "known" not in pi("-p", "/model claude-haiku-4-5-20251001").stdout
+
+
+def test_a_closed_stdin_is_an_empty_one(pi, server):
+    server.script("One.")
+    assert pi("-p", "hi", preexec_fn=lambda: os.close(0)).stdout == "One.\n"
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+@pytest.mark.parametrize("words", [["-p", "hi"], ["--mode", "json", "hi"], ["sessions", "list", "--json"]])
+def test_output_that_cannot_be_written_is_one_line_and_a_failure(pi, server, words):
+    server.default = "One."
+    with open("/dev/full", "w") as full:
+        done = pi(*words, stdout=full)
+    assert done.returncode == 1 and "No space left" in done.stderr and done.stderr.count("\n") == 1
+
+
 def test_an_unknown_command_is_an_error_but_a_path_is_a_prompt(pi, server):
     assert "no command /nope" in pi("-p", "/nope").stderr
     server.script("One.", "Two.")

@@ -1,1 +1,13 @@
 """The commands. Each imports what it needs only when it runs, so that start-up stays short."""
+
+# Each is the click command of that name in the module of that name.
+SUBCOMMANDS = {
+    "demo": "Watch a scripted model write a tool and use it, without a key.",
+    "sessions": "List, search, branch, export and import sessions.",
+    "skills": "List, create, test and run skills.",
+    "pack": "Share skills between projects.",
+    "trust": "Approve or revoke this project's code and settings.",
+    "models": "List the models that can be used.",
+    "doctor": "Check the set-up, and say how to mend it.",
+    "acp": "Serve the Agent Client Protocol, for editors.",
+}

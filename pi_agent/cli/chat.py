@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from pi_agent.cli import SUBCOMMANDS
 from pi_agent.config.paths import Paths
 from pi_agent.config.settings import EFFORTS, MODES
-from pi_agent.core.errors import AgentError
+from pi_agent.core.errors import AgentError, nearest
 from pi_agent.core.files import read_text
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ def _names(_context: click.Context, _parameter: click.Parameter, value: str | No
 @click.option("--mode", type=click.Choice(["text", "json"]), help="json prints one event per line, and implies -p.")
 @click.option("-c", "--continue", "latest", is_flag=True, help="Continue this project's last session.")
 @click.option("-r", "--resume", "pick", is_flag=True, help="Pick a session to continue.")
-@click.option("--session", metavar="ID|PATH", help="Continue this session.")
+@click.option("--session", metavar="ID|NAME|PATH", help="Continue this session.")
 @click.option("--fork", is_flag=True, help="Continue in a copy of the session.")
 @click.option("--name", metavar="NAME", help="Name the session.")
 @click.option("--no-session", is_flag=True, help="Store nothing.")
@@ -56,6 +57,8 @@ def chat(words: tuple[str, ...], headless: bool, mode: str | None, latest: bool,
     """
     if latest + pick + bool(flags["session"]) > 1:
         raise click.UsageError("Give only one of -c, -r and --session.")
+    if words and not (headless or mode or "--" in sys.argv):
+        _refuse_a_mistyped_command(words)
     headless = headless or mode == "json" or not (sys.stdin.isatty() and sys.stdout.isatty())
     if pick and headless:
         raise click.UsageError("-r needs a terminal. Use -c, or --session with an id from `pi-agent sessions list`.")
@@ -78,11 +81,26 @@ def chat(words: tuple[str, ...], headless: bool, mode: str | None, latest: bool,
     return run(run_headless(options, prompt, piped, as_json=mode == "json"))
 
 
+def _refuse_a_mistyped_command(words: tuple[str, ...]) -> None:
+    """A prompt costs money, and may change files."""
+    first = words[0].lower()
+    if first.isalpha() and (
+        meant := nearest(first, [name for name in (*SUBCOMMANDS, "help") if name[0] == first[0]], 0.82)
+    ):
+        command = "--help" if meant == "help" else " ".join([meant, *words[1:]])
+        raise click.UsageError(
+            f"Did you mean `pi-agent {command}`? To send these words as a prompt, put -- before them."
+        )
+
+
 def _latest_session() -> Path:
     from pi_agent.session.locate import latest_session
 
     if not (path := latest_session(Paths.find())):
-        raise AgentError("This project has no session to continue. `pi-agent sessions list --all` shows other ones.")
+        raise AgentError(
+            "This project has no session to continue. If its folder was renamed, find one with "
+            "`pi-agent sessions list --all`, and continue it here with `pi-agent --session ID --fork`."
+        )
     return path
 
 

@@ -3,26 +3,15 @@
 import gc
 import os
 import sys
+from contextlib import suppress
 from importlib import import_module
 
 import click
 
-from pi_agent.cli import lean_sdk
+from pi_agent.cli import SUBCOMMANDS, lean_sdk
 from pi_agent.cli.chat import chat
 from pi_agent.core.errors import AgentError, explain
 from pi_agent.core.text import printable
-
-# Each is the click command of that name in the module of that name.
-SUBCOMMANDS = {
-    "demo": "Watch a scripted model write a tool and use it, without a key.",
-    "sessions": "List, search, branch, export and import sessions.",
-    "skills": "List, create, test and run skills.",
-    "pack": "Share skills between projects.",
-    "trust": "Approve or revoke this project's code and settings.",
-    "models": "List the models that can be used.",
-    "doctor": "Check the set-up, and say how to mend it.",
-    "acp": "Serve the Agent Client Protocol, for editors.",
-}
 
 
 def load(name: str) -> click.Command:
@@ -32,6 +21,9 @@ def load(name: str) -> click.Command:
 
 def main() -> None:
     gc.set_threshold(100_000)  # imports make many objects and no garbage
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # closed, so the next file to be opened would take its place
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     lean_sdk.install()
     chat.epilog = "\b\nCommands:\n" + "\n".join(f"  {name:<10}{about}" for name, about in SUBCOMMANDS.items())
     # A prompt is positional too, so only a first word can name a command.
@@ -39,19 +31,21 @@ def main() -> None:
     try:
         if first in SUBCOMMANDS:
             code = load(first).main(sys.argv[2:], f"pi-agent {first}", standalone_mode=False)
+        elif "_PI_AGENT_COMPLETE" in os.environ:
+            code = _complete()
         else:
-            code = (
-                _complete()
-                if "_PI_AGENT_COMPLETE" in os.environ
-                else chat.main(None, "pi-agent", standalone_mode=False)
-            )
+            code = chat.main(None, "pi-agent", standalone_mode=False)
+        sys.stdout.flush()
     except click.ClickException as error:
         error.show()
         code = error.exit_code
     except (click.Abort, KeyboardInterrupt):
         code = 130
     except (AgentError, OSError) as error:
+        with suppress(OSError):
+            sys.stdout.flush()
         print(f"pi-agent: {printable(explain(error))}", file=sys.stderr)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # if stdout is what failed, the exit must not try it again
         code = 1
     gc.freeze()  # spares the exit a last collection
     sys.exit(code)

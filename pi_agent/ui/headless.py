@@ -8,39 +8,42 @@ import msgspec
 
 from pi_agent.agent.agent import Agent
 from pi_agent.agent.options import Options
+from pi_agent.core.errors import explain
 from pi_agent.core.events import Done, Event
 from pi_agent.core.messages import Text
 from pi_agent.core.text import printable, well_formed_json
 from pi_agent.ui.mentions import attachments_for
-from pi_agent.ui.stderr import report
+from pi_agent.ui.stderr import report, warn
 
 EXIT_CODES = {"finished": 0, "failed": 1, "limit": 3, "interrupted": 130}
 
 
 async def run_headless(options: Options, prompt: str, piped: str, *, as_json: bool) -> int:
     """Piped text is data: it holds no command and no mention."""
-    task, reader_left = asyncio.current_task(), False
+    task, ended = asyncio.current_task(), False
+    failure: OSError | None = None
 
-    def write(data: bytes, event: Event) -> None:
-        nonlocal reader_left
+    def write(data: bytes) -> None:
+        nonlocal failure
         try:
             sys.stdout.buffer.write(data)
             sys.stdout.buffer.flush()
-        except BrokenPipeError:
-            reader_left = True
+        except OSError as error:
+            failure = error
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            if task and not isinstance(event, Done):
+            if not isinstance(error, BrokenPipeError):
+                warn(f"The output cannot be written: {explain(error)}.")
+            if task and not ended:
                 task.cancel()
 
     def show(event: Event) -> None:
-        if as_json:
-            write(_json_line(event), event)
+        nonlocal ended
+        is_late, ended = ended, ended or isinstance(event, Done)  # the last checkpoint outlasts the run
+        if as_json and not is_late:
+            write(_json_line(event))
         elif isinstance(event, Done) and event.text:
-            write(
-                (printable(event.text) if sys.stdout.isatty() else event.text).removesuffix("\n").encode() + b"\n",
-                event,
-            )
-        if not reader_left:
+            write((printable(event.text) if sys.stdout.isatty() else event.text).removesuffix("\n").encode() + b"\n")
+        if not failure:
             report(event)
 
     try:
@@ -48,8 +51,8 @@ async def run_headless(options: Options, prompt: str, piped: str, *, as_json: bo
             attachments = await attachments_for(agent, prompt)
             done = await agent.prompt(prompt, [*attachments, Text(piped)] if piped.strip() else attachments)
     except asyncio.CancelledError:
-        return EXIT_CODES["failed" if reader_left else "interrupted"]
-    return EXIT_CODES[done.outcome]
+        return EXIT_CODES["failed" if failure else "interrupted"]
+    return EXIT_CODES["failed" if failure and not isinstance(failure, BrokenPipeError) else done.outcome]
 
 
 def _json_line(event: Event) -> bytes:
