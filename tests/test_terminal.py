@@ -75,6 +75,22 @@ def test_enter_steers_and_alt_enter_follows_up(terminal, server, project):
     assert "afterwards" in server.user_text(2) and "/cost" not in server.user_text(2)
 
 
+def test_during_a_run_a_shell_command_runs_at_once_and_steering_can_be_taken_back(terminal, server):
+    server.script(call("bash", command=WAIT_FOR_FILE), "Over.")
+    screen = terminal("Go")
+    screen.expect("  waiting-42")
+    screen.enter("!echo $((111 * 111))", "12321")
+    screen.enter("turn left", "steer: turn left")
+    screen.send(ESC + UP)
+    screen.until(lambda: screen.editor == "turn left")
+    screen.send(ctrl("u"))
+    screen.enter("!!touch go; sleep 600", "Over.")
+    screen.idle()
+    screen.send(ESC)
+    screen.expect("✗ ! touch go")
+    assert "12321" in server.user_text() and "turn left" not in server.user_text()
+
+
 @pytest.mark.parametrize("key", [ESC, ctrl("c")])
 def test_an_interrupt_returns_queued_text(terminal, server, key):
     server.script(Stall("A reply that never comes to its end, however long one waits."), "Back again.")
@@ -95,7 +111,8 @@ def test_a_failure_is_one_line_and_a_retry_voids_the_partial_reply(terminal, ser
     screen.expect("The partial reply above is discarded. Retry 1", "Whole.")
     screen.idle()
     screen.enter("Again", "✗", "No such luck")
-    screen.enter("/mdoel", "Did you mean 'model'?")
+    screen.enter("/mdoel is broken", "Did you mean 'model'?")
+    screen.until(lambda: screen.editor == "/mdoel is broken")
 
 
 def test_multi_line_input_is_one_message(terminal, server):
@@ -158,8 +175,9 @@ def test_a_shell_command_is_shown_to_the_model_and_can_be_interrupted(terminal, 
     screen.send(ESC)
     screen.expect("Interrupted.")
     screen.enter("!echo $((111 * 111)); exit 3", "12321", "[Exit code 3.]")
+    screen.enter("!!echo $((222 * 222))", "49284")
     screen.enter("Well?", "Fine.")
-    assert "12321" in server.user_text()
+    assert "12321" in server.user_text() and "222" not in server.user_text()
 
 
 def test_commands_change_the_next_request(terminal, server):

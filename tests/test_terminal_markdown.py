@@ -36,6 +36,9 @@ def draw(source, step=10**9, width=40):
         ("```nosuchlanguage\nnever closed", "  never closed"),
         ("```make\nall:\n\techo\n```", "  all:\n  \techo"),
         ("| a | b |\n|---|--:|\n| x \\| y | 10 |", "a       b\n─────────\nx | y  10"),
+        ("__init__.py and a.__b__", "__init__.py and a.__b__"),
+        ("Code:\n\n    f(*a, **b) * c*d*\n    # x\n    - y", "Code:\n\n    f(*a, **b) * c*d*\n    # x\n    - y"),
+        ("- a\n    - *b*\n\n      *c*\n\nd\n\n    *e*", "• a\n    • b\n\n      c\n\nd\n\n    *e*"),
         ("| not a table", "| not a table"),
     ],
 )

@@ -1,6 +1,7 @@
 """Carries out what the keys ask for. One job runs at a time, and what is sent meanwhile steers it or waits."""
 
 import asyncio
+import os
 from collections.abc import Coroutine
 from typing import IO, Any, cast
 
@@ -45,7 +46,8 @@ class Chat:
         self._activity = Activity()
         self._job: asyncio.Task[object] | None = None
         self._tasks: set[asyncio.Task[object]] = set()  # the job, and commands that run beside it
-        self._waiting: list[str] = []
+        self._waiting: list[str] = []  # unlike the agent's follow-ups, these can be commands, and wait for any job
+        self._shells = 0
         self._context_tokens = 0
         self._tick: asyncio.TimerHandle | None = None
 
@@ -103,7 +105,7 @@ class Chat:
                 for task in self._tasks:
                     task.cancel()
             case "dequeue":
-                self._return_queued([])
+                self._return_queued(self.agent.take_queued())
             case "shortcut":
                 self._spawn(self._command(text, echo=False))
             case "search_history":
@@ -121,7 +123,9 @@ class Chat:
             self.transcript.note(f"The history was not saved: {explain(error)}", "!", "yellow")
         if text in ("/quit", "/exit") and not follow_up:
             await self._command(text)  # whatever job is running
-        elif self.agent.busy and not follow_up and not text.startswith("!"):
+        elif self.agent.busy and not follow_up and text.startswith("!"):
+            await self._shell(text)
+        elif self.agent.busy and not follow_up:
             if prompt := await self._command(text):
                 await self._steer(prompt.text)
         else:
@@ -144,7 +148,7 @@ class Chat:
 
     def _start(self, work: Work) -> None:
         def ended(_: object) -> None:
-            self._job, self.editor.busy = None, False
+            self._job, self.editor.busy = None, bool(self._shells)
             self._next_job()
 
         self._job, self.editor.busy = self._spawn(work), True
@@ -167,7 +171,7 @@ class Chat:
 
     async def _carry_out(self, text: str) -> None:
         if text.startswith("!"):
-            await self._shell(text[1:].strip())
+            await self._shell(text)
             return
         if text.startswith("/"):
             await self.agent.runtime.load_skills()
@@ -178,9 +182,15 @@ class Chat:
 
     async def _command(self, text: str, *, echo: bool = True) -> Prompt | None:
         """Run it, if it is a command. Returns what is to go to the model."""
-        if echo and text.startswith("/") and text.split()[0][1:] in self.agent.runtime.registry.commands:
+        is_known = text.startswith("/") and text.split()[0][1:] in self.agent.runtime.registry.commands
+        if echo and is_known:
             self.transcript.echo(text)
-        result = await self.agent.run_command(text)
+        try:
+            result = await self.agent.run_command(text)
+        except AgentError:
+            if not is_known:
+                self.editor.put_back(text)
+            raise
         if isinstance(result, Prompt):
             return result
         if result:
@@ -194,15 +204,21 @@ class Chat:
             self.editor.put_back(text)
             raise
 
-    async def _shell(self, command: str) -> None:
-        if not command:
+    async def _shell(self, line: str) -> None:
+        """It may outlast the run that it began beside, and Esc must still reach it."""
+        if not (command := line[1:].removeprefix("!").strip()):
             raise AgentError("Put a command after the !, such as !git status.")
-        call, code, output = ToolCall("shell", "!", {"command": command}), None, "Interrupted."
+        call, code, output = ToolCall(os.urandom(6).hex(), "!", {"command": command}), None, "Interrupted."
         self._show(events.ToolStarted(call))
+        self._shells += 1
         try:
-            code, output = await self.agent.shell(command, lambda text: self._show(events.ToolProgress(call.id, text)))
+            code, output = await self.agent.shell(
+                command, lambda text: self._show(events.ToolProgress(call.id, text)), share=not line.startswith("!!")
+            )
             output = output.rstrip() + f"\n[Exit code {code}.]" * (code != 0)
         finally:
+            self._shells -= 1
+            self.editor.busy = bool(self._job or self._shells)
             self._show(events.ToolFinished(ToolResult(call.id, call.name, [TextBlock(output.lstrip("\n"))], code != 0)))
 
     def _return_queued(self, steering: list[str]) -> None:

@@ -45,7 +45,9 @@ def inline(source: str) -> Text:
         return Text(source)
     text, opened = Text(), []
     for token in _PARSER.parseInline(source)[0].children or ():
-        if token.nesting > 0:
+        if token.markup == "__":  # far more often a name, such as __init__, than emphasis
+            text.append("__")
+        elif token.nesting > 0:
             opened.append((len(text), token))
         elif token.nesting < 0:
             start, token = opened.pop()
@@ -69,6 +71,7 @@ class MarkdownStream:
         self._fence = ""
         self._code: Highlighter | None = None
         self._table: list[str] = []
+        self._list_margin = 0  # the column at which the text of the open list item begins
         self.gap = True  # a blank row is owed, if anything follows
 
     def feed(self, text: str) -> list[Text]:
@@ -77,7 +80,8 @@ class MarkdownStream:
             *ended, self._line = (self._line + text[start : start + _LONGEST_PROSE]).split("\n")
             for line in ended:
                 rows += self._end_line(line)
-            if len(self._line) > (_LONGEST_CODE if self._code or self._line.startswith("|") else _LONGEST_PROSE):
+            is_whole = self._code or self._line.startswith("|") or self._is_indented_code(self._line)
+            if len(self._line) > (_LONGEST_CODE if is_whole else _LONGEST_PROSE):
                 rows += self._shorten_line()
         return rows
 
@@ -101,6 +105,8 @@ class MarkdownStream:
             return self._spaced(
                 [Text("  ") + self._code.line(line)]
             )  # left for the terminal to wrap, so it copies whole
+        if not fence and self._is_indented_code(line):
+            return self._end_table() + self._spaced([Text(line)])
         if line.lstrip().startswith("|") and not self._begun:
             self._table.append(line.strip())
             if len(self._table) < _LONGEST_TABLE:
@@ -117,17 +123,26 @@ class MarkdownStream:
             rows += self._spaced([Text("─" * min(self._console.width, 40), "dim")])
         else:
             rows += self._spaced(hang(self._console, *self._prose(line)))
+            self._follow_list(line)
             self._begun = None
         return rows
 
+    def _is_indented_code(self, line: str) -> bool:
+        return not self._begun and bool(line.strip()) and line.expandtabs(4).startswith(" " * (self._list_margin + 4))
+
+    def _follow_list(self, line: str) -> None:
+        if not self._begun and (start := _START.match(line.expandtabs(4))):
+            self._list_margin = start.end() if start["item"] else min(self._list_margin, len(start["indent"]))
+
     def _shorten_line(self) -> list[Text]:
         """Draw the start of a long line, but hold back its last row, so that no seam shows."""
-        if self._code:
+        if self._code or self._is_indented_code(self._line):
             line, self._line = self._line, ""
             return self._end_line(line)
         cut, rows = _place_to_cut(self._line), self._end_table()
         text, first, margin = self._prose(self._line[:cut])
         *full, last = hang(self._console, text, first, margin)
+        self._follow_list(self._line)
         self._line = self._line[cut:]
         self._begun = last[len(first) :], margin if full else first, margin
         return rows + self._spaced(full)

@@ -74,7 +74,7 @@ class Transcript:
                 self.note(text, *(("!", "yellow") if level == "warning" else ()))
             case events.Done(outcome, reason=reason):
                 self._end_stream()
-                self._running.clear()
+                self._running = {key: item for key, item in self._running.items() if item[0].name == "!"}
                 if outcome != "finished":
                     self.note(reason, *(("✗", "red") if outcome == "failed" else ("■", "yellow")))
         while self._skills and not self._running:
