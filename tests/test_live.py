@@ -9,26 +9,40 @@ import sys
 import pytest
 
 from pi_agent.config.paths import Paths
+from pi_agent.config.settings import load_settings
 from tests.support.command import Command
-from tests.support.skills import WORD_COUNT, put
+from tests.support.skills import put
 
 pytestmark = pytest.mark.live
+
+DICTATION = """\
+Call write once, to create skills/word_count.py. Copy all of this code exactly, including the @tool line:
+```python
+from pi_agent import tool
+@tool
+def word_count(text: str):
+    'Count words.'
+    return len(text.split())
+```
+After that, call word_count with the text "one two three four five"."""
 
 
 @pytest.fixture
 def ask(project, home):
     """Runs a prompt in a scratch project and home. Returns the answer, and what each tool gave back."""
-    for file in (Paths.find().home / name for name in ("config.toml", "keys.toml")):
+    own = Paths.find()
+    most_turns = min(load_settings(own).max_turns, 12)
+    for file in (own.home / name for name in ("config.toml", "keys.toml")):
         if file.exists():
             shutil.copy(file, home)
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     command = Command(project, {**os.environ, "PI_AGENT_HOME": home, "PATH": path})
 
-    def ask(prompt, *options):
-        run = command("-p", "--mode", "json", "--max-turns", 8, *options, prompt, timeout=1800)
+    def ask(prompt, *options, outcomes=("finished",)):
+        run = command("-p", "--mode", "json", "--max-turns", most_turns, *options, prompt, timeout=1800)
         events = [json.loads(line) for line in run.stdout.split("\n") if line]
         print(*(event for event in events if event["type"] in ("reply", "tool_finished", "retry", "done")), sep="\n")
-        assert run.returncode == 0, run.stderr or events[-1]
+        assert events and events[-1]["outcome"] in outcomes, run.stderr or events[-1]
         results = [event["result"] for event in events if event["type"] == "tool_finished"]
         outputs = [(item["name"], item["content"][0].get("text")) for item in results if not item.get("is_error")]
         return events[-1]["text"], outputs
@@ -63,12 +77,15 @@ def test_it_invents_and_uses_a_skill(ask, project):
 
 
 def test_it_uses_a_dictated_skill(ask, project):
-    """This checks the wiring, so it is made easy enough for a tiny model: a one-line system prompt and two tools."""
+    """This checks the wiring, so it is made easy enough for a tiny model.
+
+    The system prompt is one line and there are two tools. The run ends after two replies, as such a model never stops.
+    """
     _, outputs = ask(
-        f"First, call write with the path skills/word_count.py and exactly this content:\n\n{WORD_COUNT}\n"
-        'Second, call the new word_count tool with the text "one two three four five". Then say the result.',
+        DICTATION,
         *("--system-prompt", "You are an agent. Use the tools, one call at a time."),
-        *("--tools", "write,word_count"),
+        *("--tools", "write,word_count", "--max-turns", 2),
+        outcomes=("finished", "limit"),
     )
     assert "def word_count" in (project / "skills/word_count.py").read_text()
     assert ("word_count", "5") in outputs

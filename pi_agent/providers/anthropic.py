@@ -35,11 +35,11 @@ class AnthropicProvider:
         sending = self._client.post(
             "/v1/messages", content=content, cast_to=httpx2.Response, stream=True, options={"headers": headers}
         )
+        reader = ReplyReader(request.model, emit)
         try:
-            return await exchange(
-                anthropic, self._link, self._client.base_url, sending, ReplyReader(request.model, emit)
-            )
+            return await exchange(anthropic, self._link, self._client.base_url, sending, reader)
         except ProviderError as error:
+            error.usage = reader.usage()
             if not (fallback and error.kind == "fatal" and "fallback" in str(error)):
                 raise
         self._fallback = False  # a gateway that does not know the beta

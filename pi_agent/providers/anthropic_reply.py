@@ -77,9 +77,9 @@ class ReplyReader:
         blocks = [block for block in blocks[:seam] if block["type"] not in _VOID_BEFORE_FALLBACK] + blocks[seam:]
         content = [] if reason == "refusal" else [_neutral(block) for block in blocks]
         detail = (self._ending.get("stop_details") or {}).get("explanation") or ""
-        return Assistant(content, reason, self._model.provider, self._served_by, self._total_usage(), detail)
+        return Assistant(content, reason, self._model.provider, self._served_by, self.usage(), detail)
 
-    def _total_usage(self) -> Usage:
+    def usage(self) -> Usage:
         """The counts are the last attempt's, as they measure the context. The cost is that of every attempt."""
         usage = _counts(self._usage)
         attempts = self._usage.get("iterations") or [self._usage]

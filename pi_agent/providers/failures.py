@@ -21,7 +21,7 @@ _REFUSED_PARTS: dict[Failure, re.Pattern[str]] = {
         r"|role.{0,40}system|system.{0,20}(role|message)|messages\.\d+\.role",
         re.I,
     ),
-    "images": re.compile(r"image", re.I),
+    "images": re.compile(r"\bimage|invalid_image", re.I),
 }
 # An error inside a stream comes after a 200, so its type or code stands in for the status.
 _STATUS_OF_NAME = {
@@ -39,7 +39,9 @@ def ended_early() -> ProviderError:
 def http_failure(status: int, body: object, retry_after: str | None = None, key_advice: str = "") -> ProviderError:
     detail = ": ".join(_words(body, "type", "code", "error_code", "message", "raw")) or str(body or "no reason given")
     if status == 401 or (status == 400 and _BAD_KEY.search(detail)):
-        return ProviderError(f"The server rejected the API key: {key_advice or one_line(detail, 600)}")
+        return ProviderError(
+            f"The server rejected the API key ({one_line(detail, 200).rstrip('.')}){key_advice and ': '}{key_advice}"
+        )
     message = f"The server answered {status}: {one_line(detail, 600)}"
     if status == 413 or (status in (400, 422, 500) and _OVERFLOW.search(detail)):
         return ProviderError(message, "overflow")

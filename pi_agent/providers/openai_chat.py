@@ -12,6 +12,8 @@ from pi_agent.providers.table import nearest_effort
 from pi_agent.providers.wire import data_url, encode_turns, openai_usage, parse_call, result_text
 
 PATH = "/chat/completions"
+_FINISHED = ("stop", "stop_sequence", "eos", "eos_token", "end_turn", "tool_calls", "tool_use", "function_call")
+_TRUNCATED = ("length", "max_tokens", "model_length")
 # Gemini refuses a step whose first call has no signature. This one stands for a call that it did not make.
 _UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 
@@ -21,6 +23,8 @@ def build_body(request: Request, max_output: int | None) -> Json:
     body: Json = {"model": model.id, "stream": True, "stream_options": {"include_usage": True}}
     if effort := nearest_effort(model, request.effort):
         body["reasoning_effort"] = effort
+    if model.provider == "openrouter" and model.id.startswith("anthropic/"):
+        body["cache_control"] = {"type": "ephemeral"}  # other makers cache unasked
     if max_output:
         body["max_tokens"] = max_output
     if request.tools:
@@ -120,7 +124,7 @@ class ReplyReader:
             self._details.append(detail)
 
     def _feed_call(self, part: Json) -> None:
-        """Gemini gives no index and Ollama has given every call the same one, so a new id also begins a call."""
+        """Gemini gives no index and some servers give every call the same one, so a new id also begins a call."""
         index, call_id, function = part.get("index"), part.get("id") or "", part.get("function") or {}
         call = next((call for call in reversed(self._calls) if index in (None, call.index)), None)
         another = call and call.name and function.get("name") and (call_id != call.id if call_id else index is None)
@@ -140,7 +144,7 @@ class ReplyReader:
         usage = openai_usage(model, self._usage, "prompt_tokens", "completion_tokens")
         if self._refusal or reason.startswith("content_filter"):
             return Assistant([], "refusal", model.provider, model.id, usage, self._refusal)
-        if reason not in ("stop", "eos", "end_turn", "tool_calls", "function_call", "length"):
+        if reason not in _FINISHED + _TRUNCATED:
             raise ProviderError(f"The server gave up on the reply ({reason}).", "transient")
         content: list[ReplyBlock] = []
         if self._thinking or self._details:
@@ -151,5 +155,5 @@ class ReplyReader:
         for number, call in enumerate(self._calls):
             content.append(parse_call(call.id or f"call_{number}", call.name, "".join(call.arguments), call.raw))
         # Gemini says "stop" even when it has made calls.
-        stop: Stop = "max_tokens" if reason == "length" else "tool_use" if self._calls else "end_turn"
+        stop: Stop = "max_tokens" if reason in _TRUNCATED else "tool_use" if self._calls else "end_turn"
         return Assistant(content, stop, model.provider, model.id, usage)

@@ -34,7 +34,7 @@ _EXTRAS = {"bedrock": ["botocore", "boto3"], "vertex": ["google", "google.auth",
 def needs(name: str, endpoint: Endpoint, keys: Keys) -> str:
     """See `ProviderSource.needs`."""
     if not all(map(find_spec, _EXTRAS.get(name, ()))):
-        return f'Install the extra: `pip install ".[{name}]"` in a clone, or "pi-agent-cli[{name}] @ git+URL".'
+        return f'Install pi-agent with its extra, as in `uv tool install ".[{name}]"` in a clone.'
     if name not in PRESETS and not endpoint.base_url:
         return f"Set base_url under [endpoints.{name}] in config.toml."
     wanted = [] if name in KEY_OPTIONAL or (name == "anthropic" and _has_login()) else [endpoint.key_env]

@@ -38,10 +38,16 @@ def look_up(provider: str, model_id: str, api: str | None = None) -> Model:
     """A maker's model that someone else serves keeps its limits, but not its price or the maker's own betas."""
     rows, name = _table()["models"], base_id(model_id)
     maker = next((maker for maker in [provider, *_MAKERS.get(api or "", ())] if name in rows.get(maker, ())), None)
-    row = rows[maker][name] if maker else _table()["unlisted"].get(provider, {})
+    row = (
+        rows[maker][name]
+        if maker
+        else _table()["unlisted"].get("claude" if name.startswith("claude-") else provider, {})
+    )
     model = msgspec.convert(_with_family(row) | {"provider": provider, "id": model_id}, Model)
     if maker in (provider, None):
         return model
+    if (maker, api) == ("openai", "chat"):  # which refuses an effort beside tools
+        model = replace(model, efforts=())
     price = _bedrock_price(model) if provider == "bedrock" else None
     stand_in = model.fallback_to and model_id.replace(name, model.fallback_to)
     return replace(model, price=price, inline_tools=False, fallback=False, fallback_to=stand_in)

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import aclosing
+from ssl import SSLError
 from types import ModuleType
 from typing import Protocol
 
@@ -32,20 +33,22 @@ def client_options(link: Link) -> Json:
 async def exchange(
     sdk: ModuleType, link: Link, url: httpx2.URL, sending: Awaitable[httpx2.Response], reader: Reader
 ) -> Assistant:
+    response = None
     try:
         async with aclosing(await sending) as response:
             return await _read(response, reader)
-    except ProviderError:
-        raise
     except sdk.APIStatusError as error:
         retry_after = error.response.headers.get("retry-after")
         raise http_failure(error.status_code, error.body, retry_after, link.key_advice) from None
     except (sdk.APITimeoutError, httpx2.TimeoutException):
         raise ProviderError(f"{url.netloc.decode()} stopped answering.", "transient") from None
-    except (sdk.APIConnectionError, httpx2.RequestError, OSError) as error:
+    except (sdk.APIConnectionError, httpx2.RequestError, SSLError) as error:
         cause = explain(error.__cause__ or error)
         raise ProviderError(f"The connection to {url.netloc.decode()} failed: {cause}", "transient") from None
-    except Exception as error:  # the libraries that find credentials have no error class in common
+    except Exception as error:
+        if response is not None:
+            raise
+        # The libraries that find credentials have no error class in common.
         raise ProviderError(f"The request to {link.name} could not be made: {explain(error)}") from error
 
 

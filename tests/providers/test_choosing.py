@@ -85,7 +85,7 @@ def test_anthropics_own_credential_chain_counts(talk, providers, paths, home, mo
 def test_a_missing_extra_says_how_to_install_it(talk, providers, monkeypatch, name, module):
     providers.serve(name)
     monkeypatch.setitem(sys.modules, module, None)
-    assert f'pip install ".[{name}]"' in talk(name).done.reason
+    assert f'uv tool install ".[{name}]"' in talk(name).done.reason
 
 
 @pytest.mark.parametrize("name", ["anthropic", "gemini", "my-chat"])
@@ -142,3 +142,12 @@ def test_a_local_server_is_given_longer(talk, providers, name, ending):
 def test_a_model_is_known_by_any_of_its_ids(paths, name, model_id, context, price):
     model = sources(paths)[0][name].describe(model_id)
     assert (model.id, model.context, model.price and model.price.input) == (model_id, context, price)
+
+
+@pytest.mark.parametrize(
+    ("name", "model", "cached"), [("openrouter", "anthropic/claude-x", True), ("my-chat", "gpt-6.2-sol", False)]
+)
+def test_a_makers_model_behind_chat_gets_what_its_maker_needs(pi, providers, name, model, cached):
+    (server := providers.serve(name)).script("Hello.")
+    assert pi("-p", "--model", f"{name}/{model}", "--effort", "high", "hi", env=dict(os.environ)).returncode == 0
+    assert ("cache_control" in server.requests[0]) == cached
