@@ -15,7 +15,7 @@ import pytest
 from acp import RequestError, schema
 
 from pi_agent.sandbox.backends import find_backend
-from tests.support import KEY, HttpError, Reply, Stall, StreamError, call
+from tests.support import HttpError, Reply, Stall, StreamError, call
 from tests.support.command import EXECUTABLE
 from tests.support.skills import WORD_COUNT, put
 
@@ -215,7 +215,7 @@ async def test_prompts_carry_images_resources_and_commands(launch, server, proje
 async def test_sessions_keep_their_own_folders_and_servers(launch, server, project, scratch):
     (other := scratch / "other").mkdir()
     script = str(Path(__file__).parent / "support" / "mcp_server.py")
-    variables = [{"name": "MINE", "value": "${kept}"}, {"name": "ANTHROPIC_API_KEY", "value": KEY}]
+    variables = [{"name": "MINE", "value": "${kept}"}]
     passed = schema.McpServerStdio(name="ide", command=sys.executable, args=["-P", script], env=variables)
     server.script(call("mcp__ide__inspect"), Stall(), call("bash", command="pwd"), "Here.")
     async with launch() as editor:

@@ -171,6 +171,12 @@ def test_the_cost_ceiling(pi, server):
     assert "cannot apply" in pi("-p", "go", "--max-cost", "0.5", "--max-turns", "1", "--model", "unheard-of").stderr
 
 
+def test_broken_replies_count_against_the_cost_ceiling(pi, server):
+    server.default = Cut(Reply("A partial reply", usage={"input_tokens": 100_000}))  # $0.40
+    assert pi("-p", "go", "--max-cost", "0.5").returncode == 3
+    assert len(server.requests) == 2
+
+
 def test_the_same_failing_call_is_pointed_out_and_then_stops_the_run(pi, server):
     server.default = lambda _: [call("read", path="missing"), call("read", path=__file__)]
     done = pi("-p", "go")

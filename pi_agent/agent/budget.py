@@ -31,21 +31,31 @@ class Budget:
 
     async def reserve(self, model: Model, ask: Ask | None) -> None:
         """Claim one reply before asking for it, so that sub-agents that run side by side cannot overshoot."""
-        if self._max_cost and not model.price and model.name not in self._unpriced:
-            self._unpriced.add(model.name)
-            self._emit(Notice(f"The price of {model.name} is unknown, so --max-cost cannot apply to it.", "warning"))
+        if not model.price:
+            self._warn_unpriced(model)
+        await self.check_cost(ask)
         async with self._asking:
             if self._turns >= self._turn_ceiling:
                 await self._ask_for_more(f"Reached the limit of {self._turn_ceiling} replies (--max-turns).", ask)
                 self._turn_ceiling += self._max_turns
+            self._turns += 1
+
+    async def check_cost(self, ask: Ask | None) -> None:
+        async with self._asking:
             if self._max_cost and self._cost_ceiling and self._cost >= self._cost_ceiling:
                 await self._ask_for_more(f"Spent ${self._cost:.4f}, of ${self._cost_ceiling:g} (--max-cost).", ask)
                 self._cost_ceiling = self._cost + self._max_cost
-            self._turns += 1
 
-    def record(self, usage: Usage) -> None:
+    def record(self, usage: Usage, model: Model) -> None:
         self.usage += usage
         self._cost += usage.cost or 0
+        if usage.cost is None:  # also when a server gives no counts
+            self._warn_unpriced(model)
+
+    def _warn_unpriced(self, model: Model) -> None:
+        if self._max_cost and model.name not in self._unpriced:
+            self._unpriced.add(model.name)
+            self._emit(Notice(f"The cost of {model.name} is unknown, so --max-cost cannot apply to it.", "warning"))
 
     async def _ask_for_more(self, reason: str, ask: Ask | None) -> None:
         if self._declined or not ask or await ask(Question(f"{reason} Go on?", ["Go on", "Stop"])) != "Go on":

@@ -2,11 +2,12 @@
 
 import asyncio
 import random
+from collections.abc import Awaitable, Callable
 
 from pi_agent.core.errors import AgentError, suggest
 from pi_agent.core.events import Emit, Retry
 from pi_agent.core.loading import load_in_thread
-from pi_agent.core.messages import Assistant
+from pi_agent.core.messages import Assistant, Usage
 from pi_agent.core.provider import Model, Provider, ProviderError, ProviderSource, Request
 
 RETRIES = 5
@@ -38,7 +39,8 @@ class Models:
             self._connections[model.provider] = asyncio.create_task(connecting)
         return self._connections[model.provider]
 
-    async def complete(self, request: Request, emit: Emit) -> Assistant:
+    async def complete(self, request: Request, emit: Emit, wasted: Callable[[Usage], Awaitable[None]]) -> Assistant:
+        """`wasted` gets the cost of each broken attempt, and may end the retries by raising."""
         provider = await asyncio.shield(self.connect(request.model))
         for attempt in range(1, RETRIES + 1):
             try:
@@ -46,6 +48,8 @@ class Models:
             except ProviderError as error:
                 if error.kind != "transient":
                     raise
+                if error.usage.prompt:
+                    await wasted(error.usage)
                 delay = error.retry_after
                 if delay is None or delay > LONGEST_WAIT:
                     delay = round(FIRST_WAIT * 2 ** (attempt - 1) * random.uniform(0.8, 1.2), 1)

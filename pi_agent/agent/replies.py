@@ -3,7 +3,7 @@
 from pi_agent.agent.conversation import Conversation
 from pi_agent.agent.runtime import Runtime
 from pi_agent.core.events import Emit, Event, Notice, Retry, Status
-from pi_agent.core.messages import Assistant, Image
+from pi_agent.core.messages import Assistant, Image, Usage
 from pi_agent.core.provider import ProviderError, Remedy, Request, UserTurn
 from pi_agent.session import compaction
 from pi_agent.session.entries import Compaction, Recovery, Spend, TreeEntry
@@ -24,7 +24,7 @@ async def next_reply(runtime: Runtime, conversation: Conversation, emit: Emit) -
     while True:
         request = conversation.request()
         try:
-            reply = await runtime.models.complete(request, emit)
+            reply = await _complete(runtime, conversation, request, emit)
         except ProviderError as error:
             if error.kind == "overflow":
                 if tried.count(error.kind) == _COMPACTIONS_PER_REQUEST or not await compact(runtime, conversation):
@@ -37,8 +37,18 @@ async def next_reply(runtime: Runtime, conversation: Conversation, emit: Emit) -
                 raise
             tried.append(error.kind)
         else:
-            runtime.budget.record(reply.usage)
             return reply
+
+
+async def _complete(runtime: Runtime, conversation: Conversation, request: Request, emit: Emit) -> Assistant:
+    async def wasted(usage: Usage) -> None:
+        runtime.budget.record(usage, request.model)
+        conversation.session.append(Spend(usage))
+        await runtime.budget.check_cost(runtime.permissions.ask)
+
+    reply = await runtime.models.complete(request, emit, wasted)
+    runtime.budget.record(reply.usage, request.model)
+    return reply
 
 
 def _remedy(error: ProviderError, request: Request) -> Remedy | None:
@@ -74,8 +84,7 @@ async def summarise(
 
     async def complete(request: Request) -> Assistant:
         await runtime.budget.reserve(request.model, runtime.permissions.ask)
-        reply = await runtime.models.complete(request, show_retries)
-        runtime.budget.record(reply.usage)
+        reply = await _complete(runtime, conversation, request, show_retries)
         conversation.session.append(Spend(reply.usage))
         return reply
 

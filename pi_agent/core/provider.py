@@ -102,6 +102,7 @@ class ProviderError(AgentError):
         super().__init__(message)
         self.kind = kind
         self.retry_after = retry_after
+        self.usage = Usage()  # what a broken reply had cost by then, as far as the server said
 
 
 class Provider(Protocol):

@@ -129,7 +129,7 @@ def test_a_local_server_is_given_longer(talk, providers, name, ending):
     ("name", "model_id", "context", "price"),
     [
         ("anthropic", "claude-haiku-4-5-20251001", 200_000, 1),
-        ("anthropic", "claude-next", 128_000, None),
+        ("anthropic", "claude-next", 200_000, None),
         ("bedrock", "global.anthropic.claude-opus-5-5", 1_000_000, 4),
         ("bedrock", "eu.anthropic.claude-opus-5-5", 1_000_000, 4.4),
         ("bedrock", "us-gov.anthropic.claude-opus-5-5", 1_000_000, None),

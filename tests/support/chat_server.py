@@ -40,7 +40,10 @@ class ChatServer(OpenAIServer):
         return "\n".join(_content(item["content"])[0] for item in self.requests[i]["messages"] if item["role"] == role)
 
     def validate(self, body):
-        fields(body, "model messages stream", "stream_options tools reasoning_effort max_tokens")
+        fields(body, "model messages stream", "stream_options tools reasoning_effort max_tokens cache_control")
+        require("cache_control" not in body or body["model"].startswith("anthropic/"), "cache_control", "is unknown")
+        refused = body["model"].startswith("gpt-") and "tools" in body and "reasoning_effort" in body
+        require(not refused, "reasoning_effort", "cannot be combined with tools")
         require(body.get("reasoning_effort") in (None, "low", "medium", "high"), "reasoning_effort", "is invalid")
         require(body["messages"][-1]["role"] in ("user", "tool"), "messages", "must end with a user or a tool")
         waiting = []
