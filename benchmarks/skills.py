@@ -20,6 +20,7 @@ def write_skill(trial, name):
 
 @benchmark(
     Figure("A step that writes a small skill", "ms", at_most=150),
+    Figure("The same, as a run's first step", "ms", at_most=150),
     Figure("A warm skill call, beyond a read step", "ms", at_most=2),
     peers=False,
 )
@@ -29,7 +30,9 @@ def skill_reload(trial):
     calls = [step for _ in range(count) for step in (call("shout", text="it works"), call("read", path="small.txt"))]
     run = trial.work(call("bash", command="true"), write_skill(trial, "shout"), *calls)
     check(sum("IT WORKS" in result for result in run.results()) == count, "the tool did not run")
-    return [run.steps_ms[1], median(run.steps_ms[2::2]) - median(run.steps_ms[3::2])]
+    first = trial.work(write_skill(trial, "other"))
+    check("is live" in first.results()[0], "the skill did not load")
+    return [run.steps_ms[1], first.steps_ms[0], median(run.steps_ms[2::2]) - median(run.steps_ms[3::2])]
 
 
 @benchmark(

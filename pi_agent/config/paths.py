@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
 
@@ -46,7 +47,7 @@ class Paths:
         """Can be rebuilt. Sandboxed code may read it, but not write it."""
         return self.home / "cache"
 
-    @property
+    @cached_property
     def snapshots(self) -> Path:
         return self.cache / "skills"
 

@@ -6,7 +6,7 @@ import ast
 import os
 import re
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
@@ -38,11 +38,11 @@ class Bundle:
     def of_skill(cls, found: Found) -> Bundle:
         if len(found.files) > MAX_FILES or sum(stamp[1] for stamp in found.stamps if stamp) > MAX_BYTES:
             raise AgentError(f"A skill may have up to {MAX_FILES:,} files and {MAX_BYTES // 10**6} MB.")
-        files, inside = {}, found.path.resolve() if found.folder == found.path else found.path.resolve().parent
+        files = {}
         for name, path in found.files.items():
             # Snapshots are readable in the sandbox, so a link must not carry a private file into one.
             is_link = os.path.islink(path) and path != str(found.path)
-            if is_link and not Path(path).resolve().is_relative_to(inside):
+            if is_link and not Path(path).resolve().is_relative_to(replace(found, path=found.path.resolve()).folder):
                 raise AgentError(f"{path} is a link that leads out of the skill.")
             with open(path, "rb") as file:
                 files[name] = file.read()

@@ -2,6 +2,7 @@
 except the three that register things. An implementation may leave out parameters that it does not need."""
 
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any
 
 import pluggy
@@ -61,8 +62,8 @@ def register(manager: pluggy.PluginManager, plugin: object, name: str) -> dict[s
     except pluggy.PluginValidationError as error:
         raise AgentError(str(error)) from None
     found = {
-        caller.name: implementation
-        for caller in manager.get_hookcallers(plugin) or ()
+        hook: implementation
+        for hook, caller in vars(manager.hook).items()
         for implementation in caller.get_hookimpls()
         if implementation.plugin is plugin
     }
@@ -77,10 +78,8 @@ def register(manager: pluggy.PluginManager, plugin: object, name: str) -> dict[s
 
 def declared(plugin: object, hooks: dict[str, pluggy.HookImpl], kind: str) -> list[Any]:
     """A plugin's tools or commands: those that it marked, and those that its hook returns."""
-    members = (getattr(plugin, name, None) for name in [*vars(type(plugin)), *getattr(plugin, "__dict__", ())])
-    marked = [
-        member for member in members if callable(member) and f"pi_agent_{kind}" in getattr(member, "__dict__", ())
-    ]
+    members = (getattr(plugin, name, None) for name in (vars if isinstance(plugin, ModuleType) else dir)(plugin))
+    marked = [member for member in members if f"pi_agent_{kind}" in getattr(member, "__dict__", ())]
     hook = hooks.get(f"register_{kind}s")
     returned: Any = hook.function() if hook else None
     return [*marked, *(item for item in returned or () if item not in marked)]

@@ -79,13 +79,16 @@ class SkillProxy:
         self._pins = found.root.pins.get(found.name, ())
         setting = crc32(repr((_MANIFEST_FORMAT, sys.implementation.cache_tag, sorted(self._pins))).encode())
         self._manifest_file = workers.paths.snapshots / f"{bundle.digest}.{setting:x}.json"
-        self.failure_file = self._manifest_file.with_suffix(".failed")
         self._worker: Worker | None = None
         self._starting = asyncio.Lock()
 
     def __dir__(self) -> list[str]:
         """pluggy looks for hooks here."""
-        return ["register_tools", "register_commands", *self.manifest.hooks]
+        return ["register_tools", *["register_commands"] * bool(self.manifest.commands), *self.manifest.hooks]
+
+    @property
+    def failure_file(self) -> Path:
+        return self._manifest_file.with_suffix(".failed")
 
     @property
     def is_guard(self) -> bool:

@@ -141,9 +141,11 @@ class Skills:
         skill = Skill(found)
         try:
             if found.files:
-                self._permissions.readable(str(found.path))
+                if found.path.is_symlink():
+                    self._permissions.readable(str(found.path))
                 bundle = Bundle.of_skill(found)
-                if SkillProxy(found, bundle, self.workers).recall() or bundle.imports_pi_agent():
+                seen_before = os.path.exists(f"{self.workers.paths.snapshots}/{bundle.digest}")  # cheaper than parsing
+                if seen_before or bundle.imports_pi_agent():
                     skill.bundle, skill.status = bundle, "untrusted"
                 elif old.proxy or self.vetting.last_good(found) or _MARKS_A_TOOL.search(bundle.text(bundle.entry)):
                     raise AgentError("It does not import pi_agent. Add `from pi_agent import tool`.")

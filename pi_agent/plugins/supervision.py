@@ -23,8 +23,14 @@ from pi_agent.plugins.protocol import MAX_MESSAGE_BYTES, Request, Response
 from pi_agent.sandbox.permissions import Permissions
 from pi_agent.sandbox.processes import Process
 
-# -P keeps the project off the path, where its files would shadow real modules.
-WORKER_COMMAND = [sys.executable, "-P", "-u", "-c", "from pi_agent.plugins.worker import main; main()"]
+# -P keeps the project off the path, where its files would shadow real modules. Imports make no garbage.
+WORKER_COMMAND = [
+    sys.executable,
+    "-P",
+    "-u",
+    "-c",
+    "import gc; gc.disable(); import pi_agent.plugins.worker as w; w.main()",
+]
 _LAST_OUTPUT_BYTES = 3_000
 
 

@@ -1,6 +1,7 @@
 """The process in which one skill runs, or in which its tests do."""
 
 import faulthandler
+import gc
 import inspect
 import itertools
 import os
@@ -164,9 +165,12 @@ def main() -> None:
     faulthandler.enable()
     sys.dont_write_bytecode = True
     if sys.argv[1:]:
+        gc.enable()
         sys.exit(run_tests(*sys.argv[1:]))
     # Standard input is the socket. It moves, so that neither input() nor a child process can touch it.
     channel = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     Function(lambda warm_up=0: None).spec  # noqa: B018 - a spare worker loads all of pydantic while it waits
+    gc.freeze()
+    gc.enable()
     Server(channel).serve()
