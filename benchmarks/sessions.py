@@ -9,10 +9,10 @@ from statistics import median
 from benchmarks.trial import Figure, benchmark, check
 from pi_agent.config.paths import Paths
 from pi_agent.core.messages import Assistant, Text, ToolCall, ToolResult, Usage, User
+from pi_agent.session.checkpoints.store import Store
 from pi_agent.session.entries import Instructions, Name
 from pi_agent.session.locate import project_folder
 from pi_agent.session.session import Session
-from pi_agent.session.store import Store
 
 
 def paths_of(trial):

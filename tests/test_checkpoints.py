@@ -13,13 +13,13 @@ import pytest
 from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError
 from pi_agent.core.messages import Assistant, Text, ToolResult, User
-from pi_agent.session import checkpoints, scan
 from pi_agent.session.branching import KEEP, RESTORE, branch
 from pi_agent.session.catalog import delete_session, fork_session
-from pi_agent.session.checkpoints import Checkpoints
+from pi_agent.session.checkpoints import recorder, scan
+from pi_agent.session.checkpoints.recorder import Checkpoints
+from pi_agent.session.checkpoints.store import Store
 from pi_agent.session.locate import project_folder
 from pi_agent.session.session import Session
-from pi_agent.session.store import Store
 from pi_agent.session.tree import tree_rows
 
 
@@ -350,8 +350,8 @@ def test_a_cancelled_restore_still_moves_and_reports(work, project, monkeypatch)
             time.sleep(0.05)
             apply(*arguments)
 
-        loop, task, apply = asyncio.get_running_loop(), asyncio.current_task(), checkpoints.apply
-        monkeypatch.setattr(checkpoints, "apply", cancelled_apply)
+        loop, task, apply = asyncio.get_running_loop(), asyncio.current_task(), recorder.apply
+        monkeypatch.setattr(recorder, "apply", cancelled_apply)
         await branch(work.session, asked, work.checkpoints, restore_files=True, confirm=None, on_moved=heard.append)
         await asyncio.sleep(5)
 
@@ -452,7 +452,7 @@ def test_a_cancelled_wait_leaves_the_checkpoint_running_and_close_ends_it(work, 
         waiting.cancel()
         await work.checkpoints.settle()
         work.checkpoints.begin(work.session, second.id)
-        monkeypatch.setattr(checkpoints, "_CLOSING_SECONDS", 0)
+        monkeypatch.setattr(recorder, "_CLOSING_SECONDS", 0)
         await work.checkpoints.close()
         assert list(work.session.checkpoints) == [first.id]
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pi_agent.plugins.documents import SkillDocument, fill_template
+from pi_agent.plugins.skills.documents import SkillDocument, fill_template
 from tests.support import call, extends
 from tests.support.skills import WORD_COUNT, put, write
 

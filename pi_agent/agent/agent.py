@@ -259,6 +259,7 @@ class Agent:
 
     async def _switch(self, session: Session) -> None:
         await self.runtime.checkpoints.settle()
+        self.conversation.record_held_notes()
         self.session.close()
         self.conversation.session = session
         self.conversation.follow_head()

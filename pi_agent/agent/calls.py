@@ -18,7 +18,7 @@ from pi_agent.core.functions import describe_exception
 from pi_agent.core.messages import Content, Image, Json, Text, ToolCall, text_of
 from pi_agent.core.tools import Output, Tool
 from pi_agent.plugins.registry import call_hook
-from pi_agent.plugins.skills import describe
+from pi_agent.plugins.skills.loader import describe
 from pi_agent.session.entries import State
 from pi_agent.tools.images import fit_image
 from pi_agent.tools.output import cap

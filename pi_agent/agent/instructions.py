@@ -14,7 +14,7 @@ from pi_agent.core.events import Notice
 from pi_agent.core.files import read_text
 from pi_agent.core.messages import Json
 from pi_agent.plugins.registry import call_hook
-from pi_agent.plugins.skills import describe
+from pi_agent.plugins.skills.loader import describe
 
 CONTEXT_FILES = ("AGENTS.override.md", "AGENTS.md", "CLAUDE.md")
 _VENDORED = re.compile(r"/(node_modules|site-packages|vendor|third_party|\.git)/")  # whose authors are not the user

@@ -16,7 +16,7 @@ from pi_agent.plugins.mcp.servers import Servers
 from pi_agent.plugins.rank import Rank
 from pi_agent.plugins.trust import Trust
 from pi_agent.providers.builtin import BuiltinProviders
-from pi_agent.session.checkpoints import Checkpoints
+from pi_agent.session.checkpoints.recorder import Checkpoints
 from pi_agent.session.locate import session_folder
 from pi_agent.tools.builtin import BuiltinTools
 

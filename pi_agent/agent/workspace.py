@@ -13,10 +13,10 @@ from pi_agent.core.text import well_formed
 from pi_agent.plugins.bundle import Bundle
 from pi_agent.plugins.discovery import Root, own_roots
 from pi_agent.plugins.packs.store import Packs
-from pi_agent.plugins.proxy import Workers
 from pi_agent.plugins.registry import Registry
-from pi_agent.plugins.skills import Skills
+from pi_agent.plugins.skills.loader import Skills
 from pi_agent.plugins.trust import Trust
+from pi_agent.plugins.workers.pool import Workers
 from pi_agent.sandbox.permissions import Permissions
 
 

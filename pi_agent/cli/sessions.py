@@ -25,7 +25,7 @@ from pi_agent.ui.stderr import report, warn
 
 if TYPE_CHECKING:
     from pi_agent.core.events import Question
-    from pi_agent.session.checkpoints import Checkpoints
+    from pi_agent.session.checkpoints.recorder import Checkpoints
 
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _id_argument = click.argument("reference", metavar="ID")
@@ -196,7 +196,7 @@ def _print_summaries(found: list[catalog.Summary], *, as_json: bool, projects: b
 
 def _checkpoints_of(session: Session) -> Checkpoints:
     """For the folder that the session has worked in: this one, or else its first. Off if there is none."""
-    from pi_agent.session.checkpoints import Checkpoints
+    from pi_agent.session.checkpoints.recorder import Checkpoints
 
     here, first = Paths.find(), Path(session.header.project)
     for paths in (here, Paths(here.home, first, first)):

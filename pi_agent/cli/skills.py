@@ -13,12 +13,12 @@ from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError, suggest
 from pi_agent.core.messages import Image, Json, text_of
 from pi_agent.core.text import one_line, printable
-from pi_agent.plugins import scaffold
 from pi_agent.plugins.bundle import Bundle
 from pi_agent.plugins.discovery import Found, Root, Scan, own_roots
-from pi_agent.plugins.proxy import SkillProxy
-from pi_agent.plugins.shipped import SHIPPED_ROOT, shipped
+from pi_agent.plugins.skills import scaffold
+from pi_agent.plugins.skills.shipped import SHIPPED_ROOT, shipped
 from pi_agent.plugins.trust import Trust
+from pi_agent.plugins.workers.proxy import SkillProxy
 from pi_agent.ui.stderr import report, warn
 
 user_option = click.option("--user", is_flag=True, help="In your own folder, which every project loads.")

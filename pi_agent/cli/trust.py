@@ -9,7 +9,7 @@ from pi_agent.core.errors import AgentError, explain
 from pi_agent.plugins.bundle import Bundle
 from pi_agent.plugins.discovery import Scan, own_roots
 from pi_agent.plugins.packs.review import pack_bundles
-from pi_agent.plugins.shipped import is_as_shipped
+from pi_agent.plugins.skills.shipped import is_as_shipped
 from pi_agent.plugins.trust import Trust
 from pi_agent.ui.stderr import warn
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pi_agent.core.errors import AgentError, explain
 from pi_agent.core.events import Ask, Question
 from pi_agent.core.messages import ToolResult, User
-from pi_agent.session.checkpoints import Checkpoints
+from pi_agent.session.checkpoints.recorder import Checkpoints
+from pi_agent.session.checkpoints.restore import Change, describe, exceptions, tally
+from pi_agent.session.checkpoints.scan import head_moved_since
 from pi_agent.session.entries import Checkpoint, Move, Note, TreeEntry
-from pi_agent.session.restore import Change, describe, exceptions, tally
-from pi_agent.session.scan import head_moved_since
 from pi_agent.session.session import Session
 from pi_agent.session.tree import typed_text
 

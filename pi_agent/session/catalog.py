@@ -91,7 +91,7 @@ def full_text(path: str) -> str:
 
 def fork_session(paths: Paths, session: Session, folder: Path | None) -> Session:
     """A copy in this project, with a claim of its own to the checkpoints."""
-    from pi_agent.session.store import stores_of
+    from pi_agent.session.checkpoints.store import stores_of
 
     copy = session.fork(folder, paths.project)
     for store in stores_of(paths, session.id) if copy.stored else ():
@@ -101,7 +101,7 @@ def fork_session(paths: Paths, session: Session, folder: Path | None) -> Session
 
 def delete_session(paths: Paths, path: Path) -> None:
     """Delete a session with its checkpoints and its sub-agents' sessions. Of a copied file, delete only the file."""
-    from pi_agent.session.store import stores_of
+    from pi_agent.session.checkpoints.store import stores_of
 
     session_id = read_log(path)[0].id
     doomed = {session_id: path}

@@ -9,8 +9,8 @@ from packaging.specifiers import SpecifierSet
 
 from pi_agent.core.errors import AgentError
 from pi_agent.plugins.bundle import Needs
-from pi_agent.plugins.environments import check_python, run_uv
 from pi_agent.plugins.packs.lock import check, without_credentials
+from pi_agent.plugins.workers.environments import check_python, run_uv
 from pi_agent.sandbox.permissions import Permissions
 
 _OLDEST_MINOR = 11

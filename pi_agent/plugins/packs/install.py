@@ -14,13 +14,13 @@ import msgspec
 from pi_agent.core.errors import AgentError
 from pi_agent.core.events import Emit, Notice, Question, Status
 from pi_agent.plugins.bundle import Bundle
-from pi_agent.plugins.environments import ensure_packages
 from pi_agent.plugins.packs import review
 from pi_agent.plugins.packs.contents import write_files
 from pi_agent.plugins.packs.dependencies import resolve
 from pi_agent.plugins.packs.lock import Pack, update_lock
 from pi_agent.plugins.packs.sources import Offer, Source
 from pi_agent.plugins.packs.store import Shelf, terms
+from pi_agent.plugins.workers.environments import ensure_packages
 from pi_agent.sandbox.permissions import Permissions
 
 T = TypeVar("T")

@@ -8,10 +8,10 @@ from pi_agent.core.errors import AgentError
 from pi_agent.core.text import one_line, unified_diff
 from pi_agent.plugins.bundle import Bundle
 from pi_agent.plugins.discovery import Root, Scan
-from pi_agent.plugins.documents import split_frontmatter
 from pi_agent.plugins.packs.contents import File, Files
 from pi_agent.plugins.packs.lock import Pack
 from pi_agent.plugins.packs.store import Shelf, terms
+from pi_agent.plugins.skills.documents import split_frontmatter
 from pi_agent.plugins.trust import Trust, requests_of
 
 

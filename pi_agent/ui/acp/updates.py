@@ -13,7 +13,7 @@ from pi_agent.agent.agent import Agent
 from pi_agent.core import events
 from pi_agent.core.messages import Assistant, Content, Text, Thinking, ToolCall, ToolResult, User
 from pi_agent.core.text import fenced, one_line, printable, well_formed, well_formed_json
-from pi_agent.plugins.skills import describe
+from pi_agent.plugins.skills.loader import describe
 from pi_agent.plugins.trust import ALWAYS_TRUST, SKIP
 from pi_agent.sandbox.permissions import ALWAYS, ONCE, REFUSE
 

@@ -6,11 +6,11 @@ from contextlib import suppress
 from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError, explain
 from pi_agent.core.events import Emit, Notice, Status
+from pi_agent.session.checkpoints.restore import Change, apply, plan
+from pi_agent.session.checkpoints.scan import Unsuitable
+from pi_agent.session.checkpoints.store import Store
 from pi_agent.session.entries import Checkpoint
-from pi_agent.session.restore import Change, apply, plan
-from pi_agent.session.scan import Unsuitable
 from pi_agent.session.session import Session
-from pi_agent.session.store import Store
 
 _QUIET_SECONDS = 0.5
 _CLOSING_SECONDS = 1.0

@@ -10,12 +10,13 @@ from pi_agent.config.paths import key_for
 from pi_agent.core.errors import explain
 from pi_agent.core.files import write_atomically
 from pi_agent.core.messages import ToolCall
-from pi_agent.plugins.authorship import Authorship
 from pi_agent.plugins.bundle import Bundle
 from pi_agent.plugins.discovery import Found
-from pi_agent.plugins.proxy import SkillProxy, Workers
-from pi_agent.plugins.shipped import is_as_shipped
+from pi_agent.plugins.skills.authorship import Authorship
+from pi_agent.plugins.skills.shipped import is_as_shipped
 from pi_agent.plugins.trust import Trust
+from pi_agent.plugins.workers.pool import Workers
+from pi_agent.plugins.workers.proxy import SkillProxy
 
 _SLOW_SECONDS, _FAILURE_SECONDS = 5, 3_600
 

@@ -22,8 +22,8 @@ from pi_agent.core.functions import Function, describe_exception, resolved, to_o
 from pi_agent.core.messages import Json
 from pi_agent.core.text import well_formed_json
 from pi_agent.plugins import hooks
-from pi_agent.plugins.importing import import_skill
-from pi_agent.plugins.protocol import MAX_MESSAGE_BYTES, Manifest, Request, Response, ToolEntry
+from pi_agent.plugins.workers.importing import import_skill
+from pi_agent.plugins.workers.protocol import MAX_MESSAGE_BYTES, Manifest, Request, Response, ToolEntry
 
 _IMPORT_ADVICE = """
 A helper module needs a folder, skills/NAME/, with the skill in skill.py. A package needs this header:

@@ -21,8 +21,8 @@ import msgspec
 from pi_agent.config.paths import Paths, key_for
 from pi_agent.core.errors import AgentError
 from pi_agent.core.files import write_atomically
-from pi_agent.session.git import Git
-from pi_agent.session.scan import SKIPPED, UNSURE, Found, scan
+from pi_agent.session.checkpoints.git import Git
+from pi_agent.session.checkpoints.scan import SKIPPED, UNSURE, Found, scan
 
 _FORMAT = "v1"
 

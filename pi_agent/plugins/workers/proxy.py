@@ -13,59 +13,23 @@ from zlib import crc32
 
 import msgspec
 
-from pi_agent.config.keys import Keys
-from pi_agent.config.paths import Paths
 from pi_agent.core.authoring import Prompt, hookimpl
 from pi_agent.core.errors import AgentError
-from pi_agent.core.events import Emit, Status
+from pi_agent.core.events import Status
 from pi_agent.core.files import write_atomically
 from pi_agent.core.messages import Json
 from pi_agent.core.tools import Call, Command, Output, Tool
 from pi_agent.plugins.bundle import Bundle
 from pi_agent.plugins.discovery import Found
-from pi_agent.plugins.environments import ensure_packages
-from pi_agent.plugins.protocol import Manifest, ToolEntry
-from pi_agent.plugins.supervision import WORKER_COMMAND, Worker, worker_environment
-from pi_agent.sandbox.permissions import Permissions
+from pi_agent.plugins.workers.environments import ensure_packages
+from pi_agent.plugins.workers.pool import Workers
+from pi_agent.plugins.workers.protocol import Manifest, ToolEntry
+from pi_agent.plugins.workers.supervision import WORKER_COMMAND, Worker, worker_environment
 
 IMPORT_SECONDS = 10
 HOOK_SECONDS = 10
 COMMAND_SECONDS = TEST_SECONDS = 120
 _MANIFEST_FORMAT = 1
-
-
-class Workers:
-    """Starts workers, and keeps a spare once one is likely to be needed."""
-
-    def __init__(self, paths: Paths, keys: Keys, permissions: Permissions, emit: Emit) -> None:
-        self.paths = paths
-        self.keys = keys
-        self.permissions = permissions
-        self.emit = emit
-        self._spare: asyncio.Task[Worker] | None = None
-        self._started: list[Worker] = []
-
-    def warm_up(self) -> None:
-        self._spare = self._spare or asyncio.create_task(self._start(None))
-
-    async def take(self, packages: Path | None) -> Worker:
-        if self._spare and not packages:
-            spare, self._spare = self._spare, None
-            if (worker := await spare).alive:
-                return worker
-        return await self._start(packages)
-
-    async def _start(self, packages: Path | None) -> Worker:
-        worker = await Worker.start(self.permissions, packages)
-        self._started = [*(other for other in self._started if other.alive), worker]
-        return worker
-
-    async def close(self) -> None:
-        """End every worker. A skill starts another when it is next called."""
-        if spare := self._spare:
-            self._spare = None
-            await asyncio.gather(spare, return_exceptions=True)
-        await asyncio.gather(*(worker.close() for worker in self._started))
 
 
 class SkillProxy:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError
-from pi_agent.session.git import Git
+from pi_agent.session.checkpoints.git import Git
 from pi_agent.session.log import is_session_file
 
 MAX_FILE_BYTES = 10_000_000

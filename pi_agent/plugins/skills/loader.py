@@ -12,12 +12,13 @@ from pi_agent.core.events import SkillChanged
 from pi_agent.core.messages import ToolCall
 from pi_agent.plugins.bundle import Bundle
 from pi_agent.plugins.discovery import Found, Root, Scan
-from pi_agent.plugins.documents import Documents, SkillDocument
-from pi_agent.plugins.proxy import SkillProxy, Workers
 from pi_agent.plugins.rank import Rank
 from pi_agent.plugins.registry import Registry
+from pi_agent.plugins.skills.documents import Documents, SkillDocument
+from pi_agent.plugins.skills.vetting import Version, Vetting
 from pi_agent.plugins.trust import Trust
-from pi_agent.plugins.vetting import Version, Vetting
+from pi_agent.plugins.workers.pool import Workers
+from pi_agent.plugins.workers.proxy import SkillProxy
 
 _MARKS_A_TOOL = re.compile(r"^@tool\b", re.MULTILINE)
 

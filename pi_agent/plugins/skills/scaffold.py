@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pi_agent.core.errors import AgentError, suggest
 from pi_agent.plugins.bundle import Bundle
-from pi_agent.plugins.shipped import shipped
+from pi_agent.plugins.skills.shipped import shipped
 
 _SKILL = '''from pi_agent import tool
 

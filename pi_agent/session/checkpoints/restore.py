@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pi_agent.core.files import write_atomically
-from pi_agent.session.store import Store, Stored
+from pi_agent.session.checkpoints.store import Store, Stored
 
 _LISTED, _NAMED = 200, 5
 _VERBS = {

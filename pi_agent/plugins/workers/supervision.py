@@ -18,19 +18,14 @@ from pi_agent.core.errors import AgentError
 from pi_agent.core.messages import Json
 from pi_agent.core.text import printable, well_formed_json
 from pi_agent.core.tools import Call
-from pi_agent.plugins.environments import worker_variables
-from pi_agent.plugins.protocol import MAX_MESSAGE_BYTES, Request, Response
+from pi_agent.plugins.workers.environments import worker_variables
+from pi_agent.plugins.workers.protocol import MAX_MESSAGE_BYTES, Request, Response
 from pi_agent.sandbox.permissions import Permissions
 from pi_agent.sandbox.processes import Process
 
 # -P keeps the project off the path, where its files would shadow real modules. Imports make no garbage.
-WORKER_COMMAND = [
-    sys.executable,
-    "-P",
-    "-u",
-    "-c",
-    "import gc; gc.disable(); import pi_agent.plugins.worker as w; w.main()",
-]
+_BOOT = "import gc; gc.disable(); from pi_agent.plugins.workers.worker import main; main()"
+WORKER_COMMAND = [sys.executable, "-P", "-u", "-c", _BOOT]
 _LAST_OUTPUT_BYTES = 3_000
 
 

@@ -1,0 +1,1 @@
+"""Loads skills from disk, and decides which version of each is live."""

@@ -1,0 +1,1 @@
+"""Stores the project's files at each prompt, and brings them back."""
