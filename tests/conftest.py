@@ -24,8 +24,9 @@ NOWHERE = "http://127.0.0.1:0"  # nothing can listen on port 0
 @pytest.fixture
 def scratch():
     """Holds `home` and `project`. Anything else that a test puts here is outside both."""
-    SCRATCH_ROOT.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=SCRATCH_ROOT, ignore_cleanup_errors=True) as folder:
+    # One for each worker: Landlock without namespaces starts afresh when a neighbour of the home appears.
+    (own := SCRATCH_ROOT / os.environ.get("PYTEST_XDIST_WORKER", "main")).mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=own, ignore_cleanup_errors=True) as folder:
         yield Path(folder)
 
 

@@ -59,7 +59,7 @@ def test_the_project_temporary_folders_and_configured_paths_need_none(toolbox, s
 @pytest.mark.parametrize("name", ["config.toml", "trust/x.toml", "cache/x", "packs/x/skill.py"])
 def test_the_agents_own_files_cannot_be_written(toolbox, paths, home, name):
     box = toolbox([], writable=(str(home),))
-    assert "belongs to the agent" in box("write", path=str(paths.home / name), content="").text
+    assert "The sandbox keeps tools" in box("write", path=str(paths.home / name), content="").text
 
 
 def test_ask_confirms_each_change_until_it_is_allowed_for_the_session(toolbox, project):

@@ -217,11 +217,14 @@ def test_ordinary_work_does_not_notice(toolbox, project):
         assert not result.failed, result.text
 
 
-def test_with_the_network_off_a_change_in_the_home_does_not_cut_a_server_off(toolbox, home):
+@pytest.mark.skipif(os.system("unshare -Urm true 2>/dev/null"), reason="this system forbids namespaces")
+@pytest.mark.parametrize("online", [True, False])
+def test_a_change_in_the_home_does_not_cut_a_server_off(toolbox, home, online):
     plant(home)
-    box = whole(toolbox(network=False))
-    network = box.bash("readlink /proc/self/ns/net; sleep 30 &").text
+    box = whole(toolbox(network=online))
+    network = box.bash("readlink /proc/self/ns/net; sleep 30 & echo $! > pid").text
     (home / ".viminfo").write_text("new")
+    assert not box.bash("kill $(cat pid)").failed
     assert box.bash("readlink /proc/self/ns/net").text == network
     assert box.bash("cat ~/.viminfo").text == "new"
     assert "hunter2" not in box.bash("cat ~/.ssh/id ~/.pi-agent/sessions/a").text
@@ -231,3 +234,10 @@ def test_a_denial_is_noticed_behind_a_pipe_and_a_missing_mode_bit_is_not_one(too
     box = toolbox()
     assert "likely cause" in box.bash(f"{sys.executable} -c \"open('../x', 'w')\" 2>&1 | tail -1").text
     assert "likely cause" not in box.bash("echo true > s.sh; ./s.sh").text
+
+
+def test_a_cache_can_be_linked_into_the_project(toolbox, home, backend):
+    if backend != "default" or backends.find_backend() == "bubblewrap":
+        pytest.skip("bubblewrap mounts each writable folder")
+    plant(home)
+    assert not whole(toolbox()).bash("echo > ~/.cache/a && ln ~/.cache/a linked").failed

@@ -54,7 +54,10 @@ class Paths:
     @property
     def private(self) -> list[Path]:
         """What no tool may read."""
-        return [self.home / name for name in ("keys.toml", "mcp.json", "sessions", "checkpoints", "history")]
+        return [
+            self.home / name
+            for name in ("keys.toml", "mcp.json", "sessions", "checkpoints", "history", "trust", "trash")
+        ]
 
     def short(self, path: Path) -> str:
         """A path as people and the model would type it."""

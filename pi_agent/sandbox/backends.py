@@ -26,7 +26,7 @@ class Plan:
 
     def holds_for(self, old: "Layout | None", new: "Layout") -> bool:
         """Whether a sandbox made for `old` suits `new`. Only Landlock's list of neighbours makes those matter."""
-        by_mounts = not self.landlock or self.landlock["readable"] == ["/"]
+        by_mounts = not self.landlock or self.landlock["mounts"] is not None
         return by_mounts and old is not None and old.guarded() == new.guarded()
 
 
@@ -84,34 +84,24 @@ def plans(layout: Layout) -> Iterator[Plan]:
         return
     abi, rules = _landlock_abi(), layout.rules
     exposed = [path for path in rules if rules[path] != "write" and rules.around(path) == "write"]
-    base = {"readable": layout.readable, "writable": rules.having("write"), "network": layout.network}
+    base = {"writable": rules.having("write"), "network": layout.network, "sealed": layout.sealed}
     if abi >= 3:
-        # Where namespaces are needed anyway, mounts do the hiding, and changes in the home no longer matter.
-        by_mounts = layout.sealed or not layout.network
-        mounts = _mounts(rules, list(rules) if by_mounts else exposed)
-        yield Plan(
-            landlock={
-                **base,
-                **({"readable": ["/"]} if by_mounts else {}),
-                "mounts": mounts,
-                "sealed": layout.sealed,
-                "namespaces": True,
-            }
-        )
+        yield Plan(landlock={**base, "readable": ["/"], "mounts": _mounts(rules, sealed=layout.sealed)})
     if _bubblewrap_works():
         yield Plan(_bubblewrap(layout))
     if abi >= 2:
         gaps = [f"reading or changing {path}" for path in exposed]
         gaps += ["emptying files outside the project"] * (abi < 3)
         gaps += ["using UDP" if abi >= 4 else "using the network"] * (abi < 10 and not layout.network)
-        yield Plan(landlock={**base, "mounts": [], "sealed": False, "namespaces": False}, gaps=gaps)
+        yield Plan(landlock={**base, "readable": layout.readable, "mounts": None}, gaps=gaps)
 
 
-def _mounts(rules: Rules, tops: list[str]) -> list[tuple[str, str]]:
-    """The rules at and under `tops`, outermost first."""
-    mounts = {path: rules[path] for path in rules if any(f"{path}/".startswith(f"{top}/") for top in tops)}
+def _mounts(rules: Rules, *, sealed: bool) -> list[tuple[str, str]]:
+    """Outermost first. A writable folder is mounted only if it must be, as no rename or hard link crosses a mount."""
+    guarded = {path for path in rules if rules[path] != "write"}
+    mounts = {path: rules[path] for path in rules if sealed or not guarded.isdisjoint([path, *_parents(path)])}
     # A mount point cannot be renamed, so making one of each parent keeps a guarded path where it is.
-    for path in [path for path in mounts if mounts[path] != "write"]:
+    for path in guarded:
         mounts |= {parent: rules.access(parent) for parent in _parents(path) if rules.around(parent) == "write"}
     return sorted(mounts.items())
 
@@ -119,7 +109,7 @@ def _mounts(rules: Rules, tops: list[str]) -> list[tuple[str, str]]:
 def _bubblewrap(layout: Layout) -> list[str]:
     command = ["bwrap", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--unshare-pid", "--cap-drop", "ALL"]
     last = [] if layout.network else ["--unshare-net"]
-    for path, access in _mounts(layout.rules, list(layout.rules)):
+    for path, access in _mounts(layout.rules, sealed=True):
         if access != "none":
             command += ["--bind" if access == "write" else "--ro-bind", os.path.realpath(path), path]
         elif os.path.isdir(path):

@@ -35,22 +35,17 @@ def adopt_orphans() -> None:
 
 
 def confine(
-    readable: list[str],
-    writable: list[str],
-    mounts: list[tuple[str, str]],
-    network: bool,
-    sealed: bool,
-    namespaces: bool,
+    readable: list[str], writable: list[str], mounts: list[tuple[str, str]] | None, network: bool, sealed: bool
 ) -> None:
-    """Landlock does the work. Namespaces add what it cannot say: a guarded path inside a writable one."""
-    if namespaces and (mounts or not network):
+    """Landlock confines writes. Mounts hide what must not be read; with None, Landlock does all that it can alone."""
+    if mounts is not None:
         _unshare(_NEW_MOUNTS | (0 if network else _NEW_NETWORK))
         _mount_all(mounts, sealed)
         if not network:
             with socket.socket() as handle:  # bring up a loopback of its own, so that local servers still work
                 fcntl.ioctl(handle, 0x8914, struct.pack("16sH22x", b"lo", 1))
     _call("prctl", _SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-    _restrict(readable, writable, network or namespaces)
+    _restrict(readable, writable, network or mounts is not None)
     _drop_capabilities()
     _call("prctl", _SET_DUMPABLE, 0, 0, 0, 0)
 
