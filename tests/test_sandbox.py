@@ -157,7 +157,7 @@ def test_the_network_setting_covers_tcp_and_udp(toolbox, network):
 def test_without_namespaces_landlock_says_what_it_cannot_stop(toolbox, project, scratch, monkeypatch, backend):
     if backend != "default" or backends._landlock_abi() < 3:
         pytest.skip("this is about Landlock")
-    monkeypatch.setattr(backends, "_mounts", lambda *_: [("/no/such/place", "none")])  # fails as a refusal would
+    monkeypatch.setattr(backends, "_mounts", lambda *_, **__: [("/no/such/place", "none")])  # fails as a refusal would
     monkeypatch.setattr(backends, "_bubblewrap_works", lambda: False)
     box = toolbox(session_dir="sessions")
     assert not box.bash("touch new").failed and box.bash("touch ../x").failed
@@ -168,7 +168,7 @@ def test_without_namespaces_landlock_says_what_it_cannot_stop(toolbox, project, 
 def test_without_namespaces_landlock_cuts_the_network(toolbox, monkeypatch, backend):
     if backend != "default" or backends._landlock_abi() < 10:
         pytest.skip("this needs a Landlock that covers UDP")
-    monkeypatch.setattr(backends, "_mounts", lambda *_: [("/no/such/place", "none")])
+    monkeypatch.setattr(backends, "_mounts", lambda *_, **__: [("/no/such/place", "none")])
     monkeypatch.setattr(backends, "_bubblewrap_works", lambda: False)
     box = toolbox(network=False)
     with socket.create_server(("127.0.0.1", 0)) as tcp, socket.socket(type=socket.SOCK_DGRAM) as udp:
