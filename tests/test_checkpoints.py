@@ -13,7 +13,7 @@ import pytest
 from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError
 from pi_agent.core.messages import Assistant, Text, ToolResult, User
-from pi_agent.session.branching import KEEP, RESTORE, branch
+from pi_agent.session.branching import KEEP, RESTORE, branch, remember_files
 from pi_agent.session.catalog import delete_session, fork_session
 from pi_agent.session.checkpoints import recorder, scan
 from pi_agent.session.checkpoints.recorder import Checkpoints
@@ -458,3 +458,41 @@ def test_a_cancelled_wait_leaves_the_checkpoint_running_and_close_ends_it(work, 
 
     asyncio.run(interrupt())
     assert not work.notices
+
+
+@pytest.mark.parametrize("history", ["away and back", "killed run"])
+def test_a_hand_edit_stays_marked_as_not_the_agents(work, history):
+    asked, answered = work.prompt("echo 1 >a")
+    if history == "killed run":
+        work.session.append(ToolResult("call", "bash", []))
+    work.sh("echo mine >thesis")
+    if history == "killed run":
+        work.prompt()
+    else:
+        work.go(asked), work.go(answered)
+    questions = []
+
+    async def dismiss(question):
+        questions.append(question)
+
+    work.go(asked, confirm=dismiss)
+    assert questions[0].options[0] == KEEP
+    assert "delete thesis (changed outside the runs)" in questions[0].detail
+
+
+def test_a_label_holds_the_files_of_its_moment(work):
+    _, answered = work.prompt("echo 1 >a")
+    work.sh("echo mended >a")
+    asyncio.run(remember_files(work.session, work.checkpoints))
+    work.prompt("echo 3 >a")
+    work.go(answered)
+    assert work.read("a") == "mended"
+
+
+def test_a_run_that_outgrew_the_limit_can_be_undone_once_that_is_cleared_up(work, monkeypatch):
+    monkeypatch.setattr(scan, "MAX_TOTAL_BYTES", 100)
+    work.sh("echo good >a")
+    asked, _ = work.prompt("echo bad >a; seq 1000 >big")
+    work.sh("rm big")
+    work.go(asked)
+    assert work.read("a") == "good"

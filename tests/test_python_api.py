@@ -28,6 +28,7 @@ def test_the_documented_examples_run(page, pytestconfig, server, env, project):
     for source in examples:
         done = subprocess.run([sys.executable, "-c", source], cwd=project, env=env, capture_output=True, text=True)
         assert (done.returncode, done.stderr) == (0, "")
+    assert server.results(1)[0].text == "100.0"
 
 
 def test_functions_are_tools_and_events_can_be_iterated(project):

@@ -112,6 +112,15 @@ def test_sessions_in_the_project_are_hidden_and_git_does_not_notice(toolbox, pro
     assert box.bash("touch new; git status --short --untracked-files=no; cat sessions/example").text == "public"
 
 
+def test_git_cannot_commit_a_hidden_folder_as_deleted(toolbox, project, backend):
+    if backend != "default" or backends.find_backend() != "landlock" or os.system("unshare -Urm true 2>/dev/null"):
+        pytest.skip("only the agent's own mounts keep a hidden folder's names")
+    shell(f"mkdir -p secrets/a; echo x > secrets/a/key; git init -q; git add .; {GIT} commit -m one", project)
+    result = whole(toolbox(hidden=("secrets",))).bash(f"cat secrets/a/key; {GIT} commit -am two")
+    assert result.failed and "likely cause" in result.text
+    shell("git cat-file -e HEAD:secrets/a/key", project)
+
+
 def test_read_only_holds_for_commands_and_follows_the_mode(toolbox, project, tmp_path):
     box = toolbox()
     assert not box.bash("echo a > a").failed

@@ -195,8 +195,16 @@ def test_tests_run_away_from_the_project_and_a_late_one_exposes_the_live_code(pi
     put(project, {"project.txt": ""})
     server.script([write("skills/p/skill.py", skill("pass")), write("skills/p/test_p.py", checks)], "Done.")
     pi("-p", "go")
-    assert "the live code has the same fault" in server.results()[1].text
+    assert "is what is live" in server.results()[1].text
     assert not list(project.rglob("litter"))
+
+
+def test_a_skills_own_script_is_executable_in_its_tests(pi, paths):
+    checks = "import subprocess\ndef test_script():\n    subprocess.run('./run.sh', check=True)"
+    put(paths.home / "skills/p", {"skill.py": skill("pass"), "run.sh": "#!/bin/sh", "test_p.py": checks})
+    (paths.home / "skills/p/run.sh").chmod(0o755)
+    assert "1 passed" in pi("skills", "test", "p").stdout
+    assert "--user" in pi("skills", "remove", "p").stderr
 
 
 def test_a_dependency_serves_the_programs_that_a_skill_starts(pi, paths, scratch):

@@ -7,6 +7,7 @@ from pi_agent.core.authoring import command
 from pi_agent.core.errors import AgentError, nearest
 from pi_agent.core.text import one_line
 from pi_agent.providers.table import base_id
+from pi_agent.session.branching import remember_files
 from pi_agent.session.entries import Label, Name
 
 if TYPE_CHECKING:
@@ -43,11 +44,14 @@ class CommonCommands:
     async def label(self, label: str) -> str:
         """Label this point, for /tree. With no text, remove its label."""
         session, label = self._agent.session, one_line(label, 200)
+        self._agent.require_idle()
         if not session.head:
             raise AgentError("There is nothing to label yet.")
         if not label and session.head not in session.labels:
             raise AgentError("Give a label: /label TEXT")
         session.append(Label(session.head, label))
+        if label:
+            await remember_files(session, self._agent.runtime.checkpoints)
         return f"Labelled this point. Come back with /tree {label}" if label else "Removed the label."
 
     @command

@@ -33,6 +33,8 @@ def show(question: Question) -> None:
 def confirm(question: Question, *, yes: bool) -> None:
     """Show the detail, and go on only with consent. Call it outside the event loop, where Ctrl-C works."""
     show(question)
+    if yes or not sys.stdin.isatty():
+        click.echo(printable(question.title))
     if not yes and not sys.stdin.isatty():
         raise click.ClickException("Nothing was changed, as nobody can be asked. Add --yes to agree.")
     if not yes and not click.confirm(printable(question.title)):

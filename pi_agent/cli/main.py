@@ -30,7 +30,7 @@ def main() -> None:
     first = sys.argv[1] if sys.argv[1:] else ""
     try:
         if first in SUBCOMMANDS:
-            code = load(first).main(sys.argv[2:], f"pi-agent {first}", standalone_mode=False)
+            code = load(first).main(sys.argv[2:], f"pi-agent {first}", standalone_mode=False, **chat.context_settings)
         elif "_PI_AGENT_COMPLETE" in os.environ:
             code = _complete()
         else:

@@ -31,7 +31,7 @@ _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.
 _id_argument = click.argument("reference", metavar="ID")
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.group()
 def sessions() -> None:
     """List, search, branch, export and import sessions. An ID is a unique prefix of an id, a name or a path."""
 
@@ -121,7 +121,9 @@ def delete(reference: str, yes: bool) -> None:
     paths = Paths.find()
     path = find_session(paths, reference)
     if not yes and sys.stdin.isatty():
-        click.confirm(printable(f"Delete {path}?"), abort=True, err=True)
+        click.confirm(
+            printable(f"Delete {path}, and its checkpoints, with any files that only they hold?"), abort=True, err=True
+        )
     catalog.delete_session(paths, path)
     click.echo(printable(f"Deleted {path.stem}."))
 

@@ -95,8 +95,8 @@ def _create(name: str, files: dict[str, bytes], user: bool) -> str:
 def remove(name: str, user: bool) -> None:
     """Take a skill out of skills/. Its files move to a trash folder under the agent's home."""
     paths = Paths.find()
-    roots = [root for root in own_roots(paths) if not root.documents_only and (root.trusted or not user)]
-    found = _find(name, roots)
+    roots = [root for root in own_roots(paths) if not root.documents_only and root.trusted == user]
+    found = _find(name, roots, "For your own folder add --user, and for a pack use `pi-agent pack remove`.")
     (paths.home / "trash").mkdir(exist_ok=True)
     trash = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=paths.home / "trash"))
     for path in [found.path] if found.path.is_dir() else found.files.values():
@@ -104,10 +104,10 @@ def remove(name: str, user: bool) -> None:
     click.echo(f"Moved {paths.short(found.path)} to {trash}.")
 
 
-def _find(name: str, roots: list[Root]) -> Found:
+def _find(name: str, roots: list[Root], advice: str = "") -> Found:
     found = {item.name: item for item in Scan(roots).skills[::-1]}
     if name not in found:
-        raise AgentError(f"There is no skill {name!r} here. {suggest(name, list(found)) if found else ''}".strip())
+        raise AgentError(f"There is no skill {name!r} here. {suggest(name, list(found))} {advice}".strip())
     return found[name]
 
 

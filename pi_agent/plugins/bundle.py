@@ -6,7 +6,7 @@ import ast
 import os
 import re
 import shutil
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
@@ -33,6 +33,7 @@ class Needs:
 class Bundle:
     name: str
     files: dict[str, bytes]
+    executable: frozenset[str] = field(default=frozenset(), compare=False)
 
     @classmethod
     def of_skill(cls, found: Found) -> Bundle:
@@ -46,7 +47,11 @@ class Bundle:
                 raise AgentError(f"{path} is a link that leads out of the skill.")
             with open(path, "rb") as file:
                 files[name] = file.read()
-        return cls(found.key, files)
+        return cls(
+            found.key,
+            files,
+            frozenset(name for name in files if name[-3:] != ".py" and os.access(found.files[name], os.X_OK)),
+        )
 
     @classmethod
     def of_file(cls, path: Path) -> Bundle:
@@ -66,20 +71,18 @@ class Bundle:
         return [name for name in self.files if re.fullmatch(r"(.*/)?test_[^/]*\.py", name)]
 
     @cached_property
-    def fingerprints(self) -> dict[str, str]:
-        """One for each file. It covers the file's role but not the skill's name, so a renamed skill keeps them."""
-        roles = {name: "skill.py" if name == self.entry and name.endswith(".py") else name for name in self.files}
-        return {name: sha256(os.fsencode(roles[name]) + b"\0" + data).hexdigest() for name, data in self.files.items()}
-
-    @cached_property
     def code(self) -> dict[str, str]:
-        """The fingerprints that need approval. A skill's plain data does not: it may write that itself."""
-        is_skill = self.entry == "skill.py"
-        return {name: value for name, value in self.fingerprints.items() if not (is_skill and _DATA.search(name))}
+        """A fingerprint for each file but a skill's plain data, which it may write itself.
+
+        It covers the file's role and not the skill's name, so a renamed skill keeps its approval.
+        """
+        roles = {name: "skill.py" if name == self.entry and name.endswith(".py") else name for name in self.files}
+        code = [name for name in self.files if not (self.entry == "skill.py" and _DATA.search(name))]
+        return {name: sha256(os.fsencode(roles[name]) + b"\0" + self.files[name]).hexdigest() for name in code}
 
     @cached_property
     def digest(self) -> str:
-        return sha256(repr(sorted(self.fingerprints.items())).encode()).hexdigest()[:32]
+        return sha256(repr(sorted(self.code.items())).encode()).hexdigest()[:32]
 
     def text(self, name: str) -> str:
         return self.files.get(name, b"").decode("utf-8-sig", "replace").replace("\r\n", "\n")
@@ -97,11 +100,11 @@ class Bundle:
         return validate(Needs, declared | {"env": ours.get("env", ())}, source)
 
     def snapshot(self, store: Path) -> Path:
-        """A folder with exactly this content. A new path for each version also rules out stale bytecode."""
+        """A folder with exactly this code. A new path for each version also rules out stale bytecode."""
         folder = store / self.digest
         if not folder.exists():
             draft = store / f".{os.urandom(8).hex()}"
-            self.write_to(draft)
+            replace(self, files={name: self.files[name] for name in self.code}).write_to(draft)
             publish(draft, folder)
         return folder
 
@@ -109,6 +112,8 @@ class Bundle:
         for name, data in self.files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(data)
+            if name in self.executable:
+                (folder / name).chmod(0o755)
 
 
 def publish(draft: Path, folder: Path) -> None:

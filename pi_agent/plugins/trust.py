@@ -77,7 +77,7 @@ class Trust:
         for bundle in bundles:
             before = self.last_approved(bundle.name)
             parts.append(f"=== {bundle.name}{requests_of(bundle)}")
-            for name in sorted(bundle.files | before.files):
+            for name in sorted(bundle.code | before.code):
                 if b"\0" in bundle.files.get(name, b""):
                     parts.append(f"{name}: binary, {len(bundle.files[name]):,} bytes")
                 elif diff := unified_diff(before.text(name), bundle.text(name), name):

@@ -24,10 +24,10 @@ class Plan:
     landlock: dict[str, Any] | None = None
     gaps: list[str] = field(default_factory=list)  # what this way cannot enforce
 
-    def holds_for(self, old: "Layout | None", new: "Layout") -> bool:
+    def holds_for(self, old: "Layout | None", new: "Layout | None") -> bool:
         """Whether a sandbox made for `old` suits `new`. Only Landlock's list of neighbours makes those matter."""
         by_mounts = not self.landlock or self.landlock["mounts"] is not None
-        return by_mounts and old is not None and old.guarded() == new.guarded()
+        return old.guarded() == new.guarded() if by_mounts and old and new else old == new
 
 
 @dataclass
@@ -86,7 +86,7 @@ def plans(layout: Layout) -> Iterator[Plan]:
     exposed = [path for path in rules if rules[path] != "write" and rules.around(path) == "write"]
     base = {"writable": rules.having("write"), "network": layout.network, "sealed": layout.sealed}
     if abi >= 3:
-        yield Plan(landlock={**base, "readable": ["/"], "mounts": _mounts(rules, sealed=layout.sealed)})
+        yield Plan(landlock={**base, "readable": ["/"], "mounts": _mounts(rules, every_rule=layout.sealed)})
     if _bubblewrap_works():
         yield Plan(_bubblewrap(layout))
     if abi >= 2:
@@ -96,10 +96,10 @@ def plans(layout: Layout) -> Iterator[Plan]:
         yield Plan(landlock={**base, "readable": layout.readable, "mounts": None}, gaps=gaps)
 
 
-def _mounts(rules: Rules, *, sealed: bool) -> list[tuple[str, str]]:
+def _mounts(rules: Rules, *, every_rule: bool) -> list[tuple[str, str]]:
     """Outermost first. A writable folder is mounted only if it must be, as no rename or hard link crosses a mount."""
     guarded = {path for path in rules if rules[path] != "write"}
-    mounts = {path: rules[path] for path in rules if sealed or not guarded.isdisjoint([path, *_parents(path)])}
+    mounts = {path: rules[path] for path in rules if every_rule or not guarded.isdisjoint([path, *_parents(path)])}
     # A mount point cannot be renamed, so making one of each parent keeps a guarded path where it is.
     for path in guarded:
         mounts |= {parent: rules.access(parent) for parent in _parents(path) if rules.around(parent) == "write"}
@@ -109,7 +109,7 @@ def _mounts(rules: Rules, *, sealed: bool) -> list[tuple[str, str]]:
 def _bubblewrap(layout: Layout) -> list[str]:
     command = ["bwrap", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--unshare-pid", "--cap-drop", "ALL"]
     last = [] if layout.network else ["--unshare-net"]
-    for path, access in _mounts(layout.rules, sealed=True):
+    for path, access in _mounts(layout.rules, every_rule=True):
         if access != "none":
             command += ["--bind" if access == "write" else "--ro-bind", os.path.realpath(path), path]
         elif os.path.isdir(path):

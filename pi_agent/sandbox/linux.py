@@ -4,7 +4,10 @@ import ctypes
 import fcntl
 import os
 import socket
+import stat
 import struct
+from collections.abc import Container, Iterator
+from itertools import islice
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -20,6 +23,7 @@ _MAKE_DEVICE = 1 << 6 | 1 << 11
 _TCP, _UDP, _SIGNALS = 0b0011, 0b1100, 0b10
 # What root keeps: chown, dac_override, fowner, fsetid, kill, setgid, setuid and net_bind_service.
 _ORDINARY_CAPABILITIES = 0b100_1111_1011
+_STAND_INS = 100
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts", "dri", "kfd", "dxg")
 
 
@@ -92,7 +96,11 @@ def _mount_all(mounts: list[tuple[str, str]], sealed: bool) -> None:
             if not is_folder:
                 os.mknod(path)
         if access == "none" and is_folder:
-            _call("mount", "tmpfs", path, "tmpfs", 0, "mode=555")
+            names = list(islice(_files_under(path, dict(mounts)), _STAND_INS))
+            _call("mount", "tmpfs", path, "tmpfs", 0, "mode=755")
+            for name in names:  # which cannot be opened. In an empty folder, git would commit their deletion.
+                os.makedirs(os.path.dirname(name), exist_ok=True)
+                os.mknod(name, stat.S_IFSOCK)
         else:
             origin = "/dev/null" if access == "none" else f"/proc/self/fd/{source}"
             _call("mount", origin, path, None, _BIND | _RECURSIVE, None)
@@ -104,6 +112,12 @@ def _mount_all(mounts: list[tuple[str, str]], sealed: bool) -> None:
             _set_flags(path, add=_READ_ONLY | _NO_DEVICES)
         elif sealed:
             _set_flags(path, remove=_READ_ONLY)
+
+
+def _files_under(top: str, except_under: Container[str]) -> Iterator[str]:
+    for folder, folders, files in os.walk(top):
+        folders[:] = [name for name in folders if f"{folder}/{name}" not in except_under]
+        yield from (path for name in files if (path := f"{folder}/{name}") not in except_under)
 
 
 def _set_flags(path: str, *, add: int = 0, remove: int = 0, recursive: bool = False) -> None:

@@ -112,7 +112,11 @@ class Permissions:
         """A note for the result of a confined command, if it looks as though the sandbox got in its way."""
         if self.mode == "full" or not self.backend:
             return ""
-        signs = [_DENIED, r"\b(EACCES|EROFS|EPERM)\b", *map(re.escape, self._rules.having("none"))]
+        signs = [
+            _DENIED,
+            r"\b(EACCES|EROFS|EPERM|No such device or address|can only add regular files)\b",
+            *map(re.escape, self._rules.having("none")),
+        ]
         signs += [] if self._settings.network else [_OFFLINE]
         # A pipe or a `;` hides a failure, and leaves its message at the end.
         pattern = "|".join(signs) if failed else rf"(: |\] )({_DENIED})|EACCES|EROFS"
@@ -231,7 +235,7 @@ class Permissions:
         layout = None if mode == "full" else self._layout(mode, writable)
         if kind in self._current:
             known, supervisor = self._current.pop(kind)
-            if supervisor.alive and (known == layout or (layout and supervisor.plan.holds_for(known, layout))):
+            if supervisor.alive and supervisor.plan.holds_for(known, layout):
                 self._current[kind] = layout, supervisor
                 return supervisor
             supervisor.send("retire")

@@ -120,17 +120,25 @@ def _question(goal: str, changes: list[Change], outside: set[bytes], head_moved:
 def _gaps(session: Session, entry: TreeEntry, present: str) -> list[tuple[str, str]]:
     """The pairs of trees, from the entry up to the present, between which no tool ran."""
     gaps: list[tuple[str | None, str]] = []
-    before = None
+    before, in_run = None, False
     for item in session.path_to(session.head):
-        before = None if isinstance(item, ToolResult) else before
-        if tree := session.checkpoints.get(item.id):
-            gaps.append((before, tree))
-            before = tree
+        in_run |= isinstance(item, ToolResult)
+        if tree := session.first_checkpoints.get(item.id):
+            if not in_run or isinstance(item, User):  # a run that was killed has no end, so nothing counts as its work
+                gaps.append((before, tree))
+            before, in_run = tree, False
         if item is entry:
             gaps.clear()
-    if session.head:
-        gaps.append((checkpoint_for(session, session.entries[session.head])[0], present))
-    return [(old, new) for old, new in gaps if old and old != new]
+    if session.head and not (before and session.head in session.first_checkpoints):
+        before = checkpoint_for(session, session.entries[session.head])[0]
+    return [(old, new) for old, new in [*gaps, (before, present)] if old and old != new]
+
+
+async def remember_files(session: Session, checkpoints: Checkpoints) -> None:
+    """At the end of a branch, make the present files its own."""
+    await checkpoints.settle()
+    if _is_own_tip(session, checkpoints) and (present := await checkpoints.take(session)):
+        _update_tip(session, present)
 
 
 def _is_own_tip(session: Session, checkpoints: Checkpoints) -> bool:
@@ -160,6 +168,6 @@ def _holder_of(session: Session, tree: str) -> str:
 def _set_aside(session: Session, parent: str | None, tree: str, text: str) -> str:
     back = Move(session.head, session.with_files, session.restored_from)
     session.append(Move(parent, restored_from=session.restored_from))
-    note = session.append(Note(text))
+    note = session.append(Note(text, silent=True))
     session.extend([Checkpoint(note.id, tree), back])
     return note.id

@@ -32,9 +32,10 @@ class Tools(Entry, tag="tools"):
 
 
 class Note(Entry, tag="note"):
-    """Something that the harness tells the model."""
+    """Something that the harness tells the model or, if `silent`, only the user."""
 
     text: str
+    silent: bool = False
 
 
 class ModelChange(Entry, tag="model"):

@@ -33,6 +33,7 @@ class Session:
         self.name = ""
         self.labels: dict[str, str] = {}
         self.checkpoints: dict[str, str] = {}
+        self.first_checkpoints: dict[str, str] = {}  # as a run left the files, before any edits that its tip took
         self.usage = Usage()  # of every branch
         self._writer: LogWriter | None = None
         self._unwritten: list[bytes] | None = None
@@ -86,7 +87,9 @@ class Session:
         copy = Session.create(folder, project, origin=self.id)
         lines: list[Line] = [*self.entries.values(), Move(self.head, self.with_files, self.restored_from)]
         lines += [Label(*item) for item in self.labels.items()]
-        lines += [Checkpoint(*item) for item in self.checkpoints.items()]
+        lines += [
+            Checkpoint(*item) for item in dict.fromkeys([*self.first_checkpoints.items(), *self.checkpoints.items()])
+        ]
         copy.extend([*lines, Name(self.name)] if self.name else lines)
         return copy
 
@@ -136,6 +139,7 @@ class Session:
             self.name = line.name
         elif isinstance(line, Checkpoint):
             self.checkpoints[line.target] = line.tree
+            self.first_checkpoints.setdefault(line.target, line.tree)
         elif isinstance(line, Label):
             self.labels[line.target] = line.label
             if not line.label:

@@ -122,7 +122,7 @@ def note_for(entry: TreeEntry) -> str:
         )
     if isinstance(entry, Compaction):
         return f"The conversation so far was replaced by this summary.\n\n{entry.summary}"
-    return entry.text.strip() if isinstance(entry, Note) else ""
+    return entry.text.strip() if isinstance(entry, Note) and not entry.silent else ""
 
 
 def _is_replayable(block: ReplyBlock, own: bool, thinking: bool) -> bool:

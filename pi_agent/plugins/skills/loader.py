@@ -179,13 +179,13 @@ class Skills:
             notes += skill.proxy.manifest.problems
             notes += ["The last good version stays live."] * (skill.status != "live")
             if skill.status == "failed" and skill.bundle and _untested(skill.bundle) == _untested(skill.proxy.bundle):
-                notes.append("Only the tests differ from that version, so the live code has the same fault.")
+                notes.append("Only the tests differ from it, so the code that they were run on is what is live.")
         skill.problem = "\n".join(filter(None, notes))
         return skill.change()
 
 
-def _untested(bundle: Bundle) -> dict[str, bytes]:
-    return {name: data for name, data in bundle.files.items() if name not in bundle.tests}
+def _untested(bundle: Bundle) -> dict[str, str]:
+    return {name: mark for name, mark in bundle.code.items() if name not in bundle.tests}
 
 
 def describe(change: SkillChanged) -> str:

@@ -19,6 +19,7 @@ _CLOSING_SECONDS = 1.0
 class Checkpoints:
     def __init__(self, paths: Paths, emit: Emit, enabled: bool = True) -> None:
         self.enabled, self.project = enabled, paths.project
+        self._wanted = enabled
         self._emit = emit
         self._store = Store(paths)
         self._task: asyncio.Task[None] | None = None
@@ -76,10 +77,11 @@ class Checkpoints:
 
     def has(self, session: Session, tree: str | None) -> bool:
         """False for a checkpoint that was freed, and for one of another folder, which must not replace this one."""
-        return self.enabled and self._store.has(session.id, tree or "")
+        return self._wanted and self._store.has(session.id, tree or "")
 
     async def compare(self, session: Session, tree: str) -> tuple[str, list[Change]]:
         """A checkpoint of the present, and the changes that would turn it into `tree`."""
+        self.enabled = self._wanted  # a folder that had grown too large may have been cleared up since
         if not (present := await self.take(session)):
             raise AgentError("Nothing was changed: with no checkpoint of the present, a restore could not be undone.")
         return present, await asyncio.to_thread(lambda: plan(self._store.listing(present), self._store.listing(tree)))

@@ -64,7 +64,7 @@ def exceptions(changes: list[Change]) -> str:
     names = ", ".join(
         [*(f"{item.name} ({_VERBS[item.verb]})" for item in kept[:_NAMED]), *["…"] * (len(kept) > _NAMED)]
     )
-    return f", but for {len(kept):,} that no checkpoint can bring back: {names}" if kept else ""
+    return f", but for {len(kept):,} that a restore never touches: {names}" if kept else ""
 
 
 def plan(now: dict[bytes, Stored], then: dict[bytes, Stored]) -> list[Change]:
@@ -101,7 +101,10 @@ def apply(changes: list[Change], store: Store, project: Path) -> None:
             elif stat.S_ISLNK(item.mode):
                 os.symlink(data, _direct(path))
             else:
+                owner = (path if path.exists() else path.parent).stat()
                 write_atomically(_direct(path), data)
+                with suppress(PermissionError):  # root, in a container, must not take over a mounted project
+                    os.chown(path, owner.st_uid, owner.st_gid)
                 path.chmod(stat.S_IMODE(item.mode))
 
 

@@ -73,7 +73,7 @@ def scan(git: Git, paths: Paths, spared: list[bytes]) -> dict[bytes, Found]:
                 found[path] = mode, stamp if status.st_ctime_ns < settled else UNSURE
                 size += status.st_size
         if len(found) > MAX_FILES or size > MAX_TOTAL_BYTES:
-            raise Unsuitable(f"it holds over {MAX_FILES:,} files or {MAX_TOTAL_BYTES / 1e9:g} GB")
+            raise Unsuitable(f"it holds over {MAX_FILES:,} paths or {MAX_TOTAL_BYTES / 1e9:g} GB")
     return found
 
 

@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 class SessionCommands:
     def __init__(self, chat: "Chat") -> None:
         self._chat = chat
-        self._undone: dict[tuple[str, str | None], str | None] = {}  # from a session and a position, the way back
+        self._undone: list[str | None] = []  # the ways back
+        self._undone_to: tuple[str, str | None] = ("", None)  # the session and the position from which they lead
 
     @command
     async def new(self) -> str:
@@ -80,16 +81,18 @@ class SessionCommands:
         prompts = [entry for entry in session.path_to(session.head) if isinstance(entry, User) and not entry.steer]
         if not prompts:
             raise AgentError("There is no prompt to undo.")
+        earlier = self._undone if self._undone_to == (session.id, session.head) else []
         if (moved := await self._chat.agent.branch(prompts[-1].id, restore_files=True, on_moved=self._show_move)).moved:
-            self._undone[session.id, session.head] = moved.way_back
+            self._undone, self._undone_to = [*earlier, moved.way_back], (session.id, session.head)
 
     @command
     async def redo(self) -> None:
         """Take back an /undo."""
         agent = self._chat.agent
-        if not (entry := self._undone.get((agent.session.id, agent.session.head))):
+        if self._undone_to != (agent.session.id, agent.session.head) or not (entry := (self._undone or [None])[-1]):
             raise AgentError("No /undo led here. /tree reaches every branch.")
-        await agent.branch(entry, restore_files=True, on_moved=self._show_move)
+        if (await agent.branch(entry, restore_files=True, on_moved=self._show_move)).moved:
+            self._undone, self._undone_to = self._undone[:-1], (agent.session.id, agent.session.head)
 
     @command
     async def export(self, file: str) -> str:
