@@ -3,8 +3,10 @@
 from benchmarks.trial import Figure, benchmark, check
 
 
-@benchmark(Figure("--help", "ms", at_most=150), peers=False)
+@benchmark(Figure("--help", "ms", at_most=150), Figure("skills list", "ms", at_most=150), peers=False)
 def help_text(trial):
     run = trial.command("--help")
     check("--model" in run.stdout, "no help was printed")
-    return [run.ms]
+    listing = trial.command("skills", "list")
+    check("calculator" in listing.stdout, "no skill was listed")
+    return [run.ms, listing.ms]

@@ -9,6 +9,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 MODEL = "claude-opus-5-5"
 DELTA = 24  # characters
+PAUSE = 0.5  # seconds
+
+
+class Paced(bytes):
+    """A response whose call takes PAUSE to arrive, as it would from a fast model."""
 
 
 def say(text):
@@ -71,4 +76,11 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_POST(self):
-        self.wfile.write(self.server.answer(self.rfile.read(int(self.headers["content-length"]))))
+        response = self.server.answer(self.rfile.read(int(self.headers["content-length"])))
+        if isinstance(response, Paced):
+            opening = response.index(b"event: content_block_delta")
+            self.wfile.write(response[:opening])
+            time.sleep(PAUSE)
+            self.server.arrivals[-1] = time.perf_counter()  # so that the step is timed from the call's end
+            response = response[opening:]
+        self.wfile.write(response)

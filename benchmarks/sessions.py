@@ -83,7 +83,7 @@ def checkpoints(trial):
         return (run.arrivals[0] - run.started) * 1000
 
     paths = paths_of(trial)
-    for number in range(count := 50_000 * trial.scale):
+    for number in range(count := min(50_000 * trial.scale, 180_000)):  # checkpoints stop at 200,000 paths
         file = trial.project / f"package_{number // 1000}" / f"part_{number // 25}" / f"module_{number}.py"
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(f"value_{number} = compute({number})\n" * 20)

@@ -4,7 +4,7 @@ import json
 import shutil
 from statistics import mean, median
 
-from benchmarks.server import call, say
+from benchmarks.server import Paced, call, say
 from benchmarks.trial import ANSWER, Figure, benchmark, check
 
 
@@ -19,8 +19,8 @@ def write_skill(trial, name):
 
 
 @benchmark(
-    Figure("A step that writes a small skill", "ms", at_most=150),
-    Figure("The same, as a run's first step", "ms", at_most=150),
+    Figure("Load a small skill that took 0.5 s to stream", "ms", at_most=150),
+    Figure("The same, when it arrives at once", "ms", at_most=150),
     Figure("A warm skill call, beyond a read step", "ms", at_most=2),
     peers=False,
 )
@@ -28,11 +28,11 @@ def skill_reload(trial):
     (trial.project / "small.txt").write_text("small\n")
     count = 100 * trial.scale
     calls = [step for _ in range(count) for step in (call("shout", text="it works"), call("read", path="small.txt"))]
-    run = trial.work(call("bash", command="true"), write_skill(trial, "shout"), *calls)
+    run = trial.work(Paced(write_skill(trial, "shout")), *calls)
     check(sum("IT WORKS" in result for result in run.results()) == count, "the tool did not run")
     first = trial.work(write_skill(trial, "other"))
     check("is live" in first.results()[0], "the skill did not load")
-    return [run.steps_ms[1], first.steps_ms[0], median(run.steps_ms[2::2]) - median(run.steps_ms[3::2])]
+    return [run.steps_ms[0], first.steps_ms[0], median(run.steps_ms[1::2]) - median(run.steps_ms[2::2])]
 
 
 @benchmark(

@@ -32,13 +32,17 @@ class Trust:
         self._paths = paths
         self._file = _record_file(paths)
         self.for_this_run = for_this_run
+        self._record, self._stored = _Record(), b""
         self.reload()
 
     def reload(self) -> None:
+        if (stored := self._file.read_bytes() if self._file.exists() else b"") == self._stored:
+            return
         try:
             self._record = msgspec.convert(load_toml(self._file, VERSION), _Record)
         except msgspec.ValidationError as error:
             raise AgentError(f"{self._file} is damaged ({error}). `pi-agent trust --revoke` clears it.") from None
+        self._stored = stored
 
     @property
     def always(self) -> bool:
@@ -116,6 +120,7 @@ class Trust:
             yield
             data = msgspec.to_builtins(self._record, order="deterministic")
             save_toml(self._file, VERSION, {"project": well_formed(str(self._paths.project)), **data})
+            self._stored = self._file.read_bytes()
 
 
 def _record_file(paths: Paths) -> Path:

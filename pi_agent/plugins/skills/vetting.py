@@ -3,6 +3,7 @@
 import asyncio
 import os
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -53,15 +54,15 @@ class Vetting:
 
     def last_good(self, found: Found) -> SkillProxy | None:
         """From an earlier run, so that a restart does not switch a broken guard off."""
-        if not (record := self._record(found)).exists():
+        if not (digest := self._last_good_digest(found)):
             return None
-        bundle = Bundle.of_snapshot(found.key, self._workers.paths.snapshots / record.read_text())
+        bundle = Bundle.of_snapshot(found.key, self._workers.paths.snapshots / digest)
         proxy = SkillProxy(found, bundle, self._workers)
         return proxy if bundle.files and self.is_trusted(found, bundle) and proxy.recall() else None
 
     def forget(self, found: Found) -> None:
         if not found.path.exists():
-            self._record(found).unlink(missing_ok=True)
+            Path(self._record(found)).unlink(missing_ok=True)
 
     def _is_approved(self, found: Found, bundle: Bundle) -> bool:
         """For good, and not only by --trust: what the agent writes under that flag is still its own next time."""
@@ -98,9 +99,14 @@ class Vetting:
                     return explain(error)
             if not wanted_now:
                 proxy.stop()
-        if not (record := self._record(found)).exists() or record.read_text() != bundle.digest:
-            write_atomically(record, bundle.digest.encode())
+        if self._last_good_digest(found) != bundle.digest:
+            write_atomically(Path(self._record(found)), bundle.digest.encode())
         return proxy
 
-    def _record(self, found: Found) -> Path:
-        return self._workers.paths.snapshots / f"{key_for(found.path)}.last-good"
+    def _last_good_digest(self, found: Found) -> str:
+        with suppress(FileNotFoundError), open(self._record(found), "rb", buffering=0) as record:
+            return record.read().decode()
+        return ""
+
+    def _record(self, found: Found) -> str:
+        return f"{self._workers.paths.snapshots}/{key_for(found.path)}.last-good"
