@@ -48,7 +48,8 @@ class Agent:
 
 def pi_agent(executable, url):
     # The peers have no ceiling on turns, and the long runs would pass ours.
-    return Agent(OURS, [executable], "skills/shout.py", _SKILL, new_session=["--max-turns", "1000000"])
+    endless = ["--max-turns", "1000000"]
+    return Agent(OURS, [executable], "skills/shout.py", _SKILL, new_session=endless, last_session=["-c", *endless])
 
 
 def pi(executable, url):

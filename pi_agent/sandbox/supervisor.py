@@ -12,6 +12,7 @@ import select
 import signal
 import socket
 import struct
+import subprocess
 import sys
 import time
 from contextlib import suppress
@@ -94,13 +95,12 @@ class Launcher:
                 self.retired = True
 
     def spawn(self, number: int, argv: list[str], environment: dict[str, str], cwd: str, fds: list[int]) -> None:
-        actions = [(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in enumerate([*fds, fds[1]])]
-        actions += [(os.POSIX_SPAWN_CLOSE, fd) for fd in fds]  # type: ignore[misc]
-        try:
-            os.chdir(cwd)
-            os.environ["PATH"] = environment.get("PATH", os.defpath)
-            ignored = (signal.SIGPIPE, signal.SIGXFSZ)  # by Python, which would pass that on
-            pid = os.posix_spawnp(argv[0], argv, environment, file_actions=actions, setsid=True, setsigdef=ignored)
+        stdin, output = fds
+        try:  # not posix_spawn, which cannot start a session in the Pythons that conda and uv install
+            process = subprocess.Popen(
+                argv, stdin=stdin, stdout=output, stderr=output, env=environment, cwd=cwd, start_new_session=True
+            )
+            pid, process.returncode = process.pid, 0  # `reap` waits for it, so subprocess must not
         except (OSError, ValueError) as error:
             self.report(number, FAILED, getattr(error, "errno", errno.EINVAL))
         else:
