@@ -55,7 +55,7 @@ class Skill:
                 )
                 self._functions["tool", function.name] = function
             except Exception as error:
-                manifest.problems.append(f"The tool {target.__name__!r} is set aside: {error}")
+                manifest.problems.append(f"The tool {target.__name__!r} is set aside: {type(error).__name__}: {error}")
         for function in map(Function, hooks.declared(module, self._hooks, "command")):
             manifest.commands[function.name] = function.summary
             self._functions["command", function.name] = function
