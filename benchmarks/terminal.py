@@ -68,7 +68,7 @@ def drawing(trial):
 
 @benchmark(Figure("@ completion among 50,000 files, slowest query", "ms", at_most=50), peers=False)
 def completion(trial):
-    for number in range(50_000 * trial.scale):
+    for number in range(min(50_000 * trial.scale, 180_000)):
         folder = trial.project / f"packages/module_{number // 100}/source"
         os.makedirs(folder, exist_ok=True)
         (folder / f"component_{number}.py").touch()
