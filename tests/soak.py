@@ -33,8 +33,10 @@ def serve(connection):
     """In a process of its own, so that its memory and descriptors are not counted."""
     chance = random.Random(SEED)
 
-    def next_step(_):
+    def next_step(request):
         del server.requests[:], server.headers[:]
+        if "tools" not in request:
+            return "A scripted summary."
         source = skill(f"return eval(code)  # {chance.random()}", parameters="code: str")
         steps, weights = zip(
             (call("read", path="a.txt"), 20),
@@ -49,6 +51,7 @@ def serve(connection):
 
     with MessagesServer() as server:
         server.default = next_step
+        server.context_limit = 20_000  # forces compactions, and bounds what the server must check
         connection.send(server.url)
         connection.recv()
         connection.send(server.rejected)
