@@ -2,8 +2,6 @@
 
 import json
 import shutil
-import tempfile
-from pathlib import Path
 
 import click
 
@@ -97,8 +95,7 @@ def remove(name: str, user: bool) -> None:
     paths = Paths.find()
     roots = [root for root in own_roots(paths) if not root.documents_only and root.trusted == user]
     found = _find(name, roots, "For your own folder add --user, and for a pack use `pi-agent pack remove`.")
-    (paths.home / "trash").mkdir(exist_ok=True)
-    trash = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=paths.home / "trash"))
+    trash = paths.new_trash_folder(name)
     for path in [found.path] if found.path.is_dir() else found.files.values():
         shutil.move(path, trash)
     click.echo(f"Moved {paths.short(found.path)} to {trash}.")

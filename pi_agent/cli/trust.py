@@ -8,6 +8,7 @@ from pi_agent.config.settings import PROJECT_FILE
 from pi_agent.core.errors import AgentError, explain
 from pi_agent.plugins.bundle import Bundle
 from pi_agent.plugins.discovery import Scan, own_roots
+from pi_agent.plugins.mcp import config as mcp_config
 from pi_agent.plugins.packs.review import pack_bundles
 from pi_agent.plugins.skills.shipped import is_as_shipped
 from pi_agent.plugins.trust import Trust
@@ -41,7 +42,11 @@ def trust(always: bool, revoke: bool, yes: bool) -> None:
 
 
 def _project_bundles(paths: Paths) -> list[Bundle]:
-    bundles = [Bundle.of_file(file) for name in (PROJECT_FILE, ".mcp.json") if (file := paths.project / name).is_file()]
+    bundles = [
+        Bundle.of_file(file)
+        for name in (PROJECT_FILE, mcp_config.PROJECT_FILE)
+        if (file := paths.project / name).is_file()
+    ]
     for found in Scan([root for root in own_roots(paths) if not root.trusted]).skills:
         try:
             if (bundle := Bundle.of_skill(found)).imports_pi_agent() and not is_as_shipped(found.name, bundle):

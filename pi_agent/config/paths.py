@@ -59,6 +59,13 @@ class Paths:
             for name in ("keys.toml", "mcp.json", "sessions", "checkpoints", "history", "trust", "trash")
         ]
 
+    def new_trash_folder(self, name: str) -> Path:
+        """An empty folder for something that is taken out of use, but not deleted."""
+        from tempfile import mkdtemp
+
+        (self.home / "trash").mkdir(exist_ok=True)
+        return Path(mkdtemp(prefix=f"{name}-", dir=self.home / "trash"))
+
     def short(self, path: Path) -> str:
         """A path as people and the model would type it."""
         return str(path.relative_to(self.cwd) if path.is_relative_to(self.cwd) else path)

@@ -1,6 +1,5 @@
 """The one plugin manager: every tool, command, provider and hook reaches the agent through it."""
 
-import inspect
 import re
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import pluggy
 
 from pi_agent.core.events import Emit, Notice
+from pi_agent.core.functions import resolved
 from pi_agent.core.messages import ToolSpec
 from pi_agent.core.provider import ProviderSource
 from pi_agent.core.tools import Command, Tool
@@ -95,8 +95,7 @@ class Registry:
 
 async def call_hook(hook: pluggy.HookImpl, **arguments: Any) -> Any:
     """pluggy cannot await, so hooks are called one by one, through this."""
-    result = hooks.invoke(hook, arguments)
-    return await result if inspect.isawaitable(result) else result
+    return await resolved(hooks.invoke(hook, arguments))
 
 
 def spec_problem(spec: ToolSpec) -> str:

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
@@ -85,8 +84,7 @@ class Shelf:
         """Move a finished draft into the store. A changed copy may be someone's work: returns where that went."""
         folder, trash = self.store / pack.sha256, None
         if folder.exists() and not self.is_intact(pack):
-            (self.paths.home / "trash").mkdir(exist_ok=True)
-            trash = Path(tempfile.mkdtemp(prefix=f"{pack.name}-", dir=self.paths.home / "trash"))
+            trash = self.paths.new_trash_folder(pack.name)
             shutil.move(folder, trash)
         publish(draft, folder)
         return trash
