@@ -38,7 +38,7 @@ def wait_for(terminal, text):
 def delta_costs(opening, unit, size):
     """Processor seconds for a delta and its frame, over the 5 kB after the first kB and after `size` characters."""
     from pi_agent.core.events import TextDelta
-    from pi_agent.ui.terminal.transcript import Transcript, new_console
+    from pi_agent.frontends.terminal.transcript import Transcript, new_console
 
     source, costs, position = opening + unit * ((size + 6000) // len(unit)), [], 0
     transcript = Transcript(new_console(output := io.StringIO(), force_terminal=True))

@@ -4,21 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pi_agent.agent.agent import Agent as Agent
+    from pi_agent.api.decorators import Context as Context
+    from pi_agent.api.decorators import Prompt as Prompt
+    from pi_agent.api.decorators import command as command
+    from pi_agent.api.decorators import hookimpl as hookimpl
+    from pi_agent.api.decorators import tool as tool
     from pi_agent.core import events as events
-    from pi_agent.core.authoring import Context as Context
-    from pi_agent.core.authoring import Prompt as Prompt
-    from pi_agent.core.authoring import command as command
-    from pi_agent.core.authoring import hookimpl as hookimpl
-    from pi_agent.core.authoring import tool as tool
     from pi_agent.core.errors import AgentError as AgentError
     from pi_agent.core.messages import Image as Image
+    from pi_agent.engine.agent import Agent as Agent
     from pi_agent.providers.scripted import ScriptedModel as ScriptedModel
     from pi_agent.providers.scripted import call as call
 
 _MODULES = {
-    "agent.agent": ["Agent"],
-    "core.authoring": ["Context", "Prompt", "command", "hookimpl", "tool"],
+    "engine.agent": ["Agent"],
+    "api.decorators": ["Context", "Prompt", "command", "hookimpl", "tool"],
     "core.errors": ["AgentError"],
     "core.messages": ["Image"],
     "providers.scripted": ["ScriptedModel", "call"],

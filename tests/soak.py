@@ -62,7 +62,7 @@ def test_soak(project, monkeypatch):
     multiprocessing.get_context("fork").Process(target=serve, args=[theirs], daemon=True).start()
     monkeypatch.setenv("ANTHROPIC_BASE_URL", ours.recv())
     monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
-    monkeypatch.setattr("pi_agent.agent.models.FIRST_WAIT", 0.0)
+    monkeypatch.setattr("pi_agent.engine.models.FIRST_WAIT", 0.0)
     chance, seen, stored = random.Random(SEED), Counter(), []
 
     def observe(agent, event):

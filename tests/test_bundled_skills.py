@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from pi_agent.plugins.skills.shipped import shipped
+from pi_agent.extensions.skills.shipped import shipped
 from tests.support import KEY, Reply, call, extends
 from tests.support.chat_server import GeminiServer
 from tests.support.skills import put

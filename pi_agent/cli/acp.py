@@ -17,6 +17,6 @@ def acp(**options: Any) -> None:
     if not all(stat.S_IFMT(os.fstat(stream).st_mode) in (stat.S_IFIFO, stat.S_IFSOCK) for stream in (0, 1)):
         raise click.UsageError("stdin and stdout must be pipes. Name this command as an agent in your editor.")
     from pi_agent.cli.running import run
-    from pi_agent.ui.acp.server import serve
+    from pi_agent.frontends.acp.server import serve
 
     run(serve({**options}))  # type: ignore[typeddict-item]

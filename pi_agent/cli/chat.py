@@ -15,7 +15,7 @@ from pi_agent.core.errors import AgentError, nearest
 from pi_agent.core.files import read_text
 
 if TYPE_CHECKING:
-    from pi_agent.agent.options import Options
+    from pi_agent.engine.options import Options
 
 STDIN_WAIT_SECONDS = 3
 MAX_PIPED_BYTES = 10_000_000
@@ -70,13 +70,13 @@ def chat(words: tuple[str, ...], headless: bool, mode: str | None, latest: bool,
     from pi_agent.cli.running import run
 
     if not headless:
-        from pi_agent.ui.terminal import run_terminal
+        from pi_agent.frontends.terminal import run_terminal
 
         return run(run_terminal(options, prompt, pick=pick))
     piped = _piped_input(wait="-" in words or not (prompt or sys.stdin.isatty()))
     if not prompt.strip() and not piped.strip():
         raise click.UsageError("There is no prompt. Give one as an argument, or pipe it in.")
-    from pi_agent.ui.headless import run_headless
+    from pi_agent.frontends.headless import run_headless
 
     return run(run_headless(options, prompt, piped, as_json=mode == "json"))
 

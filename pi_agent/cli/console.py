@@ -7,10 +7,10 @@ from contextlib import asynccontextmanager
 
 import click
 
-from pi_agent.agent.workspace import Workspace
 from pi_agent.core.events import Question
 from pi_agent.core.text import printable, spelled_out
-from pi_agent.ui.stderr import report
+from pi_agent.engine.workspace import Workspace
+from pi_agent.frontends.stderr import report
 
 trust_option = click.option("--trust", is_flag=True, help="Load this project's code and settings for this run.")
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 
 from pi_agent.cli.running import run
-from pi_agent.ui.terminal.demo import play_demo
-from pi_agent.ui.terminal.transcript import new_console
+from pi_agent.frontends.terminal.demo import play_demo
+from pi_agent.frontends.terminal.transcript import new_console
 
 
 @click.command()

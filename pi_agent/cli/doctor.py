@@ -10,12 +10,12 @@ from typing import Literal, NamedTuple
 
 import click
 
-from pi_agent.agent.runtime import Runtime
 from pi_agent.cli.console import trust_option
 from pi_agent.cli.running import run
 from pi_agent.core.errors import AgentError, explain
 from pi_agent.core.events import Event, Notice
 from pi_agent.core.text import printable
+from pi_agent.engine.runtime import Runtime
 
 _COLOURS = {"ok": "green", "warn": "yellow", "FAIL": "red"}
 
@@ -92,15 +92,16 @@ def _key(runtime: Runtime) -> Finding:
 
 
 async def _sandbox(runtime: Runtime) -> Finding:
-    permissions, probe = runtime.permissions, runtime.paths.home / f"probe-{os.getpid()}"
-    if permissions.mode == "full":
+    policy = runtime.policy
+    probe = runtime.paths.home / f"probe-{os.getpid()}"
+    if policy.mode == "full":
         return Finding("warn", "sandbox", 'Off, as permissions are full. Choose "workspace" to turn it on.')
-    if not permissions.backend:
+    if not policy.backend:
         remedy = "Install bubblewrap, or use Linux 5.19 or newer." if sys.platform == "linux" else "See sandbox-exec."
         return Finding("warn", "sandbox", f"None works here, so every command needs your approval. {remedy}")
     try:
         command = ["bash", "-c", 'echo started; : > "$0"', str(probe)]
-        _, output = await permissions.run(command, timeout=30)
+        _, output = await runtime.launcher.run(command, timeout=30)
         if not output.startswith("started"):
             raise AgentError(output)
     except (AgentError, OSError) as error:
@@ -108,8 +109,8 @@ async def _sandbox(runtime: Runtime) -> Finding:
     if probe.exists():
         probe.unlink()
         remedy = "Set PI_AGENT_HOME to a folder outside the project and the temporary folders."
-        return Finding("warn", "sandbox", f"{permissions.backend} let a command write in {probe.parent}. {remedy}")
-    return Finding("ok", "sandbox", f"{permissions.backend} ran a command, and refused its forbidden write.")
+        return Finding("warn", "sandbox", f"{policy.backend} let a command write in {probe.parent}. {remedy}")
+    return Finding("ok", "sandbox", f"{policy.backend} ran a command, and refused its forbidden write.")
 
 
 def _skills(runtime: Runtime) -> Iterator[Finding]:

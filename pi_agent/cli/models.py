@@ -4,12 +4,12 @@ import json
 
 import click
 
-from pi_agent.agent.runtime import Runtime
 from pi_agent.cli.console import print_table
 from pi_agent.cli.running import run
 from pi_agent.core.messages import Json
 from pi_agent.core.provider import Model, ProviderSource
-from pi_agent.ui.stderr import report
+from pi_agent.engine.runtime import Runtime
+from pi_agent.frontends.stderr import report
 
 
 @click.command()

@@ -15,14 +15,14 @@ from pi_agent.cli.running import run
 from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError, explain, suggest
 from pi_agent.core.text import printable
-from pi_agent.plugins.packs.create import create_pack
-from pi_agent.plugins.packs.install import Installer
-from pi_agent.plugins.packs.lock import Pack, update_lock
-from pi_agent.plugins.packs.sources import Source
-from pi_agent.plugins.packs.store import Shelf
-from pi_agent.plugins.trust import Trust
-from pi_agent.sandbox.permissions import Permissions
-from pi_agent.ui.stderr import report, warn
+from pi_agent.extensions.packs.create import create_pack
+from pi_agent.extensions.packs.install import Installer
+from pi_agent.extensions.packs.lock import Pack, update_lock
+from pi_agent.extensions.packs.sources import Source
+from pi_agent.extensions.packs.store import LockedPacks
+from pi_agent.extensions.trust import Trust
+from pi_agent.frontends.stderr import report, warn
+from pi_agent.sandbox.launcher import Launcher
 
 T = TypeVar("T")
 
@@ -43,9 +43,9 @@ def pack() -> None:
 @yes_option
 def add(source: str, only: tuple[str, ...], name: str, user: bool, yes: bool) -> None:
     """Install a pack from a folder or a git URL."""
-    shelf = _shelf(user)
-    added = _installer(shelf, yes).add(replace(Source.parse(source, shelf.file.parent), name=name, only=only))
-    click.echo(f"Locked {added.name} in {shelf.paths.short(shelf.file)}.")
+    packs = _locked_packs(user)
+    added = _installer(packs, yes).add(replace(Source.parse(source, packs.file.parent), name=name, only=only))
+    click.echo(f"Locked {added.name} in {packs.paths.short(packs.file)}.")
     for skill, pins in added.dependencies.items():
         click.echo(printable(f"  {skill} needs {', '.join(pins)}"))
 
@@ -55,13 +55,13 @@ def add(source: str, only: tuple[str, ...], name: str, user: bool, yes: bool) ->
 @yes_option
 def sync(user: bool, yes: bool) -> int:
     """Install exactly what the lock says."""
-    shelf = _shelf(user)
+    packs = _locked_packs(user)
 
     def sync_one(locked: Pack) -> str:
-        _installer(shelf, yes).sync(locked)
+        _installer(packs, yes).sync(locked)
         return f"is ready, from {locked.origin}"
 
-    return _for_each(shelf, "", sync_one)
+    return _for_each(packs, "", sync_one)
 
 
 @pack.command()
@@ -70,15 +70,15 @@ def sync(user: bool, yes: bool) -> int:
 @yes_option
 def update(target: str, user: bool, yes: bool) -> int:
     """Show what has changed at a pack's source, and lock that. With no name, do so for every pack."""
-    shelf, (name, _, ref) = _shelf(user), target.partition("@")
+    packs, (name, _, ref) = _locked_packs(user), target.partition("@")
     if ref and not name:
         raise click.UsageError("A ref needs a pack: NAME@REF.")
 
     def update_one(old: Pack) -> str:
-        new = _installer(shelf, yes).add(replace(Source.of(old, shelf.file.parent), ref=ref or old.ref))
+        new = _installer(packs, yes).add(replace(Source.of(old, packs.file.parent), ref=ref or old.ref))
         return "is up to date" if new == old else f"is updated, from {new.origin}"
 
-    return _for_each(shelf, name, update_one)
+    return _for_each(packs, name, update_one)
 
 
 @pack.command()
@@ -86,8 +86,8 @@ def update(target: str, user: bool, yes: bool) -> int:
 @user_option
 def remove(name: str, user: bool) -> None:
     """Take a pack out of the lock. Its stored files stay, as other projects may use them."""
-    shelf = _shelf(user)
-    update_lock(shelf.file, _find(shelf, name).name, None)
+    packs = _locked_packs(user)
+    update_lock(packs.file, _find(packs, name).name, None)
     click.echo(f"Removed {name}.")
 
 
@@ -97,9 +97,9 @@ def list_packs(as_json: bool) -> None:
     """List the project's packs and your own, with their status."""
     rows = [
         msgspec.structs.asdict(locked)
-        | {"scope": scope, "status": shelf.status(locked), "path": str(shelf.root(locked).base)}
-        for scope, shelf in (("project", _shelf(user=False)), ("user", _shelf(user=True)))
-        for locked in shelf.locked().values()
+        | {"scope": scope, "status": packs.status(locked), "path": str(packs.root(locked).base)}
+        for scope, packs in (("project", _locked_packs(user=False)), ("user", _locked_packs(user=True)))
+        for locked in packs.locked().values()
     ]
     if as_json:
         click.echo(json.dumps(rows, indent=2))
@@ -120,35 +120,35 @@ def create(folder: Path, names: tuple[str, ...]) -> None:
     click.echo(printable("\n  ".join([f"Created the pack {folder}:", *lines])))
 
 
-def _shelf(user: bool) -> Shelf:
+def _locked_packs(user: bool) -> LockedPacks:
     paths = Paths.find()
-    return Shelf(paths, Trust(paths), user)
+    return LockedPacks(paths, Trust(paths), user)
 
 
-def _installer(shelf: Shelf, yes: bool) -> Installer:
-    return Installer(shelf, partial(confirm, yes=yes), _with_permissions, report)
+def _installer(packs: LockedPacks, yes: bool) -> Installer:
+    return Installer(packs, partial(confirm, yes=yes), _with_launcher, report)
 
 
-def _with_permissions(work: Callable[[Permissions], Awaitable[T]], /) -> T:
+def _with_launcher(work: Callable[[Launcher], Awaitable[T]], /) -> T:
     async def step() -> T:
         async with open_workspace(quiet=True) as workspace:
-            return await work(workspace.permissions)
+            return await work(workspace.launcher)
 
     return run(step())
 
 
-def _find(shelf: Shelf, name: str) -> Pack:
-    if name not in (locked := shelf.locked()):
+def _find(packs: LockedPacks, name: str) -> Pack:
+    if name not in (locked := packs.locked()):
         hint = suggest(name, list(locked)) if locked else "`pi-agent pack list` shows the packs."
-        raise AgentError(f"{shelf.file} has no pack {name!r}. {hint}")
+        raise AgentError(f"{packs.file} has no pack {name!r}. {hint}")
     return locked[name]
 
 
-def _for_each(shelf: Shelf, name: str, action: Callable[[Pack], str]) -> int:
+def _for_each(packs: LockedPacks, name: str, action: Callable[[Pack], str]) -> int:
     """Act on the named pack, or on all. One that fails, or is declined, does not hold up the others."""
-    code, chosen = 0, [_find(shelf, name)] if name else shelf.locked().values()
+    code, chosen = 0, [_find(packs, name)] if name else packs.locked().values()
     if not chosen:
-        click.echo(f"No packs are locked in {shelf.file}.")
+        click.echo(f"No packs are locked in {packs.file}.")
     for locked in chosen:
         try:
             click.echo(f"{locked.name} {action(locked)}.")

@@ -15,13 +15,13 @@ import msgspec
 from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError
 from pi_agent.core.text import one_line, printable
+from pi_agent.frontends.stderr import report, warn
 from pi_agent.session import catalog
 from pi_agent.session.catalog import find_session, fork_session
 from pi_agent.session.locate import session_folder
 from pi_agent.session.log import is_session_file
 from pi_agent.session.session import Session
 from pi_agent.session.tree import tree_rows
-from pi_agent.ui.stderr import report, warn
 
 if TYPE_CHECKING:
     from pi_agent.core.events import Question

@@ -11,13 +11,13 @@ from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError, suggest
 from pi_agent.core.messages import Image, Json, text_of
 from pi_agent.core.text import one_line, printable
-from pi_agent.plugins.bundle import Bundle
-from pi_agent.plugins.discovery import Found, Root, Scan, own_roots
-from pi_agent.plugins.skills import scaffold
-from pi_agent.plugins.skills.shipped import SHIPPED_ROOT, shipped
-from pi_agent.plugins.trust import Trust
-from pi_agent.plugins.workers.proxy import SkillProxy
-from pi_agent.ui.stderr import report, warn
+from pi_agent.extensions.bundle import Bundle
+from pi_agent.extensions.discovery import Found, Root, Scan, own_roots
+from pi_agent.extensions.skills import scaffold
+from pi_agent.extensions.skills.shipped import SHIPPED_ROOT, shipped
+from pi_agent.extensions.trust import Trust
+from pi_agent.extensions.workers.proxy import SkillProxy
+from pi_agent.frontends.stderr import report, warn
 
 user_option = click.option("--user", is_flag=True, help="In your own folder, which every project loads.")
 
@@ -134,7 +134,7 @@ def test(name: str, trust: bool) -> None:
 @trust_option
 def run_tool(tool: str, arguments: str, trust: bool) -> int:
     """Call a tool, and print its result."""
-    from pi_agent.agent.agent import Agent
+    from pi_agent.engine.agent import Agent
     from pi_agent.providers.wire import parse_call
 
     if (call := parse_call("", tool, arguments)).problem:

@@ -6,13 +6,13 @@ from pi_agent.cli.console import confirm
 from pi_agent.config.paths import Paths
 from pi_agent.config.settings import PROJECT_FILE
 from pi_agent.core.errors import AgentError, explain
-from pi_agent.plugins.bundle import Bundle
-from pi_agent.plugins.discovery import Scan, own_roots
-from pi_agent.plugins.mcp import config as mcp_config
-from pi_agent.plugins.packs.review import pack_bundles
-from pi_agent.plugins.skills.shipped import is_as_shipped
-from pi_agent.plugins.trust import Trust
-from pi_agent.ui.stderr import warn
+from pi_agent.extensions.bundle import Bundle
+from pi_agent.extensions.discovery import Scan, own_roots
+from pi_agent.extensions.mcp import config as mcp_config
+from pi_agent.extensions.packs.review import pack_bundles
+from pi_agent.extensions.skills.shipped import is_as_shipped
+from pi_agent.extensions.trust import Trust
+from pi_agent.frontends.stderr import warn
 
 
 @click.command()

@@ -1,5 +1,6 @@
 """The one stream that every interface consumes. `--mode json` prints these, one per line."""
 
+import os
 from collections.abc import Awaitable, Callable
 from typing import Literal
 
@@ -96,13 +97,29 @@ class Done(Event, tag="done"):
 Emit = Callable[[Event], None]
 
 
+Effect = Literal["allow_once", "allow_always", "reject_once", "reject_always"]
+QuestionKind = Literal["permission", "trust", "restore", "limit", "skill", "other"]
+
+
 class Question(Struct):
-    """Something that only the user can decide. With no `options`, the answer is free text."""
+    """Something that only the user can decide. With no `options`, the answer is free text.
+
+    Attributes:
+        syntax: How to colour `detail`, such as "diff", "bash" or "python".
+        effects: What an option does, for those that allow or refuse something.
+        session: The session that asks.
+        call_id: The tool call that waits for the answer, if one does.
+    """
 
     title: str
     options: list[str] = field(default_factory=list)
     detail: str = ""
-    syntax: str = "text"  # how to colour `detail`: "diff", "bash", "python" ...
+    syntax: str = "text"
+    kind: QuestionKind = "other"
+    effects: dict[str, Effect] = field(default_factory=dict)
+    id: str = field(default_factory=lambda: os.urandom(6).hex())
+    session: str = ""
+    call_id: str = ""
 
 
 Ask = Callable[[Question], Awaitable[str | None]]

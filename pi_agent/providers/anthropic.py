@@ -10,21 +10,21 @@ from pi_agent.core.provider import ProviderError, Request
 from pi_agent.providers.anthropic_reply import ReplyReader
 from pi_agent.providers.anthropic_request import build_body
 from pi_agent.providers.transport import client_options, exchange
-from pi_agent.providers.wire import Link, ambient_headers
+from pi_agent.providers.wire import ProviderAccess, ambient_headers
 
 
 class AnthropicProvider:
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, access: ProviderAccess) -> None:
+        self._access = access
         self._fallback = True
         self._headers: dict[str, str | anthropic.Omit] = {}
-        key = link.key
-        if link.name != "anthropic":
+        key = access.key
+        if access.name != "anthropic":
             # Given no key, the SDK would send Anthropic's own.
             key = key or "none"
             self._headers = dict.fromkeys(ambient_headers("ANTHROPIC_CUSTOM_HEADERS"), anthropic.omit)
             self._headers["Authorization"] = f"Bearer {key}"
-        self._client = anthropic.AsyncAnthropic(api_key=key, **client_options(link))
+        self._client = anthropic.AsyncAnthropic(api_key=key, **client_options(access))
 
     async def complete(self, request: Request, emit: Emit) -> Assistant:
         fallback = request.model.fallback and self._fallback
@@ -37,7 +37,7 @@ class AnthropicProvider:
         )
         reader = ReplyReader(request.model, emit)
         try:
-            return await exchange(anthropic, self._link, self._client.base_url, sending, reader)
+            return await exchange(anthropic, self._access, self._client.base_url, sending, reader)
         except ProviderError as error:
             error.usage = reader.usage()
             if not (fallback and error.kind == "fatal" and "fallback" in str(error)):

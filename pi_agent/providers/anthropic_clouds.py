@@ -12,28 +12,28 @@ from pi_agent.core.provider import Request
 from pi_agent.providers.anthropic_reply import ReplyReader
 from pi_agent.providers.anthropic_request import build_body
 from pi_agent.providers.transport import client_options, exchange
-from pi_agent.providers.wire import Link, ambient_headers
+from pi_agent.providers.wire import ProviderAccess, ambient_headers
 
 Client = anthropic.AsyncAnthropicBedrock | anthropic.AsyncAnthropicVertex | anthropic.AsyncAnthropicFoundry
 
 
 class CloudProvider:
-    def __init__(self, link: Link) -> None:
-        self._link = link
-        options = client_options(link)
+    def __init__(self, access: ProviderAccess) -> None:
+        self._access = access
+        options = client_options(access)
         options["default_headers"] = dict.fromkeys(ambient_headers("ANTHROPIC_CUSTOM_HEADERS"), anthropic.omit)
         self._client: Client
-        if link.name == "bedrock":
-            self._client = anthropic.AsyncAnthropicBedrock(api_key=link.key, **options)
-        elif link.name == "vertex":
-            self._client = anthropic.AsyncAnthropicVertex(access_token=link.key, **options)
+        if access.name == "bedrock":
+            self._client = anthropic.AsyncAnthropicBedrock(api_key=access.key, **options)
+        elif access.name == "vertex":
+            self._client = anthropic.AsyncAnthropicVertex(access_token=access.key, **options)
         else:
-            self._client = anthropic.AsyncAnthropicFoundry(api_key=link.key, **options)
+            self._client = anthropic.AsyncAnthropicFoundry(api_key=access.key, **options)
 
     async def complete(self, request: Request, emit: Emit) -> Assistant:
         reader = ReplyReader(request.model, emit)
         with anthropic.BetaFallbackState():  # a new one, so that every request tries the user's own choice first
-            reply = await exchange(anthropic, self._link, self._client.base_url, self._send(request), reader)
+            reply = await exchange(anthropic, self._access, self._client.base_url, self._send(request), reader)
         # The marker of a fallback is the SDK's own here, and the server would refuse it.
         reply.content = [block for block in reply.content if not isinstance(block, Opaque)]
         return reply

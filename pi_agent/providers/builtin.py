@@ -4,14 +4,14 @@ import os
 from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
+from pi_agent.api.decorators import hookimpl
 from pi_agent.config.keys import Keys
 from pi_agent.config.settings import Endpoint, Settings
-from pi_agent.core.authoring import hookimpl
 from pi_agent.core.errors import explain
 from pi_agent.core.provider import Model, Price, Provider, ProviderError, ProviderSource
 from pi_agent.providers import presets
 from pi_agent.providers.table import known_ids, look_up
-from pi_agent.providers.wire import Link
+from pi_agent.providers.wire import ProviderAccess
 
 _LOCAL_PATIENCE = 10  # a local server is silent while it loads a model and reads the prompt, which takes minutes
 
@@ -65,11 +65,11 @@ class _Source:
         if needs := self.needs():
             raise ProviderError(f"{self.name} is not set up. {needs} `pi-agent demo` runs without a model.")
         try:
-            return self._open(self._link())
+            return self._open(self._access())
         except Exception as error:  # such as a damaged profile, or a proxy variable that makes no sense
             raise ProviderError(f"{self.name} could not be set up: {explain(error)}") from error
 
-    def _link(self) -> Link:
+    def _access(self) -> ProviderAccess:
         name, variable, url = self.name, self.endpoint.key_env, self.endpoint.base_url
         if url is not None and urlsplit(url).scheme not in ("http", "https"):
             raise ValueError("its base URL must begin with http:// or https://.")
@@ -78,17 +78,17 @@ class _Source:
         loopback = urlsplit(url or "").hostname in ("localhost", "127.0.0.1", "::1")
         local = name in presets.LOCAL or (loopback and name not in presets.PRESETS)
         timeout = self.settings.stall_timeout * (_LOCAL_PATIENCE if local else 1)
-        return Link(name, url, key, advice if key or not variable else "", timeout, self.endpoint.max_output)
+        return ProviderAccess(name, url, key, advice if key or not variable else "", timeout, self.endpoint.max_output)
 
-    def _open(self, link: Link) -> Provider:
+    def _open(self, access: ProviderAccess) -> Provider:
         if self.endpoint.api != "anthropic":
             from pi_agent.providers.openai import OpenAIProvider
 
-            return OpenAIProvider(link, self.endpoint.api)
+            return OpenAIProvider(access, self.endpoint.api)
         if self.name in presets.CLOUDS:
             from pi_agent.providers.anthropic_clouds import CloudProvider
 
-            return CloudProvider(link)
+            return CloudProvider(access)
         from pi_agent.providers.anthropic import AnthropicProvider
 
-        return AnthropicProvider(link)
+        return AnthropicProvider(access)

@@ -9,29 +9,29 @@ from pi_agent.core.messages import Assistant
 from pi_agent.core.provider import Request
 from pi_agent.providers import openai_chat, openai_responses
 from pi_agent.providers.transport import client_options, exchange
-from pi_agent.providers.wire import Link, ambient_headers
+from pi_agent.providers.wire import ProviderAccess, ambient_headers
 
 
 class OpenAIProvider:
-    def __init__(self, link: Link, api: str | None) -> None:
-        self._link = link
+    def __init__(self, access: ProviderAccess, api: str | None) -> None:
+        self._access = access
         self._protocol = openai_responses if api == "responses" else openai_chat
         self._headers: dict[str, str | openai.Omit] = {}
-        key = link.key or "none"  # given no key, the SDK would send OpenAI's own
-        if link.name != "openai":
+        key = access.key or "none"  # given no key, the SDK would send OpenAI's own
+        if access.name != "openai":
             ambient = [*ambient_headers("OPENAI_CUSTOM_HEADERS"), "OpenAI-Organization", "OpenAI-Project"]
             self._headers = dict.fromkeys(ambient, openai.omit)
             self._headers["Authorization"] = f"Bearer {key}"
-        self._client = openai.AsyncOpenAI(api_key=key, admin_api_key="", **client_options(link))
+        self._client = openai.AsyncOpenAI(api_key=key, admin_api_key="", **client_options(access))
 
     async def complete(self, request: Request, emit: Emit) -> Assistant:
         protocol = self._protocol
-        content = msgspec.json.encode(protocol.build_body(request, self._link.max_output))
+        content = msgspec.json.encode(protocol.build_body(request, self._access.max_output))
         sending = self._client.post(
             protocol.PATH, content=content, cast_to=httpx2.Response, stream=True, options={"headers": self._headers}
         )
         reader = protocol.ReplyReader(request.model, emit)
-        return await exchange(openai, self._link, self._client.base_url, sending, reader)
+        return await exchange(openai, self._access, self._client.base_url, sending, reader)
 
     async def close(self) -> None:
         await self._client.close()

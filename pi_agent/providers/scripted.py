@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pi_agent.core.authoring import hookimpl
+from pi_agent.api.decorators import hookimpl
 from pi_agent.core.events import Emit, TextDelta, ToolCallBegun
 from pi_agent.core.messages import Assistant, ReplyBlock, Text, ToolCall, text_of
 from pi_agent.core.provider import Model, ProviderError, ProviderSource, Request, UserTurn

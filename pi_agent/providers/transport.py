@@ -14,7 +14,7 @@ from pi_agent.core.errors import explain
 from pi_agent.core.messages import Assistant, Json
 from pi_agent.core.provider import ProviderError
 from pi_agent.providers.failures import http_failure, stream_failure
-from pi_agent.providers.wire import Link
+from pi_agent.providers.wire import ProviderAccess
 
 _EVENT_DATA = re.compile(rb"^data: ?(\{.*(?:\ndata:.*)*)", re.MULTILINE)
 
@@ -25,13 +25,13 @@ class Reader(Protocol):
     def finish(self) -> Assistant: ...
 
 
-def client_options(link: Link) -> Json:
+def client_options(access: ProviderAccess) -> Json:
     """Retries are the agent's, so that the user sees them and can cancel them."""
-    return {"base_url": link.base_url, "max_retries": 0, "timeout": httpx2.Timeout(link.stall_timeout, connect=10)}
+    return {"base_url": access.base_url, "max_retries": 0, "timeout": httpx2.Timeout(access.stall_timeout, connect=10)}
 
 
 async def exchange(
-    sdk: ModuleType, link: Link, url: httpx2.URL, sending: Awaitable[httpx2.Response], reader: Reader
+    sdk: ModuleType, access: ProviderAccess, url: httpx2.URL, sending: Awaitable[httpx2.Response], reader: Reader
 ) -> Assistant:
     response = None
     try:
@@ -39,7 +39,7 @@ async def exchange(
             return await _read(response, reader)
     except sdk.APIStatusError as error:
         retry_after = error.response.headers.get("retry-after")
-        raise http_failure(error.status_code, error.body, retry_after, link.key_advice) from None
+        raise http_failure(error.status_code, error.body, retry_after, access.key_advice) from None
     except (sdk.APITimeoutError, httpx2.TimeoutException):
         raise ProviderError(f"{url.netloc.decode()} stopped answering.", "transient") from None
     except (sdk.APIConnectionError, httpx2.RequestError, SSLError) as error:
@@ -49,7 +49,7 @@ async def exchange(
         if response is not None:
             raise
         # The libraries that find credentials have no error class in common.
-        raise ProviderError(f"The request to {link.name} could not be made: {explain(error)}") from error
+        raise ProviderError(f"The request to {access.name} could not be made: {explain(error)}") from error
 
 
 async def _read(response: httpx2.Response, reader: Reader) -> Assistant:

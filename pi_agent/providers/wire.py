@@ -13,7 +13,7 @@ from pi_agent.providers.table import priced
 
 
 @dataclass(frozen=True)
-class Link:
+class ProviderAccess:
     """How to reach one provider. A `base_url` of None leaves it to the SDK."""
 
     name: str

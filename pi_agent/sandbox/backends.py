@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-from pi_agent.sandbox.policy import Rules
+from pi_agent.sandbox.rules import Rules
 
 _SEATBELT = "/usr/bin/sandbox-exec"
 

@@ -51,7 +51,7 @@ class Transcript:
 @pytest.fixture
 def talk(providers, project, monkeypatch):
     """Gives prompts to the real agent. A function among them is called with the agent instead."""
-    monkeypatch.setattr("pi_agent.agent.models.random.uniform", lambda *_: 0)  # no pause before a retry
+    monkeypatch.setattr("pi_agent.engine.models.random.uniform", lambda *_: 0)  # no pause before a retry
 
     def talk(name, *prompts, attachments=(), **options):
         async def scenario():

@@ -7,15 +7,19 @@ from types import SimpleNamespace
 
 import pytest
 
+from pi_agent.api.functions import Function
+from pi_agent.api.tools import Output
+from pi_agent.builtin.files.tools import FileTools
+from pi_agent.builtin.shell import ShellTools
 from pi_agent.config.keys import Keys
 from pi_agent.config.settings import Settings
 from pi_agent.core.errors import AgentError
-from pi_agent.core.functions import Function
 from pi_agent.core.messages import text_of
-from pi_agent.core.tools import Output
 from pi_agent.sandbox.backends import find_backend
-from pi_agent.sandbox.permissions import Permissions
-from pi_agent.tools.builtin import BuiltinTools
+from pi_agent.sandbox.consent import Consent
+from pi_agent.sandbox.launcher import Launcher
+from pi_agent.sandbox.policy import Policy
+from pi_agent.sandbox.pool import SandboxPool
 
 needs_sandbox = pytest.mark.skipif(not find_backend(), reason="this system has no Landlock, bubblewrap or Seatbelt")
 
@@ -28,10 +32,15 @@ class Toolbox:
         self.answers, self.questions, self.events, self.progress = answers, [], [], []
         chosen = Settings(**settings)
         ask = None if answers is None else self._ask
-        self.permissions = Permissions(paths, chosen, Keys(paths, chosen), ask, self.events.append)
-        self.functions = {
-            item.name: item for item in map(Function, BuiltinTools(self.permissions, paths).register_tools())
-        }
+        keys = Keys(paths, chosen)
+        self.policy = Policy(paths, chosen)
+        self.consent = Consent(ask)
+        self.pool = SandboxPool(self.events.append)
+        self.launcher = Launcher(self.policy, self.consent, keys, self.pool)
+        files = FileTools(self.policy, self.consent, keys)
+        shell = ShellTools(self.launcher)
+        tools = [files.read, files.write, files.edit, shell.bash, shell.job]
+        self.functions = {item.name: item for item in map(Function, tools)}
 
     async def _ask(self, question):
         self.questions.append(question)
@@ -39,7 +48,7 @@ class Toolbox:
 
     async def call(self, name, **arguments):
         function = self.functions[name]
-        injected = dict.fromkeys(function.injected, SimpleNamespace(progress=self.progress.append))
+        injected = dict.fromkeys(function.injected, SimpleNamespace(progress=self.progress.append, session_id="one"))
         try:
             output = await function.target(**function.bind(arguments), **injected)
         except AgentError as error:
@@ -70,7 +79,7 @@ def toolbox_fixture(paths):
 
         yield make
         for box in made:
-            runner.run(box.permissions.close())
+            runner.run(box.pool.close())
 
 
 def eventually(condition, seconds=20):

@@ -1,0 +1,162 @@
+"""Turns a typed Python function into a tool: its schema, its validated call and its result."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import json
+import re
+import traceback
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
+
+from pi_agent.api.decorators import Context, Prompt, ToolOptions
+from pi_agent.api.tools import Call, Output
+from pi_agent.core.errors import AgentError, explain
+from pi_agent.core.messages import Content, Image, Json, Text, ToolSpec
+from pi_agent.core.text import well_formed
+
+if TYPE_CHECKING:
+    import pydantic
+
+_INJECTED = (Context, Context | None, Call)
+
+
+class Function:
+    """A function whose parameters the model fills in, except those of type `Context` or `Call`."""
+
+    def __init__(self, target: Callable[..., Any]) -> None:
+        if not inspect.isroutine(target):
+            raise AgentError(f"{target!r} is not a function, so it has no name and docstring to offer.")
+        self.target = target
+        self.options: ToolOptions = getattr(target, "pi_agent_tool", ToolOptions())
+        self.name = self.options.name or target.__name__
+        self.hints = get_type_hints(target, include_extras=True)
+        signature = inspect.signature(target).parameters
+        self.injected = {name: self.hints[name] for name in signature if self.hints.get(name) in _INJECTED}
+        self.parameters = {name: value for name, value in signature.items() if name not in self.injected}
+        self.description, self.documented = _read_docstring(inspect.getdoc(target) or "")
+
+    @property
+    def summary(self) -> str:
+        return self.description.partition("\n")[0]
+
+    @cached_property
+    def model(self) -> type[pydantic.BaseModel]:
+        import pydantic
+
+        fields: dict[str, Any] = {}
+        # Fields get neutral names, so that a parameter may be called `schema`, `json` or `_private`.
+        for index, (name, parameter) in enumerate(self.parameters.items()):
+            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+                raise AgentError(f"{self.name}: the model passes arguments by name, so `{parameter}` cannot be used.")
+            hint = Annotated[self.hints.get(name, Any), pydantic.Field(alias=name)]  # type: ignore[valid-type]
+            fields[f"p{index}"] = (hint, ... if parameter.default is parameter.empty else parameter.default)
+        return pydantic.create_model(self.name, __config__=pydantic.ConfigDict(extra="forbid"), **fields)
+
+    @cached_property
+    def spec(self) -> ToolSpec:
+        schema = self.model.model_json_schema()
+        for table in (schema, *schema.get("$defs", {}).values()):
+            for part in (table, *table.get("properties", {}).values()):
+                part.pop("title", None)  # titles repeat the names, and cost tokens in every request
+        for name, field in schema["properties"].items():
+            if note := self.documented.get(name) or _annotated_text(self.hints.get(name)):
+                field.setdefault("description", note)
+        return ToolSpec(self.name, self.options.description or self.description or self.name, schema)
+
+    def bind(self, arguments: Json) -> Json:
+        """Validate the model's arguments, forgiving the slips that can mean only one thing."""
+        import pydantic
+
+        try:
+            values = self.model.model_validate(arguments)
+        except pydantic.ValidationError as error:
+            try:
+                values = self.model.model_validate(self._mend(arguments, error))
+            except pydantic.ValidationError as remaining:
+                raise AgentError(self._complaint(remaining)) from None
+        return {name: getattr(values, f"p{index}") for index, name in enumerate(self.parameters)}
+
+    def bind_text(self, text: str) -> Json:
+        """A command takes the text after its name as its one parameter, if it has one."""
+        return dict.fromkeys(list(self.parameters)[:1], text)
+
+    def _mend(self, arguments: Json, error: pydantic.ValidationError) -> Json:
+        mended = copy.copy(arguments)
+        for problem in error.errors():
+            name, *deeper = problem["loc"]
+            if deeper or name not in self.parameters or name not in mended:
+                continue
+            value = mended[str(name)]
+            if value is None and self.parameters[str(name)].default is not inspect.Parameter.empty:
+                del mended[str(name)]
+                continue
+            if isinstance(value, str) and problem["type"] in ("list_type", "dict_type", "model_type"):
+                try:
+                    value = json.loads(value, strict=False)
+                except ValueError:
+                    continue
+            mended[str(name)] = [value] if problem["type"] == "list_type" and isinstance(value, dict) else value
+        return mended
+
+    def _complaint(self, error: pydantic.ValidationError) -> str:
+        problems = [f"- {'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors()[:10]]
+        schema = json.dumps(self.spec.schema)
+        return "\n".join([f"Invalid arguments for {self.name}:", *problems, f"Call it with: {schema}"])
+
+
+def _read_docstring(docstring: str) -> tuple[str, dict[str, str]]:
+    """Split a docstring into the tool's description and its parameters' descriptions."""
+    heading = re.search(r"^(Args:|Arguments:|Parameters:?$|:param |@param )", docstring, re.MULTILINE)
+    if not heading:
+        return docstring, {}
+    import docstring_parser
+
+    parsed = docstring_parser.parse(docstring)
+    returns = f"\nReturns: {parsed.returns.description}" if parsed.returns and parsed.returns.description else ""
+    notes = {item.arg_name: " ".join(item.description.split()) for item in parsed.params if item.description}
+    return docstring[: heading.start()].strip() + returns, notes
+
+
+def _annotated_text(hint: object) -> str:
+    return next((item for item in getattr(hint, "__metadata__", ()) if isinstance(item, str)), "")
+
+
+async def resolved(result: Any) -> object:
+    """What an `async def` came to, whether it returns or yields."""
+    if inspect.isasyncgen(result):
+        return [item async for item in result]
+    return await result if inspect.isawaitable(result) else result
+
+
+def to_reply(value: object) -> str | Prompt | None:
+    """What a command gives back."""
+    return value if value is None or isinstance(value, Prompt) else str(value)
+
+
+def to_output(value: object) -> Output:
+    """A string or a picture goes to the model as it is, and anything else as JSON."""
+    if isinstance(value, Output):
+        return value
+    has_image = isinstance(value, list | tuple) and any(isinstance(item, Image) for item in value)
+    return Output([_to_content(item) for item in (value if has_image else [value])])  # type: ignore[attr-defined]
+
+
+def _to_content(value: object) -> Content:
+    import pydantic_core
+
+    if isinstance(value, Image):
+        return value
+    return Text(well_formed(value) if isinstance(value, str) else pydantic_core.to_json(value, fallback=str).decode())
+
+
+def describe_exception(error: BaseException) -> str:
+    """The message of an AgentError; for any other, a traceback of the author's own frames."""
+    if isinstance(error, AgentError):
+        return well_formed(explain(error))
+    report = traceback.TracebackException.from_exception(error)
+    ours = re.compile(r"/pi_agent/(api|core|extensions)/|/asyncio/|/concurrent/futures/|/pluggy/|^<frozen ")
+    report.stack[:] = [frame for frame in report.stack if not ours.search(frame.filename)]
+    return well_formed("".join(report.format()).strip())

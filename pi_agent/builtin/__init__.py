@@ -1,0 +1,1 @@
+"""What the agent can do out of the box, as plugins like any other."""

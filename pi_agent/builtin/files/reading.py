@@ -1,0 +1,90 @@
+"""Reads a page of a file, in memory and time that do not depend on what comes after it."""
+
+import asyncio
+import codecs
+import os
+import stat
+from pathlib import Path
+from typing import BinaryIO
+
+from pi_agent.core.errors import AgentError, suggest
+from pi_agent.core.images import MAX_FILE, fit_image, looks_like_image
+from pi_agent.core.messages import Content, Text
+from pi_agent.core.text import MAX_BYTES, MAX_LINES
+
+_CHUNK = 1 << 20
+
+
+def open_regular(path: Path) -> BinaryIO:
+    """Open an ordinary file. A pipe or a device could block for good, or never end."""
+    try:
+        mode = path.stat().st_mode
+    except FileNotFoundError:
+        near = suggest(path.name, os.listdir(path.parent)[:2000]) if path.parent.is_dir() else ""
+        raise AgentError(f"{path} does not exist. {near if near.endswith('?') else ''}".strip()) from None
+    if stat.S_ISDIR(mode):
+        raise AgentError(f"{path} is a folder. List it with bash.")
+    if not stat.S_ISREG(mode):
+        raise AgentError(f"{path} is a pipe, a socket or a device, not a file.")
+    return open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb")
+
+
+def require_text(start: bytes, path: Path) -> None:
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise AgentError(f"{path} is UTF-16 text, not UTF-8. Use bash, with `iconv -f UTF-16 -t UTF-8`.")
+    if b"\0" in start[:1024]:
+        raise AgentError(f"{path} holds NUL bytes, so it is binary or not UTF-8. Inspect it with bash.")
+
+
+async def read_file(path: Path, offset: int, limit: int | None) -> list[Content]:
+    with open_regular(path) as file:
+        start = file.read(1024)
+        file.seek(0)
+        if looks_like_image(start):
+            if os.fstat(file.fileno()).st_size > MAX_FILE:
+                raise AgentError(f"{path} is over the limit of {MAX_FILE // 1_000_000} MB for an image.")
+            try:
+                return [await asyncio.to_thread(fit_image, file.read())]
+            except AgentError:
+                if b"\0" in start or not start.isascii():  # else it is text that happens to begin like a GIF
+                    raise
+        require_text(start, path)
+        file.seek(len(codecs.BOM_UTF8) if start.startswith(codecs.BOM_UTF8) else 0)
+        await _skip_lines(file, offset - 1)
+        return [Text(_page(file, offset, min(limit or MAX_LINES, MAX_LINES)))]
+
+
+async def _skip_lines(file: BinaryIO, count: int) -> None:
+    passed, unfinished = 0, False
+    while passed < count and (chunk := file.read(_CHUNK)):
+        if passed + (found := chunk.count(b"\n")) >= count:
+            file.seek(-len(chunk.split(b"\n", count - passed)[-1]), os.SEEK_CUR)
+            passed, unfinished = count, False
+        else:
+            passed, unfinished = passed + found, not chunk.endswith(b"\n")
+            await asyncio.sleep(0)
+    if count and not file.read(1):
+        raise AgentError(f"offset {count + 1} is past the end: the file has {passed + unfinished} lines.")
+    file.seek(-bool(count), os.SEEK_CUR)
+
+
+def _page(file: BinaryIO, first: int, limit: int) -> str:
+    position, data = file.tell(), file.read(MAX_BYTES + 1)
+    if not data:
+        return "[The file is empty.]"
+    # An invalid byte grows to three when it is replaced, so such a page is made shorter.
+    size = MAX_BYTES if len(data.decode(errors="replace").encode()) <= MAX_BYTES + 8 else MAX_BYTES // 3
+    *lines, rest = data[:size].split(b"\n", limit)
+    if len(data) <= size and not (rest and len(lines) == limit):
+        return _as_text(data)
+    if lines:
+        shown, last = data[:size].removesuffix(rest), first + len(lines) - 1
+        return f"{_as_text(shown)}\n[Lines {first}-{last}. Continue with offset={last + 1}.]"
+    return (
+        f"{_as_text(rest)}\n\n[Line {first} is cut here. For more of it, use bash: "
+        f"tail -c +{position + size + 1} FILE | head -c {MAX_BYTES}. Any next line is at offset={first + 1}.]"
+    )
+
+
+def _as_text(data: bytes) -> str:
+    return data.decode(errors="replace").replace("\r\n", "\n")

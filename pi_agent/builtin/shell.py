@@ -1,0 +1,109 @@
+"""The tools `bash` and `job`. Their docstrings are what the model is told."""
+
+import asyncio
+import os
+import signal
+from contextlib import suppress
+from dataclasses import dataclass
+
+from pi_agent.api.decorators import tool
+from pi_agent.api.tools import Call, Output
+from pi_agent.core.errors import AgentError
+from pi_agent.core.messages import Text
+from pi_agent.core.text import one_line, well_formed
+from pi_agent.sandbox.capture import OutputPipe
+from pi_agent.sandbox.launcher import Launcher
+from pi_agent.sandbox.processes import Process
+
+MAX_COMMAND = 128_000  # Linux takes no longer argument
+MAX_JOBS = 16
+_NOT_EXECUTABLE = 126  # "Permission denied", but from the file's mode
+_FIRST_LOOK = 0.3  # seconds in which a job that cannot start says so
+
+# Nobody is at the other end, so whatever would wait for a person must fail or go on at once.
+_UNATTENDED = {
+    **dict.fromkeys(("EDITOR", "VISUAL", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR"), "true"),
+    **dict.fromkeys(("PAGER", "GIT_PAGER", "MANPAGER"), "cat"),
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_ASKPASS": "",
+    "GCM_INTERACTIVE": "never",
+    "SSH_ASKPASS_REQUIRE": "never",
+    "DEBIAN_FRONTEND": "noninteractive",
+    "PYTHONUNBUFFERED": "1",
+    "TERM": "dumb",
+}
+
+
+@dataclass
+class _Job:
+    command: str
+    process: Process
+    pipe: OutputPipe
+    confined: bool
+
+
+class ShellTools:
+    def __init__(self, launcher: Launcher) -> None:
+        self._launcher = launcher
+        self._jobs: dict[int, _Job] = {}
+        self._started = 0
+
+    @tool
+    async def bash(
+        self, call: Call, command: str, timeout: float = 120, background: bool = False, unsandboxed: bool = False
+    ) -> Output:
+        """Run a command in a new shell, in the working directory, with no stdin. `timeout` is in seconds.
+        `background` starts a job, such as a server, and returns at once.
+        `unsandboxed` asks the user to lift the sandbox for this call: use it only after the sandbox blocked you.
+        """
+        command = well_formed(command)
+        if "\0" in command or len(command.encode()) > MAX_COMMAND:
+            raise AgentError("A command cannot hold a NUL or exceed 128 kB. Put long text in a file with write.")
+        if not timeout > 0:
+            raise AgentError("timeout must be a number of seconds above zero.")
+        if background and sum(job.process.code is None for job in self._jobs.values()) >= MAX_JOBS:
+            raise AgentError(f"{MAX_JOBS} jobs are running, which is the limit. Stop one first. {self._list()}")
+        confined = not unsandboxed
+        await self._launcher.consent.require(self._launcher.policy.for_command(command, confined=confined))
+        argv, env = ["bash", "-c", "--", command], {**os.environ, **_UNATTENDED}
+        if background:
+            process, pipe = await self._launcher.start(argv, env=env, confined=confined)
+            self._started += 1
+            self._jobs[self._started] = _Job(command, process, pipe, confined)
+            return await self.job(self._started, wait=_FIRST_LOOK)
+        code, output = await self._launcher.run(
+            argv, timeout=timeout, on_output=call.progress, env=env, confined=confined
+        )
+        if code is None:
+            status = f"Timed out after {timeout:g} s and was killed. Raise timeout, or use background=true."
+            return self._result(output, status, failed=True, confined=confined)
+        status = f"The command {_ending(code)}." if code else ""
+        return self._result(output, status, failed=code != 0, confined=confined and code != _NOT_EXECUTABLE)
+
+    @tool
+    async def job(self, id: int, wait: float = 0, stop: bool = False) -> Output:
+        """Get a background job's new output, after waiting up to `wait` seconds for it to end. `stop` ends it."""
+        if not (job := self._jobs.get(id)):
+            raise AgentError(f"There is no job {id}. {self._list()}")
+        if stop:
+            await job.process.stop()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(job.process.wait(), 5 if stop else wait)
+        code, output = job.process.code, job.pipe.take(last=False)
+        if code is not None and (stop or not job.pipe.open):  # else something that it started still runs
+            self._jobs.pop(id, None)
+        state = "is running" if code is None else "was stopped" if stop else _ending(code)
+        return self._result(output, f"Job {id} {state}.", failed=bool(code) and not stop, confined=job.confined)
+
+    def _list(self) -> str:
+        listed = "; ".join(f"{id}: {one_line(job.command)}" for id, job in self._jobs.items())
+        return f"Jobs: {listed}" if listed else "No job is running: jobs end with the agent."
+
+    def _result(self, output: str, status: str, *, failed: bool, confined: bool) -> Output:
+        denial = self._launcher.policy.explain_denial(output, failed=failed) if confined else ""
+        parts = [output.rstrip("\n"), *(f"[{note}]" for note in (status, denial) if note)]
+        return Output([Text("\n".join(filter(str.strip, parts)) or "[No output.]")], is_error=failed)
+
+
+def _ending(code: int) -> str:
+    return f"exited with code {code}" if code >= 0 else f"was ended by signal {-code} ({signal.strsignal(-code)})"

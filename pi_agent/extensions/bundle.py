@@ -1,0 +1,138 @@
+"""The content of a skill or a settings file, read once: what is approved, tested and run is these same bytes."""
+
+from __future__ import annotations
+
+import ast
+import os
+import re
+import shutil
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from hashlib import sha256
+from pathlib import Path
+
+from pi_agent.config.documents import parse_toml, validate
+from pi_agent.core.errors import AgentError
+from pi_agent.extensions.discovery import MAX_FILES, Found
+
+MAX_BYTES = 20_000_000
+_DATA = re.compile(r"\.(jsonl?|[ct]sv|txt|log|(db|sqlite3?)(-\w+)?)$")
+_SCRIPT_HEADER = re.compile(r"(?m)^# /// script[ \t]*\n((?:#.*\n)*?)# ///[ \t]*$")
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a skill declares in its PEP 723 header."""
+
+    dependencies: tuple[str, ...] = ()
+    python: str = ""
+    env: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Bundle:
+    name: str
+    files: dict[str, bytes]
+    executable: frozenset[str] = field(default=frozenset(), compare=False)
+
+    @classmethod
+    def of_skill(cls, found: Found) -> Bundle:
+        if len(found.files) > MAX_FILES or sum(stamp[1] for stamp in found.stamps if stamp) > MAX_BYTES:
+            raise AgentError(f"A skill may have up to {MAX_FILES:,} files and {MAX_BYTES // 10**6} MB.")
+        files = {}
+        for name, path in found.files.items():
+            # Snapshots are readable in the sandbox, so a link must not carry a private file into one.
+            is_link = os.path.islink(path) and path != str(found.path)
+            if is_link and not Path(path).resolve().is_relative_to(replace(found, path=found.path.resolve()).folder):
+                raise AgentError(f"{path} is a link that leads out of the skill.")
+            with open(path, "rb") as file:
+                files[name] = file.read()
+        return cls(
+            found.key,
+            files,
+            frozenset(name for name in files if name[-3:] != ".py" and os.access(found.files[name], os.X_OK)),
+        )
+
+    @classmethod
+    def of_file(cls, path: Path) -> Bundle:
+        return cls(path.name, {path.name: path.read_bytes()})
+
+    @classmethod
+    def of_snapshot(cls, name: str, folder: Path) -> Bundle:
+        files = (file for file in sorted(folder.rglob("*")) if file.is_file() and "__pycache__" not in file.parts)
+        return cls(name, {str(file.relative_to(folder)): file.read_bytes() for file in files})
+
+    @cached_property
+    def entry(self) -> str:
+        return "skill.py" if "skill.py" in self.files else min(self.files, key=len, default="")
+
+    @property
+    def tests(self) -> list[str]:
+        return [name for name in self.files if re.fullmatch(r"(.*/)?test_[^/]*\.py", name)]
+
+    @cached_property
+    def code(self) -> dict[str, str]:
+        """A fingerprint for each file but a skill's plain data, which it may write itself.
+
+        It covers the file's role and not the skill's name, so a renamed skill keeps its approval.
+        """
+        roles = {name: "skill.py" if name == self.entry and name.endswith(".py") else name for name in self.files}
+        code = [name for name in self.files if not (self.entry == "skill.py" and _DATA.search(name))]
+        return {name: sha256(os.fsencode(roles[name]) + b"\0" + self.files[name]).hexdigest() for name in code}
+
+    @cached_property
+    def digest(self) -> str:
+        return sha256(repr(sorted(self.code.items())).encode()).hexdigest()[:32]
+
+    def text(self, name: str) -> str:
+        return self.files.get(name, b"").decode("utf-8-sig", "replace").replace("\r\n", "\n")
+
+    def imports_pi_agent(self) -> bool:
+        return any(_imports_pi_agent(self.text(name)) for name in self.files if name.endswith(".py"))
+
+    def needs(self) -> Needs:
+        if not (header := _SCRIPT_HEADER.search(self.text(self.entry))):
+            return Needs()
+        source = f"The `# /// script` header of {self.entry}"
+        data = parse_toml(re.sub(r"(?m)^# ?", "", header[1]), source)
+        ours = validate(dict[str, dict[str, object]], data.get("tool", {}), source).get("pi-agent", {})
+        declared = {"dependencies": data.get("dependencies", ()), "python": data.get("requires-python", "")}
+        return validate(Needs, declared | {"env": ours.get("env", ())}, source)
+
+    def snapshot(self, store: Path) -> Path:
+        """A folder with exactly this code. A new path for each version also rules out stale bytecode."""
+        folder = store / self.digest
+        if not folder.exists():
+            draft = store / f".{os.urandom(8).hex()}"
+            replace(self, files={name: self.files[name] for name in self.code}).write_to(draft)
+            publish(draft, folder)
+        return folder
+
+    def write_to(self, folder: Path) -> None:
+        for name, data in self.files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(data)
+            if name in self.executable:
+                (folder / name).chmod(0o755)
+
+
+def publish(draft: Path, folder: Path) -> None:
+    """Move a finished folder into place, unless another process has just put the same content there."""
+    try:
+        draft.rename(folder)
+    except OSError:
+        shutil.rmtree(draft)
+        if not folder.is_dir():
+            raise
+
+
+def _imports_pi_agent(source: str) -> bool:
+    if "pi_agent" not in source:
+        return False
+    try:
+        nodes = list(ast.walk(ast.parse(source)))
+    except (SyntaxError, ValueError, RecursionError):  # a broken skill is still a skill, and its error is wanted
+        return bool(re.search(r"\b(from|import)\s+pi_agent\b", source))
+    modules = [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
+    modules += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    return any(module.partition(".")[0] == "pi_agent" for module in modules)

@@ -1,0 +1,124 @@
+"""Finds skills and prompts on disk, and notices cheaply when any has changed. It runs none of them."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pi_agent.config.paths import Paths
+from pi_agent.extensions.rank import Rank
+
+MAX_FILES = 1_000
+_NOT_CONTENT = {"__pycache__", "node_modules"}
+
+Stamp = tuple[int, int, int, int] | None
+
+
+@dataclass(frozen=True)
+class Root:
+    """A folder that may hold `skills/` and `prompts/`. `pins` gives a skill's locked dependencies."""
+
+    base: Path
+    label: str
+    rank: Rank
+    trusted: bool = False
+    documents_only: bool = False
+    pins: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+
+@dataclass
+class Found:
+    """A candidate skill. `files` is empty if it has no code, and otherwise maps names within it to paths."""
+
+    name: str
+    path: Path
+    root: Root
+    files: dict[str, str]
+    document: Path | None
+    stamps: list[Stamp]
+
+    @property
+    def key(self) -> str:
+        return f"{self.root.label}:{self.name}"
+
+    @property
+    def folder(self) -> Path:
+        """What the names in `files` are relative to."""
+        return self.path.parent if self.path.suffix == ".py" else self.path
+
+
+def own_roots(paths: Paths) -> list[Root]:
+    roots = [Root(paths.home, "user", Rank.USER, trusted=True), Root(paths.project, "project", Rank.PROJECT)]
+    for base, prefix, rank in ((paths.project, "", Rank.PROJECT), (Path.home().resolve(), "~/", Rank.USER)):
+        roots += [Root(base / name, prefix + name, rank, documents_only=True) for name in (".agents", ".claude")]
+    return sorted({root.base: root for root in roots[::-1]}.values(), key=lambda root: (root.rank, root.documents_only))
+
+
+class Scan:
+    """One look at the disk. It remembers every path that mattered, so `is_stale` costs one stat for each."""
+
+    def __init__(self, roots: Sequence[Root]) -> None:
+        self.skills: list[Found] = []
+        self.prompts: list[Path] = []
+        self._stamps: dict[str, Stamp] = {}
+        for root in roots:
+            self._scan_skills(root)
+            if not root.documents_only:
+                files = [item.path for item in self._list(f"{root.base}/prompts") if item.name.endswith(".md")]
+                self.prompts += [Path(file) for file in files if self._watch(file)]
+
+    def is_stale(self) -> bool:
+        return any(_stamp(path) != stamp for path, stamp in self._stamps.items())
+
+    def _scan_skills(self, root: Root) -> None:
+        items = {item.name: item for item in self._list(f"{root.base}/skills")}
+        for name in dict.fromkeys(name.removesuffix(".py") for name in items):
+            folder, script = items.get(name), items.get(f"{name}.py")
+            inside = {child.name for child in self._list(folder.path)} if folder and folder.is_dir() else set()
+            path = f"{root.base}/skills/{name}"
+            document = Path(path, "SKILL.md") if "SKILL.md" in inside else None
+            files: dict[str, str] = {}
+            if "skill.py" in inside and not root.documents_only:
+                files = self._files(path)
+            elif script and script.is_file() and not name.startswith("test_") and not root.documents_only:
+                path, files = (
+                    script.path,
+                    {file: items[file].path for file in (script.name, f"test_{script.name}") if file in items},
+                )
+            if files or document:
+                stamps = [self._watch(file) for file in [*files.values(), *([str(document)] if document else [])]]
+                self.skills.append(Found(name, Path(path), root, files, document, stamps))
+
+    def _files(self, folder: str) -> dict[str, str]:
+        files: dict[str, str] = {}
+        pending = [folder]
+        while pending and len(files) <= MAX_FILES:
+            for item in self._list(pending.pop()):
+                if item.is_dir(follow_symlinks=False):
+                    pending.append(item.path)
+                elif item.is_file():
+                    files[item.path[len(folder) + 1 :]] = item.path
+        return files
+
+    def _list(self, folder: str) -> list[os.DirEntry[str]]:
+        self._watch(folder)
+        try:
+            with os.scandir(folder) as items:
+                named = [item for item in items if item.name[0] != "." and item.name not in _NOT_CONTENT]
+                kept = [item for item in named if item.is_file() or item.is_dir()]  # reading a FIFO would hang
+        except OSError:
+            return []
+        return sorted(kept, key=lambda item: item.name)
+
+    def _watch(self, path: str) -> Stamp:
+        if path not in self._stamps:
+            self._stamps[path] = _stamp(path)
+        return self._stamps[path]
+
+
+def _stamp(path: str) -> Stamp:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -1,0 +1,36 @@
+"""Resolves a skill's dependencies to exact versions, for every system that pi-agent runs on."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+
+from pi_agent.core.errors import AgentError
+from pi_agent.extensions.bundle import Needs
+from pi_agent.extensions.packs.lock import check, without_credentials
+from pi_agent.extensions.workers.environments import check_python, run_uv
+from pi_agent.sandbox.launcher import Launcher
+
+_OLDEST_MINOR = 11
+
+
+async def resolve(needs: Needs, scratch: Path, launcher: Launcher) -> list[str]:
+    """This may build packages, which runs their code: call it only after consent."""
+    check_python(needs.python)
+    try:  # parsed, so that none can be one of uv's options
+        requirements = [str(Requirement(text)) for text in needs.dependencies]
+    except InvalidRequirement as error:
+        raise AgentError(f"A dependency is not a requirement such as 'humanize>=4': {error}") from None
+    older = (f"3.{minor}" for minor in range(_OLDEST_MINOR, sys.version_info.minor))
+    oldest = next(iter(SpecifierSet(needs.python).filter(older)), f"3.{sys.version_info.minor}")
+    folder = Path(tempfile.mkdtemp(dir=scratch))
+    (folder / "wanted.txt").write_text("\n".join(requirements), "utf-8")
+    options = ["--universal", f"--python-version={oldest}", "--quiet", "--no-header", "--no-annotate"]
+    code, said = await run_uv(["compile", *options, "--output-file=pins.txt", "wanted.txt"], folder, launcher)
+    if code != 0:
+        raise AgentError(f"Its dependencies could not be resolved:\n{without_credentials(said)}")
+    # The user's uv settings can add index options, hashes and comments, which do not belong in a lock.
+    lines = (folder / "pins.txt").read_text("utf-8").splitlines()
+    return [check("requirement", without_credentials(line.rstrip(" \\"))) for line in lines if line[:1].isalnum()]

@@ -1,0 +1,70 @@
+"""Gets the files of one commit exactly as they were committed, with no prompt, hook, filter or submodule."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+from pi_agent.core.errors import AgentError
+from pi_agent.core.text import one_line
+from pi_agent.extensions.packs.contents import MAX_BYTES, MAX_FILES, TOO_LARGE
+from pi_agent.extensions.packs.lock import without_credentials
+from pi_agent.sandbox.launcher import Launcher
+
+GIT_SECONDS = 300
+_USER_VARIABLES = re.compile(r"(?!GIT_)|GIT_(CONFIG_|SSH|SSL_|PROXY_|EXEC_PATH)")
+_UNATTENDED = {
+    "GIT_ALLOW_PROTOCOL": "https:http:ssh:git:file",
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_ASKPASS": "",
+    "SSH_ASKPASS_REQUIRE": "never",
+    "GCM_INTERACTIVE": "never",
+    "GIT_HTTP_LOW_SPEED_LIMIT": "1",
+    "GIT_HTTP_LOW_SPEED_TIME": "30",
+}
+_GIT = ["git", "-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false", "-c", "maintenance.auto=false"]
+_LOCAL = [*_GIT, "--git-dir=git", "-c", "core.symlinks=true", "-c", "submodule.recurse=false"]
+
+
+class TimedOut(AgentError):
+    pass
+
+
+async def export(url: str, revision: str, scratch: Path, launcher: Launcher) -> tuple[str, list[str]]:
+    """Fill `scratch/tree`. Returns the commit's id, and a note for each submodule."""
+    environment = {name: value for name, value in os.environ.items() if _USER_VARIABLES.match(name)} | _UNATTENDED
+
+    async def run(*command: str, failure: str = "git failed") -> str:
+        # Outside the sandbox, because a private repository needs the user's ssh keys and credential helpers.
+        code, output = await launcher.run(command, timeout=GIT_SECONDS, cwd=scratch, env=environment, confined=False)
+        if code is None:
+            raise TimedOut(f"{failure}: it took over {GIT_SECONDS} s.")
+        if code:
+            raise AgentError(without_credentials(f"{failure}: {one_line(output, 400)}"))
+        return output.strip()
+
+    unreachable, wanted = f"git could not fetch {without_credentials(url)}", "FETCH_HEAD"
+    await run(*_GIT, "init", "--quiet", "--bare", "--template=", "git")
+    try:
+        await run(*_LOCAL, "fetch", "--quiet", "--depth=1", "--no-tags", "--", url, revision, failure=unreachable)
+    except TimedOut:
+        raise
+    except AgentError:  # a short commit id, or a server that cannot send one commit alone
+        shutil.rmtree(scratch / "git")
+        await run(
+            *_GIT, "clone", "--quiet", "--bare", "--no-local", "--template=", "--", url, "git", failure=unreachable
+        )
+        wanted = revision
+    missing = f"{url} has no branch, tag or commit {revision}"
+    commit = (await run(*_LOCAL, "rev-parse", "--verify", f"{wanted}^{{commit}}", failure=missing)).split()[-1]
+
+    # A few kilobytes of objects can describe any number of files, so they are counted before they are written.
+    await run("sh", "-c", f'"$@" | head -n {MAX_FILES + 1} > listing', "sh", *_LOCAL, "ls-tree", "-r", "-l", commit)
+    rows = [line.split(maxsplit=4) for line in (scratch / "listing").read_bytes().splitlines()]
+    if len(rows) > MAX_FILES or sum(int(row[3]) for row in rows if row[3].isdigit()) > MAX_BYTES:
+        raise AgentError(TOO_LARGE)
+    for folder in ("git/info", "tree"):
+        (scratch / folder).mkdir(exist_ok=True)
+    (scratch / "git/info/attributes").write_text("* -text -filter -ident -working-tree-encoding\n")
+    await run(*_LOCAL, "--work-tree=tree", "read-tree", "--reset", "-u", commit, failure="git refused its files")
+    return commit, [f"Left out {os.fsdecode(row[-1])!r}: it is a submodule." for row in rows if row[1] == b"commit"]

@@ -1,0 +1,124 @@
+"""Installs a pack: fetch, ask, resolve, install, and only then change the store, the trust record and the lock."""
+
+import shutil
+import tempfile
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+import msgspec
+
+from pi_agent.core.errors import AgentError
+from pi_agent.core.events import Emit, Notice, Question, Status
+from pi_agent.extensions.bundle import Bundle
+from pi_agent.extensions.packs import review
+from pi_agent.extensions.packs.contents import write_files
+from pi_agent.extensions.packs.dependencies import resolve
+from pi_agent.extensions.packs.lock import Pack, update_lock
+from pi_agent.extensions.packs.sources import Offer, Source
+from pi_agent.extensions.packs.store import LockedPacks, lock_entry
+from pi_agent.extensions.workers.environments import ensure_packages
+from pi_agent.sandbox.launcher import Launcher
+
+T = TypeVar("T")
+_ABANDONED_SECONDS = 24 * 3600
+
+
+class Runner(Protocol):
+    def __call__(self, work: Callable[[Launcher], Awaitable[T]], /) -> T: ...
+
+
+@dataclass(frozen=True)
+class Installer:
+    """`confirm` raises unless the user agrees. `run` carries out a step that starts processes."""
+
+    packs: LockedPacks
+    confirm: Callable[[Question], None]
+    run: Runner
+    emit: Emit
+
+    def add(self, source: Source) -> Pack:
+        """Lock what the source holds now. That is also how a pack is updated."""
+        locked = self.packs.locked()
+        with self._scratch() as scratch:
+            offer = self._fetch(source, scratch, None)
+            if (old := locked.get(offer.pack.name)) and old.source != offer.pack.source:
+                raise AgentError(f"{old.name} already names {old.source}. Remove that pack, or give this one a --name.")
+            if old and old.only and source.only and not set(old.only) <= set(source.only):  # picks add up
+                offer = self._fetch(replace(source, only=[*{*old.only, *source.only}]), scratch, None)
+            agreed, code = self.packs.last_approved(old) if old else None, self._stage(offer, scratch)
+            if not agreed or offer.pack != msgspec.structs.replace(agreed, dependencies={}):
+                self._ask(offer, agreed, code, [])
+            pack = msgspec.structs.replace(offer.pack, dependencies=self._resolve(code, scratch))
+            if agreed and (versions := review.version_changes(agreed, pack)):
+                self.confirm(Question("Lock these versions?", detail="\n".join(versions), syntax="diff"))
+            self._install(pack, code, scratch)
+        update_lock(self.packs.file, pack.name, pack)
+        return pack
+
+    def sync(self, pack: Pack) -> None:
+        """Make this machine hold exactly what the lock says."""
+        with self._scratch() as scratch:
+            if files := self.packs.read(pack):
+                offer = Offer(pack, files, [])
+            else:
+                offer = self._fetch(Source.of(pack, self.packs.file.parent), scratch, pack.commit)
+            if (offer.pack.commit, offer.pack.sha256) != (pack.commit, pack.sha256):
+                remedy = f"`pi-agent pack update {pack.name}` shows what it holds now."
+                raise AgentError(f"{pack.origin} does not hold the locked content. {remedy}")
+            code = self._stage(offer, scratch)
+            if not self.packs.is_approved(pack):
+                agreed = self.packs.last_approved(pack)
+                self._ask(offer, agreed, code, review.version_changes(agreed, pack))
+            self._install(pack, code, scratch)
+
+    def _fetch(self, source: Source, scratch: Path, commit: str | None) -> Offer:
+        self.emit(Status(f"Fetching {source.public}"))
+        return self.run(lambda launcher: source.fetch(scratch, launcher, commit))
+
+    def _stage(self, offer: Offer, scratch: Path) -> dict[str, Bundle]:
+        write_files(offer.files, scratch / "draft")
+        return review.code_in(replace(self.packs.root(offer.pack), base=scratch / "draft"))
+
+    def _ask(self, offer: Offer, agreed: Pack | None, code: dict[str, Bundle], versions: list[str]) -> None:
+        pack, before = offer.pack, self.packs.read(agreed) if agreed else {}
+        lines = [*review.changes(before, offer.files, code), f"Pack {pack.name}, from {pack.origin}"]
+        lines += [f"It replaces {agreed.origin}"] if agreed else []
+        lines += [*review.overview(offer.files, code), *offer.notes, *versions]
+        self.confirm(Question(f"Install {pack.name}?", detail="\n".join(lines), syntax="diff"))
+
+    def _resolve(self, code: dict[str, Bundle], scratch: Path) -> dict[str, list[str]]:
+        async def work(launcher: Launcher) -> dict[str, list[str]]:
+            pins = {}
+            for name, needs in ((name, bundle.needs()) for name, bundle in code.items()):
+                if needs.dependencies:
+                    self.emit(Status(f"Resolving the dependencies of {name}"))
+                    pins[name] = await resolve(needs, scratch, launcher)
+            return pins
+
+        return self.run(work)
+
+    def _install(self, pack: Pack, code: dict[str, Bundle], scratch: Path) -> None:
+        async def work(launcher: Launcher) -> None:
+            for name, bundle in code.items():
+                pins = pack.dependencies.get(name, ())
+                await ensure_packages(bundle.needs(), pins, self.packs.paths, launcher, self.emit)
+
+        self.run(work)
+        if trash := self.packs.put(pack, scratch / "draft"):
+            self.emit(Notice(f"The changed copy of {pack.name} is now in {trash}."))
+        for bundle in () if self.packs.user else (*code.values(), lock_entry(pack)):
+            self.packs.trust.approve(bundle)
+
+    @contextmanager
+    def _scratch(self) -> Iterator[Path]:
+        """Beside the store, so that a draft enters it in one rename."""
+        self.packs.store.mkdir(exist_ok=True)
+        for folder in self.packs.store.glob(".draft-*"):  # left by a command that was killed
+            if folder.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
+                shutil.rmtree(folder, ignore_errors=True)
+        with tempfile.TemporaryDirectory(prefix=".draft-", dir=self.packs.store, ignore_cleanup_errors=True) as name:
+            yield Path(name)

@@ -1,0 +1,133 @@
+"""The packs on this machine, stored by content, and which of them may load."""
+
+import os
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
+
+import msgspec
+
+from pi_agent.config.paths import Paths
+from pi_agent.core.errors import AgentError, explain
+from pi_agent.core.events import Emit, Notice
+from pi_agent.core.files import write_atomically
+from pi_agent.extensions.bundle import Bundle, publish
+from pi_agent.extensions.discovery import Root
+from pi_agent.extensions.packs.contents import Files, Tree, digest
+from pi_agent.extensions.packs.lock import LOCK_FILE, Pack, read_lock
+from pi_agent.extensions.rank import Rank
+from pi_agent.extensions.trust import Trust
+
+READY, NOT_SYNCED, CHANGED, NOT_APPROVED = "ready", "not synced", "changed in the store", "not approved"
+
+
+@dataclass(frozen=True)
+class LockedPacks:
+    """The packs of one lock: the project's, or the user's, which is trusted like all else in the user's folder."""
+
+    paths: Paths
+    trust: Trust
+    user: bool
+
+    @property
+    def file(self) -> Path:
+        return (self.paths.home if self.user else self.paths.project) / LOCK_FILE
+
+    @property
+    def store(self) -> Path:
+        return self.paths.home / "packs"
+
+    def locked(self) -> dict[str, Pack]:
+        return read_lock(self.file)
+
+    def root(self, pack: Pack) -> Root:
+        label = f"{'user ' * self.user}pack {pack.name}"
+        return Root(self.store / pack.sha256, label, Rank.PACK, trusted=self.user, pins=pack.dependencies)
+
+    def status(self, pack: Pack) -> str:
+        if not (self.store / pack.sha256).is_dir():
+            return NOT_SYNCED
+        if not self.is_intact(pack):
+            return CHANGED
+        return READY if self.is_approved(pack) else NOT_APPROVED
+
+    def is_approved(self, pack: Pack) -> bool:
+        return self.user or self.trust.covers(lock_entry(pack))
+
+    def last_approved(self, pack: Pack) -> Pack | None:
+        """What to show a change against. A project's lock will not do, as a pull may have changed it."""
+        if self.user:
+            return self.locked().get(pack.name)
+        text = self.trust.last_approved(lock_entry(pack).name).text(LOCK_FILE)
+        return msgspec.json.decode(text, type=Pack) if text else None
+
+    def read(self, pack: Pack) -> Files:
+        """The stored files, or none if they are not the locked ones."""
+        tree = Tree(self.store / pack.sha256)
+        with suppress(AgentError, OSError):
+            if digest(files := tree.read({"": tree.root})) == pack.sha256 and not tree.left_out:
+                return files
+        return {}
+
+    def is_intact(self, pack: Pack) -> bool:
+        """The content is hashed again only if a file or a folder has been touched since it last was."""
+        record, seal = self.paths.cache / "packs" / pack.sha256, _seal(self.store / pack.sha256)
+        if record.is_file() and record.read_bytes() == seal:
+            return True
+        if intact := bool(self.read(pack)):
+            write_atomically(record, seal)
+        return intact
+
+    def put(self, pack: Pack, draft: Path) -> Path | None:
+        """Move a finished draft into the store. A changed copy may be someone's work: returns where that went."""
+        folder, trash = self.store / pack.sha256, None
+        if folder.exists() and not self.is_intact(pack):
+            trash = self.paths.new_trash_folder(pack.name)
+            shutil.move(folder, trash)
+        publish(draft, folder)
+        return trash
+
+
+def lock_entry(pack: Pack) -> Bundle:
+    """A lock's entry is approved as one piece, so consent covers the content and every dependency's version."""
+    return Bundle(f"pack {pack.name}", {LOCK_FILE: msgspec.json.format(msgspec.json.encode(pack, order="sorted"))})
+
+
+def _seal(folder: Path) -> bytes:
+    stamps = []
+    for parent, _, names in os.walk(folder):
+        for path in (parent, *(f"{parent}/{name}" for name in names)):
+            status = os.lstat(path)
+            stamps.append((path, status.st_ino, status.st_size, status.st_mode, status.st_ctime_ns))
+    return sha256(repr(stamps).encode()).digest()
+
+
+class Packs:
+    """What the loader sees of the two locks."""
+
+    def __init__(self, paths: Paths, trust: Trust, emit: Emit) -> None:
+        self._locks = [LockedPacks(paths, trust, user=False), LockedPacks(paths, trust, user=True)]
+        self._emit = emit
+        self._problems: list[str] = []
+
+    def roots(self) -> list[Root]:
+        """Costs two stats when there is no lock. A pack that cannot load is reported once."""
+        roots: dict[str, Root] = {}
+        problems = []
+        for packs in (packs for packs in self._locks if packs.file.is_file()):
+            try:
+                packs.trust.reload()
+                for pack in packs.locked().values():
+                    if (status := packs.status(pack)) == READY:
+                        roots.setdefault(pack.name, packs.root(pack))
+                    else:
+                        remedy = f"Run `pi-agent pack sync{' --user' * packs.user}`."
+                        problems.append(f"Skipped the pack {pack.name}, which is {status}. {remedy}")
+            except (AgentError, OSError) as error:
+                problems.append(f"Skipped packs: {explain(error)}")
+        for problem in (problem for problem in problems if problem not in self._problems):
+            self._emit(Notice(problem, "warning"))
+        self._problems = problems
+        return list(roots.values())

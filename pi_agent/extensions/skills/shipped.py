@@ -1,0 +1,19 @@
+"""The bundled skills, which need neither approval nor a test run for as long as they are as shipped."""
+
+from functools import cache
+
+from pi_agent.config.paths import BUNDLED
+from pi_agent.extensions.bundle import Bundle
+from pi_agent.extensions.discovery import Found, Root, Scan
+from pi_agent.extensions.rank import Rank
+
+SHIPPED_ROOT = Root(BUNDLED, "bundled", Rank.USER)
+
+
+@cache
+def shipped() -> dict[str, Found]:
+    return {found.name: found for found in Scan([SHIPPED_ROOT]).skills}
+
+
+def is_as_shipped(name: str, bundle: Bundle) -> bool:
+    return name in shipped() and Bundle.of_skill(shipped()[name]).files == bundle.files

@@ -1,0 +1,139 @@
+"""Which of a project's code and settings may run. Approval is by content, and is recorded outside the project."""
+
+import fcntl
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from pi_agent.config.documents import load_toml, save_toml
+from pi_agent.config.paths import Paths
+from pi_agent.core.errors import AgentError
+from pi_agent.core.events import Ask, Effect, Emit, Notice, Question
+from pi_agent.core.text import spelled_out, unified_diff, well_formed
+from pi_agent.extensions.bundle import Bundle
+
+VERSION = 1
+APPROVE = "Trust"
+ALWAYS_TRUST = "Always trust this folder"
+SKIP = "Skip"
+_EFFECTS: dict[str, Effect] = {APPROVE: "allow_once", ALWAYS_TRUST: "allow_always", SKIP: "reject_always"}
+
+
+@dataclass
+class _Record:
+    always: bool = False
+    files: set[str] = field(default_factory=set)  # the fingerprints of all approved content
+    latest: dict[str, str] = field(default_factory=dict)  # by name, the digest to show a change against
+    declined: set[str] = field(default_factory=set)
+
+
+class Trust:
+    def __init__(self, paths: Paths, *, for_this_run: bool = False) -> None:
+        self._paths = paths
+        self._file = _record_file(paths)
+        self.for_this_run = for_this_run
+        self._record, self._stored = _Record(), b""
+        self.reload()
+
+    def reload(self) -> None:
+        if (stored := self._file.read_bytes() if self._file.exists() else b"") == self._stored:
+            return
+        try:
+            self._record = msgspec.convert(load_toml(self._file, VERSION), _Record)
+        except msgspec.ValidationError as error:
+            raise AgentError(f"{self._file} is damaged ({error}). `pi-agent trust --revoke` clears it.") from None
+        self._stored = stored
+
+    @property
+    def always(self) -> bool:
+        return self._record.always
+
+    def covers(self, bundle: Bundle) -> bool:
+        return self.for_this_run or self.always or not self.unapproved(bundle)
+
+    def unapproved(self, bundle: Bundle) -> list[str]:
+        return [name for name, fingerprint in bundle.code.items() if fingerprint not in self._record.files]
+
+    def last_approved(self, name: str) -> Bundle:
+        digest = self._record.latest.get(name)
+        return Bundle.of_snapshot(name, self._paths.snapshots / digest) if digest else Bundle(name, {})
+
+    def approve(self, bundle: Bundle, only: Iterable[str] | None = None) -> None:
+        """Approve all of its files, or `only` these."""
+        with self._editing():
+            self._record.files |= {bundle.code[name] for name in (bundle.code if only is None else only)}
+            if not self.unapproved(bundle):
+                bundle.snapshot(self._paths.snapshots)
+                self._record.latest[bundle.name] = bundle.digest
+
+    def approve_folder(self) -> None:
+        with self._editing():
+            self._record.always = True
+
+    @staticmethod
+    def revoke(paths: Paths) -> None:
+        """Reads nothing, so it also clears a record that is damaged."""
+        _record_file(paths).unlink(missing_ok=True)
+
+    def review(self, bundles: list[Bundle]) -> Question:
+        """Shows new content whole, and changed content as a diff."""
+        parts = []
+        for bundle in bundles:
+            before = self.last_approved(bundle.name)
+            parts.append(f"=== {bundle.name}{requests_of(bundle)}")
+            for name in sorted(bundle.code | before.code):
+                if b"\0" in bundle.files.get(name, b""):
+                    parts.append(f"{name}: binary, {len(bundle.files[name]):,} bytes")
+                elif diff := unified_diff(before.text(name), bundle.text(name), name):
+                    parts.append(diff)
+        title = f"Trust {', '.join(bundle.name for bundle in bundles)}?"
+        return Question(title, list(_EFFECTS), spelled_out("\n".join(parts)), "diff", kind="trust", effects=_EFFECTS)
+
+    async def admit(self, bundles: list[Bundle], ask: Ask | None, emit: Emit) -> list[Bundle]:
+        """Return those that may run, after one question about any that the user has not yet judged."""
+        unjudged = [item for item in bundles if not self.covers(item) and item.digest not in self._record.declined]
+        if unjudged and ask:
+            self.answer(unjudged, await ask(self.review(unjudged)))
+        if skipped := [bundle.name for bundle in bundles if not self.covers(bundle)]:
+            advice = "Review with `pi-agent trust`, or load for one run with --trust."
+            emit(Notice(f"Skipped, not trusted: {', '.join(skipped)}. {advice}", "warning"))
+        return [bundle for bundle in bundles if self.covers(bundle)]
+
+    def answer(self, bundles: list[Bundle], choice: str | None) -> None:
+        """Record the user's answer to `review`."""
+        if choice == ALWAYS_TRUST:
+            self.approve_folder()
+        elif choice == APPROVE:
+            for bundle in bundles:
+                self.approve(bundle)
+        elif choice == SKIP:
+            with self._editing():
+                self._record.declined |= {bundle.digest for bundle in bundles}
+
+    @contextmanager
+    def _editing(self) -> Iterator[None]:
+        """Under a lock, since another agent in this project may be approving something too."""
+        self._file.parent.mkdir(exist_ok=True)
+        with self._file.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            self.reload()
+            yield
+            data = msgspec.to_builtins(self._record, order="deterministic")
+            save_toml(self._file, VERSION, {"project": well_formed(str(self._paths.project)), **data})
+            self._stored = self._file.read_bytes()
+
+
+def _record_file(paths: Paths) -> Path:
+    return paths.home / "trust" / f"{paths.project_key}.toml"
+
+
+def requests_of(bundle: Bundle) -> str:
+    try:
+        needs = bundle.needs()
+    except AgentError:
+        return ""  # it cannot load, and loading says why
+    requests = {"installs": needs.dependencies, "reads the variables": needs.env}
+    return "".join(f"; {verb} {', '.join(items)}" for verb, items in requests.items() if items)

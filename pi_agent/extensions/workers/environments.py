@@ -1,0 +1,89 @@
+"""Installs a skill's dependencies, with uv, into a cached folder of their own."""
+
+import os
+import re
+import shutil
+import sys
+import sysconfig
+from collections.abc import Callable, Sequence
+from hashlib import sha256
+from pathlib import Path
+
+from pi_agent.config.paths import Paths
+from pi_agent.core.errors import AgentError
+from pi_agent.core.events import Emit, Status
+from pi_agent.core.text import one_line
+from pi_agent.extensions.bundle import Needs, publish
+from pi_agent.sandbox.launcher import Launcher
+
+INSTALL_SECONDS = 900
+# These folders come first on a worker's path, so they must not hold a version that the worker cannot use.
+_WORKER_CONSTRAINTS = "typing-extensions>=4.15\npydantic>=2.12,<3\npluggy>=1.6\nmsgspec>=0.19\npytest>=8\n"
+_ORDINARY_VARIABLES = re.compile(
+    r"PATH|HOME|USER|LOGNAME|SHELL|TERM|TZ|LANG|LC_\w+|TMPDIR|XDG_\w+_HOME|(?i:(https?|all|no)_proxy)"
+    r"|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|(DY)?LD_LIBRARY_PATH"
+)
+
+
+async def ensure_packages(
+    needs: Needs, pins: Sequence[str], paths: Paths, launcher: Launcher, emit: Emit
+) -> Path | None:
+    """The folder of packages, if any are needed. `pins` are exact versions from a lock, and take precedence."""
+    check_python(needs.python)
+    if not (requirements := sorted(pins or needs.dependencies)):
+        return None
+    key = repr((requirements, sysconfig.get_config_var("SOABI")))
+    folder = paths.cache / "packages" / sha256(key.encode()).hexdigest()[:32]
+    if folder.exists():
+        return folder
+    draft = folder.with_name(f".{os.urandom(8).hex()}")
+    draft.mkdir(parents=True)
+    title = f"Installing {', '.join(needs.dependencies)}"
+    try:
+        emit(Status(title))
+        command = ["install", "--target=site", "--link-mode=copy", "--compile-bytecode", "--", *requirements]
+        code, output = await run_uv(
+            command, draft, launcher, lambda text: emit(Status(f"{title}: {one_line(text, 60)}"))
+        )
+        if code != 0:
+            raise AgentError(f"Its dependencies could not be installed:\n{output}")
+        publish(draft / "site", folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+        emit(Status(""))
+    return folder
+
+
+async def run_uv(
+    command: list[str], folder: Path, launcher: Launcher, on_output: Callable[[str], None] | None = None
+) -> tuple[int | None, str]:
+    """`uv pip`, in an empty folder, away from the project's uv settings. It is sandboxed, as a build runs code."""
+    from uv import find_uv_bin
+
+    (folder / "constraints.txt").write_text(_WORKER_CONSTRAINTS)
+    return await launcher.run(
+        [find_uv_bin(), "pip", command[0], f"--python={sys.executable}", "--constraint=constraints.txt", *command[1:]],
+        timeout=INSTALL_SECONDS,
+        cwd=folder,
+        writable=[folder],
+        env=os.environ | ({"UV_CACHE_DIR": str(folder / "cache")} if launcher.policy.mode == "read-only" else {}),
+        on_output=on_output,
+    )
+
+
+def worker_variables(declared: Sequence[str]) -> dict[str, str]:
+    """A skill sees the ordinary variables and those that it declares. The sandbox withholds model keys."""
+    return {key: value for key, value in os.environ.items() if key in declared or _ORDINARY_VARIABLES.fullmatch(key)}
+
+
+def check_python(wanted: str) -> None:
+    if not wanted:
+        return
+    from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+    running = ".".join(map(str, sys.version_info[:3]))
+    try:
+        if running not in SpecifierSet(wanted):
+            raise AgentError(f"It requires Python {wanted}, and skills run on pi-agent's own, which is {running}.")
+    except InvalidSpecifier:
+        raise AgentError(f"requires-python = {wanted!r} is not a version range, such as '>=3.11'.") from None

@@ -1,0 +1,171 @@
+"""Translates the agent's events, history and questions into what an editor shows."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from acp import schema
+
+from pi_agent.core import events
+from pi_agent.core.messages import Assistant, Content, Text, Thinking, ToolCall, ToolResult, User
+from pi_agent.core.text import fenced, one_line, printable, well_formed, well_formed_json
+from pi_agent.engine.agent import Agent
+from pi_agent.extensions.skills.loader import describe
+
+STOP_REASONS: dict[events.Outcome, schema.StopReason] = {
+    "finished": "end_turn",
+    "limit": "max_turn_requests",
+    "interrupted": "cancelled",
+}
+_TOOL_KINDS: dict[str, schema.ToolKind] = {
+    "read": "read",
+    **dict.fromkeys(("write", "edit"), "edit"),
+    **dict.fromkeys(("bash", "job"), "execute"),
+    **dict.fromkeys(("grep", "find", "ls", "search_tools"), "search"),
+    **dict.fromkeys(("web_search", "web_fetch"), "fetch"),
+}
+_LIVE_OUTPUT = 4_000  # characters; each update replaces the one before
+
+
+class Translator:
+    def __init__(self, cwd: Path, shows_notices: bool) -> None:
+        self._cwd, self._shows_notices = cwd, shows_notices
+        self._calls: dict[str, ToolCall] = {}  # those that await a result
+        self._output: dict[str, str] = {}  # of those that are running
+        self._in_question: set[str] = set()
+
+    def live(self, event: events.Event) -> Iterator[Any]:
+        match event:
+            case events.TextDelta(text):
+                yield said(text)
+            case events.ThinkingDelta(text):
+                yield schema.AgentThoughtChunk(content=_block(Text(text)))
+            case events.Reply(message):
+                yield from map(self._announce, message.calls)
+            case events.ToolStarted(call):
+                self._output[call.id] = ""
+                yield schema.ToolCallProgress(tool_call_id=call.id, status="in_progress")
+            case events.ToolProgress(call_id, text) if call_id in self._output.keys() - self._in_question:
+                self._output[call_id] = (self._output[call_id] + text)[-_LIVE_OUTPUT:]
+                yield schema.ToolCallProgress(tool_call_id=call_id, content=[_literal(Text(self._output[call_id]))])
+            case events.ToolFinished(result):
+                yield from self.replay(result)
+            case events.Done():
+                yield from (schema.ToolCallProgress(tool_call_id=call_id, status="failed") for call_id in self._calls)
+                self._calls, self._output = {}, {}
+            case events.Retry(reason, attempt, delay):
+                yield self._notice(f"{reason} Retry {attempt} in {delay:g} s starts the reply again.", "warning")
+            case events.SkillChanged(status=status):
+                yield self._notice(describe(event), "warning" if status == "failed" else "info")
+            case events.Notice(text, level):
+                yield self._notice(text, level)
+
+    def replay(self, entry: object) -> Iterator[Any]:
+        if isinstance(entry, User):
+            yield from (schema.UserMessageChunk(content=_block(block)) for block in entry.content)
+        elif isinstance(entry, Assistant):
+            for block in entry.content:
+                if isinstance(block, Text):
+                    yield said(block.text)
+                elif isinstance(block, Thinking) and block.text:
+                    yield from self.live(events.ThinkingDelta(block.text))
+                elif isinstance(block, ToolCall):
+                    yield self._announce(block)
+        elif isinstance(entry, ToolResult) and (call := self._calls.pop(entry.call_id, None)):
+            self._output.pop(call.id, None)
+            yield schema.ToolCallProgress(
+                tool_call_id=call.id,
+                title=_title(call),
+                status="failed" if entry.is_error else "completed",
+                content=[*self._diffs(call, entry.diff), *map(_literal, entry.content)],
+            )
+
+    @contextmanager
+    def asking(self, question: events.Question, send: Callable[[Any], None]) -> Iterator[schema.ToolCallUpdate]:
+        """The protocol asks only about tool calls. Any other question is shown as a call of its own."""
+        running = list(self._output) if question.kind == "permission" else []
+        call = self._calls[running[0]] if len(running) == 1 else None
+        call_id, title = call.id if call else f"question-{question.id}", one_line(question.title, 500)
+        diffs = self._diffs(call, question.detail) if call and question.syntax == "diff" else []
+        detail: list[Any] = [_literal(Text(question.detail), question.syntax)] if question.detail else []
+        if not call:
+            send(schema.ToolCallStart(tool_call_id=call_id, title=title, kind="other", status="pending"))
+        self._in_question.add(call_id)  # or its output would take the place of what the user must judge
+        try:
+            yield schema.ToolCallUpdate(tool_call_id=call_id, title=title, content=diffs or detail)
+        finally:
+            self._in_question.discard(call_id)
+            if not call:
+                send(schema.ToolCallProgress(tool_call_id=call_id, status="completed"))
+
+    def _announce(self, call: ToolCall) -> schema.ToolCallStart:
+        self._calls[call.id] = call
+        path, offset = self._path(call), call.arguments.get("offset")
+        line = offset if isinstance(offset, int) and 0 < offset < 2**31 else None
+        return schema.ToolCallStart(
+            tool_call_id=call.id,
+            title=_title(call),
+            kind=_TOOL_KINDS.get(call.name, "other"),
+            status="pending",
+            locations=[schema.ToolCallLocation(path=path, line=line)] if path else [],
+            raw_input=well_formed_json(call.arguments),
+        )
+
+    def _path(self, call: ToolCall) -> str:
+        path = call.arguments.get("path") if call.name in _TOOL_KINDS else None
+        return well_formed(os.path.join(self._cwd, os.path.expanduser(path))) if isinstance(path, str) else ""
+
+    def _diffs(self, call: ToolCall, diff: str) -> list[Any]:
+        """An editor wants the text before and after, which each hunk of a unified diff holds."""
+        path, diffs = self._path(call), []
+        for start, body in re.findall(r"(?m)^@@ -(\d+).*((?:\n[ +-].*)*)", diff) if path else ():
+            old, new = ("".join(re.findall(f"(?m)^[ {sign}](.*\n)", f"{body}\n")) for sign in "-+")
+            diffs.append(schema.FileEditToolCallContent(path=path, old_text=old if int(start) else None, new_text=new))
+        return diffs
+
+    def _notice(self, text: str, level: str) -> Any:
+        if not self._shows_notices:
+            return said(f"\n\n{fenced(printable(text))}\n\n")
+        title, _, more = well_formed(printable(text)).partition("\n")
+        return schema.SessionUpdateNotice(severity=level, title=title, description=more or None)
+
+
+def said(text: str) -> schema.AgentMessageChunk:
+    return schema.AgentMessageChunk(content=_block(Text(text)))
+
+
+def choices(question: events.Question) -> list[schema.PermissionOption]:
+    kinds = {label: question.effects.get(label, "allow_once") for label in question.options}
+    return [schema.PermissionOption(option_id=label, name=label, kind=kind) for label, kind in kinds.items()]
+
+
+def commands(agent: Agent) -> schema.AvailableCommandsUpdate:
+    hint = schema.AvailableCommandInput(schema.UnstructuredCommandInput(hint="text"))
+    known = agent.runtime.registry.commands.values()
+    listed = [schema.AvailableCommand(name=item.name, description=item.description, input=hint) for item in known]
+    return schema.AvailableCommandsUpdate(available_commands=listed)
+
+
+def usage(agent: Agent) -> schema.UsageUpdate:
+    dollars = agent.session.usage.cost
+    cost = None if dollars is None else schema.Cost(amount=dollars, currency="USD")
+    return schema.UsageUpdate(used=agent.conversation.history.tokens, size=agent.model.context, cost=cost)
+
+
+def _title(call: ToolCall) -> str:
+    return well_formed(one_line(f"{call.name} {call.arguments.get('command') or call.arguments.get('path', '')}", 200))
+
+
+def _block(content: Content) -> schema.TextContentBlock | schema.ImageContentBlock:
+    if isinstance(content, Text):
+        return schema.TextContentBlock(text=well_formed(content.text))
+    return schema.ImageContentBlock(data=content.data, mime_type=content.media_type)
+
+
+def _literal(content: Content, syntax: str = "") -> schema.ContentToolCallContent:
+    """Editors read text as Markdown, and a tool's output is not."""
+    shown = Text(fenced(content.text, syntax)) if isinstance(content, Text) else content
+    return schema.ContentToolCallContent(content=_block(shown))

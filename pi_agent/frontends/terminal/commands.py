@@ -1,0 +1,189 @@
+"""The built-in commands about the agent. They reach it through the same hook as a skill's."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+from pi_agent.api.decorators import command
+from pi_agent.config.settings import EFFORTS, Mode
+from pi_agent.core.errors import AgentError
+from pi_agent.core.messages import Assistant, Text, ToolCall, ToolResult, User, text_of
+from pi_agent.core.text import one_line, printable
+from pi_agent.frontends.terminal import clipboard
+from pi_agent.frontends.terminal.menu import Choice
+from pi_agent.frontends.terminal.status import dollars
+from pi_agent.frontends.terminal.transcript import subject_of
+from pi_agent.frontends.terminal.welcome import store_key
+from pi_agent.session.history import estimate_tokens
+
+if TYPE_CHECKING:
+    from pi_agent.frontends.terminal.chat import Chat
+
+_KEYS = {
+    "Enter": "Send. While the agent works, steer it.",
+    "Alt-Enter": "Queue a follow-up.",
+    "Alt-Up": "Take queued text back.",
+    "Esc": "Interrupt. Twice, open /tree.",
+    "Ctrl-J": "New line. So are Shift-Enter and \\ Enter.",
+    "Ctrl-R": "Search the history.",
+    "Ctrl-G": "Write in $EDITOR.",
+    "Ctrl-V": "Paste an image.",
+    "Ctrl-O": "Show the last result in full. Again, the one before.",
+    "Ctrl-T": "Hide or show thinking.",
+    "Shift-Tab": "Next effort.",
+    "Alt-P": "Choose a model.",
+    "Ctrl-C": "Interrupt, or clear the editor. Twice, leave.",
+    "Ctrl-D": "Leave.",
+    "@FILE": "Attach a file or an image.",
+    "!COMMAND": "Run it yourself, and show the model its output.",
+    "!!COMMAND": "The same, unseen by the model.",
+}
+_MODES = {
+    "read-only": "Nothing can be changed.",
+    "ask": "Every change and command needs your approval.",
+    "workspace": "Changes stay inside the project.",
+    "full": "No sandbox, and no questions.",
+}
+
+
+class AgentCommands:
+    def __init__(self, chat: "Chat") -> None:
+        self._chat = chat
+
+    @command
+    async def help(self) -> None:
+        """List the commands and the keys."""
+        commands = sorted(self._chat.agent.runtime.registry.commands.items())
+        rows = [(f"/{name}", one_line(item.description, 120)) for name, item in commands]
+        self._chat.transcript.table([*rows, ("", ""), *_KEYS.items()])
+
+    @command
+    async def model(self, name: str) -> str | None:
+        """Choose the model."""
+        agent = self._chat.agent
+        sources = agent.runtime.models.sources.values()
+        ready = {f"{item.name}/{model_id}": "" for item in sources if not item.needs for model_id in item.model_ids}
+        title = "Model (for another, /model PROVIDER/ID)"
+        name = name or await self._choose(title, {agent.model.name: ""} | ready, agent.model.name)
+        return await agent.commands.model(name) if name else None
+
+    @command
+    async def effort(self, level: str) -> str | None:
+        """Choose how hard the model thinks."""
+        agent = self._chat.agent
+        levels, now = ["auto", *(item for item in EFFORTS if item in agent.model.efforts)], agent.conversation.effort
+        if not agent.model.efforts:
+            raise AgentError(f"{agent.model.name} has no levels of effort.")
+        if cycling := level == "next":
+            level = levels[(levels.index(now) + 1) % len(levels) if now in levels else 1]
+        if level := level or await self._choose("Effort", dict.fromkeys(levels, ""), now):
+            agent.set_effort(None if level == "auto" else level)
+        return f"The effort is {level}." if level and not cycling else None
+
+    @command
+    async def permissions(self, mode: str) -> str | None:
+        """Choose what tools may do."""
+        agent = self._chat.agent
+        if not (mode := mode or await self._choose("Permissions", _MODES, agent.runtime.policy.mode)):
+            return None
+        await agent.set_permissions(cast(Mode, mode))
+        return f"Permissions: {mode}. {_MODES[mode]}"
+
+    @command
+    async def login(self) -> None:
+        """Store a key for the model's provider."""
+        await store_key(self._chat)
+
+    @command
+    async def skills(self) -> str | None:
+        """List the skills and their tools."""
+        skills = self._chat.agent.runtime.skills.all
+        if not skills:
+            return "No skill is loaded. Ask for a tool, and the agent writes one."
+        self._chat.transcript.table(
+            (item.found.name, item.status, ", ".join(item.tools) or item.problem.strip().rpartition("\n")[2])
+            for item in skills
+        )
+        return None
+
+    @command
+    async def context(self) -> str:
+        """Show what fills the context window."""
+        agent, sizes = self._chat.agent, Counter[str]()
+        history, tools = agent.conversation.history, agent.runtime.registry.tools
+        for source, text in history.sections.items():
+            sizes[f"Instructions: {agent.runtime.paths.short(Path(source))}"] += estimate_tokens(Text(text))
+        for name, spec in history.tools.items():
+            sizes[f"Tools: {tools[name].owner if name in tools else 'other'}"] += estimate_tokens(spec)
+        for entry in history.visible:
+            kind = {User: "Your messages", Assistant: "Replies"}.get(type(entry), "Notes and summaries")
+            sizes[f"Results: {entry.name}" if isinstance(entry, ToolResult) else kind] += estimate_tokens(entry)
+        if not (total := sizes.total()):
+            return f"Nothing has been sent yet. The window holds {agent.model.context:,} tokens."
+        shares = [(source, size / total) for source, size in sizes.most_common()]
+        rows = [(source, f"{share * history.tokens:,.0f}", f"{share:.0%}") for source, share in shares]
+        self._chat.transcript.table(rows, numbers=True)
+        return f"About {history.tokens:,} of {agent.model.context:,} tokens. The shares are estimates."
+
+    @command
+    async def cost(self) -> None:
+        """Show this session's tokens and cost."""
+        usage = self._chat.agent.session.usage
+        tokens = {"Input": usage.input, "Cache reads": usage.cache_read, "Cache writes": usage.cache_write}
+        rows = [(name, f"{count:,}") for name, count in (tokens | {"Output": usage.output}).items()]
+        self._chat.transcript.table([*rows, ("Cost", dollars(usage))], numbers=True)
+
+    @command
+    async def copy(self) -> str:
+        """Copy the last answer."""
+        session = self._chat.agent.session
+        replies = [text_of(entry.content) for entry in session.path_to(session.head) if isinstance(entry, Assistant)]
+        if not (text := printable(next(filter(None, reversed(replies)), ""))):
+            raise AgentError("There is no answer to copy yet.")
+        if await asyncio.to_thread(clipboard.copy_with_a_program, text):
+            return "Copied the last answer."
+        self._chat.screen.write(clipboard.copy_sequence(text))
+        return "Asked the terminal to copy the last answer."
+
+    @command
+    async def show(self, which: str) -> None:
+        """Show a tool's result in full."""
+        transcript, session = self._chat.transcript, self._chat.agent.session
+        if which == "last" and transcript.folded:
+            transcript.result(*transcript.folded.pop(), whole=True)
+            return
+        path = session.path_to(session.head)
+        calls = {call.id: call for entry in path if isinstance(entry, Assistant) for call in entry.calls}
+        pairs = {
+            entry.id: (calls.get(entry.call_id) or ToolCall("", entry.name, {}), entry)
+            for entry in reversed(path)
+            if isinstance(entry, ToolResult)
+        }
+        if not pairs:
+            raise AgentError("No tool has run yet.")
+        choices = [Choice(key, call.name, one_line(subject_of(call), 200)) for key, (call, _) in pairs.items()]
+        if key := await self._chat.dialogs.pick("Result", choices, preview=lambda key: text_of(pairs[key][1].content)):
+            transcript.result(*pairs[key], whole=True)
+
+    @command
+    async def thinking(self) -> str:
+        """Hide or show the model's thinking."""
+        transcript = self._chat.transcript
+        transcript.show_thinking = not transcript.show_thinking
+        return f"Thinking is {'shown' if transcript.show_thinking else 'hidden'}."
+
+    @command
+    async def quit(self) -> None:
+        """Leave."""
+        self._chat.editor.actions.put_nowait(("quit", ""))
+
+    @command
+    async def exit(self) -> None:
+        """The same as /quit."""
+        await self.quit()
+
+    async def _choose(self, title: str, notes: Mapping[str, str], now: str | None) -> str:
+        choices = [Choice(name, name, note) for name, note in notes.items()]
+        return await self._chat.dialogs.pick(title, choices, now) or ""

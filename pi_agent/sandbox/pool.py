@@ -1,0 +1,102 @@
+"""The running sandboxes of one folder. Processes under the same rules share one, so they can signal each other."""
+
+import asyncio
+import os
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from pi_agent.core.errors import AgentError
+from pi_agent.core.events import Emit, Notice
+from pi_agent.sandbox.backends import Layout, Plan, lay_out, plans
+from pi_agent.sandbox.capture import OutputPipe
+from pi_agent.sandbox.policy import Policy
+from pi_agent.sandbox.processes import Supervisor
+from pi_agent.sandbox.rules import Rules, create_caches
+
+
+class SandboxPool:
+    """Hold `starting` from asking for a supervisor until the process has started, or it may be retired first."""
+
+    def __init__(self, emit: Emit) -> None:
+        self.starting = asyncio.Lock()
+        self.scratch: str | None = None  # the one writable folder of read-only mode
+        self._emit = emit
+        self._warned: set[str] = set()
+        self._supervisors: list[Supervisor] = []
+        self._current: dict[str, tuple[Layout | None, Supervisor]] = {}
+        self._pipes: list[OutputPipe] = []
+
+    async def unconfined(self) -> Supervisor:
+        return await self._supervisor("full", None)
+
+    async def confined(self, policy: Policy, writable: Sequence[Path]) -> Supervisor:
+        """The supervisor whose sandbox fits the policy, with these folders writable as well."""
+        if writable:
+            kind = "extra"
+        elif policy.mode == "read-only":
+            kind = "read-only"
+        else:
+            kind = "plain"
+        return await self._supervisor(kind, self._layout(policy, writable))
+
+    def keep(self, pipe: OutputPipe) -> None:
+        """Close this pipe with the pool, if its writers last that long."""
+        self._pipes = [other for other in self._pipes if other.open]
+        self._pipes.append(pipe)
+
+    async def close(self) -> None:
+        """End everything that was started."""
+        await asyncio.gather(*(supervisor.close() for supervisor in self._supervisors))
+        for pipe in self._pipes:
+            pipe.close()
+        if self.scratch:
+            shutil.rmtree(self.scratch, ignore_errors=True)
+            self.scratch = None
+
+    async def _supervisor(self, kind: str, layout: Layout | None) -> Supervisor:
+        """Reuse the supervisor of this kind, unless the files that its rules name have changed."""
+        if kind in self._current:
+            known, supervisor = self._current.pop(kind)
+            if supervisor.alive and supervisor.plan.holds_for(known, layout):
+                self._current[kind] = layout, supervisor
+                return supervisor
+            supervisor.send("retire")
+        for plan in plans(layout) if layout else [Plan()]:
+            supervisor = Supervisor(plan)
+            self._supervisors = [other for other in self._supervisors if other.alive]
+            self._supervisors.append(supervisor)
+            try:
+                await supervisor.confine()
+            except AgentError as error:
+                failure = error
+                continue
+            self._warn_of_gaps(plan)
+            self._current[kind] = layout, supervisor
+            return supervisor
+        raise failure
+
+    def _warn_of_gaps(self, plan: Plan) -> None:
+        gaps = [gap for gap in plan.gaps if gap not in self._warned]
+        if gaps:
+            self._warned.update(gaps)
+            text = f"On this system the sandbox cannot stop commands from {', or '.join(gaps)}."
+            self._emit(Notice(f"{text} It needs user namespaces or bubblewrap for that.", "warning"))
+
+    def _layout(self, policy: Policy, writable: Sequence[Path]) -> Layout:
+        rules = Rules(policy.rules)
+        extra = [os.path.realpath(folder) for folder in writable]
+        read_only = policy.mode == "read-only"
+        if read_only:
+            self.scratch = self.scratch or os.path.realpath(tempfile.mkdtemp(prefix="pi-agent-"))
+            rules = Rules({path: access for path, access in rules.items() if access != "write"})
+            extra.append(self.scratch)
+        elif not self._current:
+            create_caches()
+            if Path.home().resolve().is_relative_to(policy.paths.project):
+                self._emit(Notice("The project holds your home, so tools may write anywhere in it.", "warning"))
+        for folder in (str(policy.paths.cache), *extra):
+            os.makedirs(folder, exist_ok=True)
+        rules.update(dict.fromkeys(extra, "write"))
+        return lay_out(rules, str(policy.paths.home), network=policy.settings.network, sealed=read_only)
