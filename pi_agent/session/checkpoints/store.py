@@ -91,7 +91,7 @@ class Store:
     def release(self, session_id: str) -> None:
         """Free the trees that no other session has."""
         with self._locked(fcntl.LOCK_EX):
-            shutil.rmtree(self._refs(session_id))
+            shutil.rmtree(self._refs(session_id), ignore_errors=True)
             if not any(self.folder.glob("refs/*/*")):
                 shutil.rmtree(self.folder)
                 return
