@@ -5,6 +5,8 @@ from typing import Any
 
 MAX_LINES = 2_000
 MAX_BYTES = 50_000
+MAX_DEPTH = 100
+TOO_DEEP = f"nested over {MAX_DEPTH} levels deep, which is the limit"
 
 # An unfinished sequence loses only its ESC, so that it cannot swallow the text after it.
 _TERMINAL_CODES = re.compile(
@@ -34,6 +36,30 @@ def well_formed_json(value: Any) -> Any:
     if isinstance(value, list):
         return [well_formed_json(item) for item in value]
     return well_formed(value) if isinstance(value, str) else value
+
+
+def is_too_deep(value: object) -> bool:
+    """Whether JSON data is nested over MAX_DEPTH levels. Code that copies or checks such data runs out of stack."""
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        inner: list[object] = []
+        for item in level:
+            if isinstance(item, dict):
+                inner.extend(item.values())
+            elif isinstance(item, list | tuple):
+                inner.extend(item)
+        if not inner:
+            return False
+        level = list({id(item): item for item in inner if isinstance(item, dict | list | tuple)}.values())
+    return bool(level)
+
+
+def byte_size(count: int) -> str:
+    """A number of bytes as people write it, such as `1.5 MB`."""
+    for unit, size in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
+        if count >= size:
+            return f"{round(count / size, 1):g} {unit}"
+    return f"{count} bytes"
 
 
 def one_line(text: str, width: int = 80) -> str:

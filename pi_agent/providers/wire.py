@@ -9,7 +9,10 @@ import msgspec
 
 from pi_agent.core.messages import Image, Json, ToolCall, ToolResult, Usage, text_of
 from pi_agent.core.provider import Model, Turn
+from pi_agent.core.text import TOO_DEEP, is_too_deep
 from pi_agent.providers.table import priced
+
+_TOO_DEEP = f"This call did not run: its arguments are {TOO_DEEP}."
 
 
 @dataclass(frozen=True)
@@ -41,10 +44,14 @@ def parse_call(call_id: str, name: str, arguments: str, raw: Json | None = None)
     """Parse streamed arguments once, when they are complete."""
     try:
         parsed = json.loads(arguments.strip() or "{}", strict=False)
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        return ToolCall(call_id, name, {}, _TOO_DEEP, raw)
+    except ValueError as error:
         return ToolCall(call_id, name, {}, f"This call did not run: its arguments are not valid JSON ({error}).", raw)
     if not isinstance(parsed, dict):
         return ToolCall(call_id, name, {}, "This call did not run: its arguments must be one JSON object.", raw)
+    if is_too_deep(parsed):
+        return ToolCall(call_id, name, {}, _TOO_DEEP, raw)
     return ToolCall(call_id, name, parsed, raw=raw)
 
 

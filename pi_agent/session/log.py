@@ -1,16 +1,16 @@
 """The file under a session: private, locked by its one writer, and only ever appended to."""
 
-import fcntl
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Literal, Self
 
 import msgspec
 
 from pi_agent.core.errors import AgentError, explain
+from pi_agent.core.files import drafted, locked
 from pi_agent.session.entries import VERSION, Header, Line
 
 Flaw = Literal["torn", "damaged"]
@@ -73,10 +73,12 @@ class LogWriter:
     def __init__(self, path: Path, *, create: bool = False) -> None:
         self._path = path
         self._fd = os.open(path, os.O_RDWR | os.O_APPEND | (os.O_CREAT | os.O_EXCL if create else 0), 0o600)
+        self._held = ExitStack()
+        self._held.callback(os.close, self._fd)
         try:
-            fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._held.enter_context(locked(path, wait=False))
         except BlockingIOError:
-            os.close(self._fd)
+            self.close()
             raise SessionBusy(f"{path} is open in another process. Add --fork to continue in a copy.") from None
         size = os.fstat(self._fd).st_size
         self._torn = size > 0 and os.pread(self._fd, 1, size - 1) != b"\n"
@@ -86,16 +88,13 @@ class LogWriter:
         """The file gets its name only when it is whole, so neither a kill nor a full disk leaves half a header."""
         for folder in (path.parent.parent, path.parent):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft = path.with_name(f".{path.name}.draft")
-        writer = cls(draft, create=True)
-        writer._path = path
-        try:
-            writer.write(data)
-            draft.rename(path)
-        except BaseException:
-            writer.close()
-            draft.unlink()
-            raise
+        with ExitStack() as on_failure:
+            with drafted(path) as draft:
+                writer = cls(draft, create=True)
+                on_failure.callback(writer.close)
+                writer._path = path
+                writer.write(data)
+            on_failure.pop_all()
         return writer
 
     def write(self, data: bytes) -> None:
@@ -113,7 +112,7 @@ class LogWriter:
             os.fsync(self._fd)
 
     def close(self) -> None:
-        os.close(self._fd)
+        self._held.close()
 
     @contextmanager
     def _saving(self) -> Iterator[None]:

@@ -390,10 +390,8 @@ def test_an_interrupted_clone_leaves_no_half_installed_pack(pi, project, paths, 
     process.send_signal(number)
     assert process.wait(60) == (-number if number == signal.SIGKILL else 130)
     assert listed(pi) == before
-    drafts = list((paths.home / "packs").glob(".draft-*"))
+    drafts = list((paths.home / "packs").glob(".pi-agent-draft-*"))
     assert len(drafts) == (number == signal.SIGKILL)
-    for draft in drafts:
-        os.utime(draft, (0, 0))
     ok(pi("pack", "sync"))
     assert os.listdir(paths.home / "packs") == [before[0]["sha256"]]
 

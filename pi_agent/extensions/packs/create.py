@@ -1,12 +1,12 @@
 """Makes a pack of skills and prompts that the project or the user has."""
 
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from pi_agent.config.documents import save_toml
 from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError
+from pi_agent.core.files import scratch_folder
 from pi_agent.extensions.discovery import Scan, own_roots
 from pi_agent.extensions.packs.contents import Tree, pick, write_files
 from pi_agent.extensions.packs.lock import check
@@ -26,7 +26,7 @@ def create_pack(folder: Path, names: Sequence[str], paths: Paths) -> list[str]:
         raise AgentError("There are no skills or prompts to pack. `pi-agent skills new NAME` creates a skill.")
     chosen, report = pick(parts, names), []
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder.parent) as scratch:
+    with scratch_folder(folder.parent) as scratch:
         for place, path in sorted(chosen.items()):
             tree = Tree(path)
             write_files(tree.read({place: tree.root}), Path(scratch, "pack"))

@@ -1,10 +1,6 @@
 """Installs a pack: fetch, ask, resolve, install, and only then change the store, the trust record and the lock."""
 
-import shutil
-import tempfile
-import time
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol, TypeVar
@@ -13,6 +9,7 @@ import msgspec
 
 from pi_agent.core.errors import AgentError
 from pi_agent.core.events import Emit, Notice, Question, Status
+from pi_agent.core.files import scratch_folder
 from pi_agent.extensions.bundle import Bundle
 from pi_agent.extensions.packs import review
 from pi_agent.extensions.packs.contents import write_files
@@ -24,7 +21,6 @@ from pi_agent.extensions.workers.environments import ensure_packages
 from pi_agent.sandbox.launcher import Launcher
 
 T = TypeVar("T")
-_ABANDONED_SECONDS = 24 * 3600
 
 
 class Runner(Protocol):
@@ -43,7 +39,7 @@ class Installer:
     def add(self, source: Source) -> Pack:
         """Lock what the source holds now. That is also how a pack is updated."""
         locked = self.packs.locked()
-        with self._scratch() as scratch:
+        with scratch_folder(self.packs.store) as scratch:
             offer = self._fetch(source, scratch, None)
             if (old := locked.get(offer.pack.name)) and old.source != offer.pack.source:
                 raise AgentError(f"{old.name} already names {old.source}. Remove that pack, or give this one a --name.")
@@ -61,7 +57,7 @@ class Installer:
 
     def sync(self, pack: Pack) -> None:
         """Make this machine hold exactly what the lock says."""
-        with self._scratch() as scratch:
+        with scratch_folder(self.packs.store) as scratch:
             if files := self.packs.read(pack):
                 offer = Offer(pack, files, [])
             else:
@@ -112,13 +108,3 @@ class Installer:
             self.emit(Notice(f"The changed copy of {pack.name} is now in {trash}."))
         for bundle in () if self.packs.user else (*code.values(), lock_entry(pack)):
             self.packs.trust.approve(bundle)
-
-    @contextmanager
-    def _scratch(self) -> Iterator[Path]:
-        """Beside the store, so that a draft enters it in one rename."""
-        self.packs.store.mkdir(exist_ok=True)
-        for folder in self.packs.store.glob(".draft-*"):  # left by a command that was killed
-            if folder.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
-                shutil.rmtree(folder, ignore_errors=True)
-        with tempfile.TemporaryDirectory(prefix=".draft-", dir=self.packs.store, ignore_cleanup_errors=True) as name:
-            yield Path(name)

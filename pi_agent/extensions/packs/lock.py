@@ -1,7 +1,5 @@
 """`pi-agent.lock`. It arrives with a clone, so nothing in it is used before its form is checked."""
 
-import fcntl
-import os
 import re
 from pathlib import Path
 
@@ -9,6 +7,7 @@ import msgspec
 
 from pi_agent.config.documents import load_toml, save_toml
 from pi_agent.core.errors import AgentError
+from pi_agent.core.files import locked
 from pi_agent.core.text import one_line
 
 VERSION = 1  # covers the layout of a pack and its hash too
@@ -83,13 +82,9 @@ def read_lock(file: Path) -> dict[str, Pack]:
 
 def update_lock(file: Path, name: str, pack: Pack | None) -> None:
     """Set or remove one entry, keeping whatever another command has written meanwhile."""
-    folder = os.open(file.parent, os.O_RDONLY)
-    try:
-        fcntl.flock(folder, fcntl.LOCK_EX)
+    with locked(file.parent):
         packs = [item for _, item in sorted({**read_lock(file), name: pack}.items()) if item]
         if packs:
             save_toml(file, VERSION, {"packs": msgspec.to_builtins(packs)}, 0o666)
         else:
             file.unlink(missing_ok=True)
-    finally:
-        os.close(folder)

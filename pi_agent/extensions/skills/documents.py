@@ -15,6 +15,7 @@ from pi_agent.core.files import read_text
 from pi_agent.core.text import one_line
 
 MAX_DESCRIPTION = 1_024
+MAX_DOCUMENT = 500_000  # bytes; about as much as a model can be sent
 _FRONTMATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE)
 _FIELD = re.compile(r"^([\w-]+)[ \t]*:(.*(?:\n(?:[ \t].*)?$)*)", re.MULTILINE)
 
@@ -47,7 +48,7 @@ class SkillDocument:
 
     @classmethod
     def read(cls, path: Path) -> "SkillDocument":
-        fields, _ = split_frontmatter(read_text(path))
+        fields, _ = split_frontmatter(read_text(path, MAX_DOCUMENT))
         if not fields.get("description"):
             raise AgentError(f"{path} has no `description:` in frontmatter between two `---` lines.")
         name = re.sub(r"\s", "-", fields.get("name") or path.parent.name)
@@ -89,7 +90,7 @@ class Documents:
         ]
 
     def _read(self, path: Path) -> tuple[dict[str, str], str]:
-        return split_frontmatter(read_text(self._readable(str(path))))
+        return split_frontmatter(read_text(self._readable(str(path)), MAX_DOCUMENT))
 
     def _summary(self, path: Path) -> str:
         try:
