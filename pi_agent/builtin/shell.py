@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from pi_agent.api.decorators import tool
 from pi_agent.api.tools import Call, Output
+from pi_agent.builtin.files.seen import SeenFiles
 from pi_agent.core.errors import AgentError
 from pi_agent.core.messages import Text
 from pi_agent.core.text import one_line, well_formed
@@ -43,8 +44,9 @@ class _Job:
 
 
 class ShellTools:
-    def __init__(self, launcher: Launcher) -> None:
+    def __init__(self, launcher: Launcher, seen: SeenFiles) -> None:
         self._launcher = launcher
+        self._seen = seen
         self._jobs: dict[int, _Job] = {}
         self._started = 0
 
@@ -71,9 +73,10 @@ class ShellTools:
             self._started += 1
             self._jobs[self._started] = _Job(command, process, pipe, confined)
             return await self.job(self._started, wait=_FIRST_LOOK)
-        code, output = await self._launcher.run(
-            argv, timeout=timeout, on_output=call.progress, env=env, confined=confined
-        )
+        with self._seen.watching(call.session_id, command):
+            code, output = await self._launcher.run(
+                argv, timeout=timeout, on_output=call.progress, env=env, confined=confined
+            )
         if code is None:
             status = f"Timed out after {timeout:g} s and was killed. Raise timeout, or use background=true."
             return self._result(output, status, failed=True, confined=confined)

@@ -51,6 +51,10 @@ class Paths:
     def snapshots(self) -> Path:
         return self.cache / "skills"
 
+    def seen_by(self, session_id: str) -> Path:
+        """The folder for the hashes of the files that a session has read."""
+        return self.cache / "seen" / key_for(Path(session_id))
+
     @property
     def private(self) -> list[Path]:
         """What no tool may read."""

@@ -4,6 +4,7 @@ from importlib.metadata import entry_points
 from types import SimpleNamespace
 
 from pi_agent.api.decorators import hookimpl
+from pi_agent.builtin.files.seen import SeenFiles
 from pi_agent.builtin.files.tools import FileTools
 from pi_agent.builtin.shell import ShellTools
 from pi_agent.config.paths import Paths
@@ -35,8 +36,9 @@ class Runtime(Workspace):
 
     def _add_plugins(self) -> None:
         add, options = self.registry.add, self.options
-        add("files", FileTools(self.policy, self.consent, self.keys), Rank.BUILT_IN)
-        add("shell", ShellTools(self.launcher), Rank.BUILT_IN)
+        seen = SeenFiles(self.paths, stored=options.get("store", True))
+        add("files", FileTools(self.policy, self.consent, self.keys, seen), Rank.BUILT_IN)
+        add("shell", ShellTools(self.launcher, seen), Rank.BUILT_IN)
         add("providers", BuiltinProviders(self.settings, self.keys), Rank.BUILT_IN)
         if functions := options.get("tools"):
             add("the program", SimpleNamespace(register_tools=hookimpl(lambda: functions)), Rank.PROGRAM)

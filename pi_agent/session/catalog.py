@@ -3,6 +3,7 @@
 import mmap
 import os
 import re
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
 from glob import escape
@@ -12,7 +13,7 @@ import msgspec
 
 from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError, explain
-from pi_agent.core.files import write_atomically
+from pi_agent.core.files import remove, write_atomically
 from pi_agent.core.messages import User
 from pi_agent.core.text import one_line
 from pi_agent.session.entries import Name
@@ -96,6 +97,8 @@ def fork_session(paths: Paths, session: Session, folder: Path | None) -> Session
     copy = session.fork(folder, paths.project)
     for store in stores_of(paths, session.id) if copy.stored else ():
         store.share(session.id, copy.id)
+    if copy.stored and paths.seen_by(session.id).is_dir():
+        shutil.copytree(paths.seen_by(session.id), paths.seen_by(copy.id))
     return copy
 
 
@@ -120,6 +123,8 @@ def delete_session(paths: Paths, path: Path) -> None:
                 raise AgentError(f"{file} is open in another process, so nothing was deleted.") from None
         for file in reversed(doomed.values()):
             file.unlink()
+        for doomed_id in doomed if not is_copy else ():
+            remove(paths.seen_by(doomed_id))
         for store in stores_of(paths, session_id) if not is_copy else ():
             store.release(session_id)
     list_sessions(paths, everywhere=True)  # takes its first prompt out of the index

@@ -19,7 +19,11 @@ any_bytes = st.lists(st.sampled_from([*TEXT, b"\xe9", b"\xfd", b"\xef\xbb\xbf"])
 def test_only_the_match_changes(toolbox, project, before, left, right, after, new):
     matched = left + b"MARK" + right
     (project / "file").write_bytes(before + matched + after)
-    assert not toolbox().edit("file", matched.decode().replace("\r\n", "\n"), new).failed
+    result = toolbox().edit("file", matched.decode().replace("\r\n", "\n"), new)
+    if result.failed:
+        assert "é" in new and re.search(b"[\xe9\xfd]", before + after) and "not UTF-8" in result.text
+        assert (project / "file").read_bytes() == before + matched + after
+        return
     first_end = re.findall(rb"\r?\n", matched + after)[:1] or re.findall(rb"\r?\n", before)[-1:] or [b"\n"]
     assert (project / "file").read_bytes() == before + new.encode().replace(b"\n", first_end[0]) + after
 

@@ -9,6 +9,7 @@ import pytest
 
 from pi_agent.api.functions import Function
 from pi_agent.api.tools import Output
+from pi_agent.builtin.files.seen import SeenFiles
 from pi_agent.builtin.files.tools import FileTools
 from pi_agent.builtin.shell import ShellTools
 from pi_agent.config.keys import Keys
@@ -37,8 +38,10 @@ class Toolbox:
         self.consent = Consent(ask)
         self.pool = SandboxPool(self.events.append)
         self.launcher = Launcher(self.policy, self.consent, keys, self.pool)
-        files = FileTools(self.policy, self.consent, keys)
-        shell = ShellTools(self.launcher)
+        self.session = "one"
+        seen = SeenFiles(paths)
+        files = FileTools(self.policy, self.consent, keys, seen)
+        shell = ShellTools(self.launcher, seen)
         tools = [files.read, files.write, files.edit, shell.bash, shell.job]
         self.functions = {item.name: item for item in map(Function, tools)}
 
@@ -48,7 +51,8 @@ class Toolbox:
 
     async def call(self, name, **arguments):
         function = self.functions[name]
-        injected = dict.fromkeys(function.injected, SimpleNamespace(progress=self.progress.append, session_id="one"))
+        call = SimpleNamespace(progress=self.progress.append, session_id=self.session)
+        injected = dict.fromkeys(function.injected, call)
         try:
             output = await function.target(**function.bind(arguments), **injected)
         except AgentError as error:

@@ -5,14 +5,21 @@ import codecs
 import os
 import stat
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
+from pi_agent.builtin.files.encoding import is_binary
 from pi_agent.core.errors import AgentError, suggest
 from pi_agent.core.images import MAX_FILE, fit_image, looks_like_image
 from pi_agent.core.messages import Content, Text
 from pi_agent.core.text import MAX_BYTES, MAX_LINES
 
+MAX_EDITABLE = 10_000_000
 _CHUNK = 1 << 20
+
+
+class Page(NamedTuple):
+    content: Content
+    next_line: int | None = None  # None if the file ends here
 
 
 def open_regular(path: Path) -> BinaryIO:
@@ -29,14 +36,20 @@ def open_regular(path: Path) -> BinaryIO:
     return open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb")
 
 
+def content_of(path: Path) -> bytes:
+    """All of a file or, if it is too large to edit, one byte more than the limit."""
+    with open_regular(path) as file:
+        return file.read(min(os.fstat(file.fileno()).st_size, MAX_EDITABLE) + 1)
+
+
 def require_text(start: bytes, path: Path) -> None:
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise AgentError(f"{path} is UTF-16 text, not UTF-8. Use bash, with `iconv -f UTF-16 -t UTF-8`.")
-    if b"\0" in start[:1024]:
+    if is_binary(start):
         raise AgentError(f"{path} holds NUL bytes, so it is binary or not UTF-8. Inspect it with bash.")
 
 
-async def read_file(path: Path, offset: int, limit: int | None) -> list[Content]:
+async def read_file(path: Path, offset: int, limit: int | None) -> Page:
     with open_regular(path) as file:
         start = file.read(1024)
         file.seek(0)
@@ -44,14 +57,14 @@ async def read_file(path: Path, offset: int, limit: int | None) -> list[Content]
             if os.fstat(file.fileno()).st_size > MAX_FILE:
                 raise AgentError(f"{path} is over the limit of {MAX_FILE // 1_000_000} MB for an image.")
             try:
-                return [await asyncio.to_thread(fit_image, file.read())]
+                return Page(await asyncio.to_thread(fit_image, file.read()))
             except AgentError:
                 if b"\0" in start or not start.isascii():  # else it is text that happens to begin like a GIF
                     raise
         require_text(start, path)
         file.seek(len(codecs.BOM_UTF8) if start.startswith(codecs.BOM_UTF8) else 0)
         await _skip_lines(file, offset - 1)
-        return [Text(_page(file, offset, min(limit or MAX_LINES, MAX_LINES)))]
+        return _page(file, offset, min(limit or MAX_LINES, MAX_LINES))
 
 
 async def _skip_lines(file: BinaryIO, count: int) -> None:
@@ -68,22 +81,25 @@ async def _skip_lines(file: BinaryIO, count: int) -> None:
     file.seek(-bool(count), os.SEEK_CUR)
 
 
-def _page(file: BinaryIO, first: int, limit: int) -> str:
-    position, data = file.tell(), file.read(MAX_BYTES + 1)
+def _page(file: BinaryIO, first: int, limit: int) -> Page:
+    position = file.tell()
+    data = file.read(MAX_BYTES + 1)
     if not data:
-        return "[The file is empty.]"
+        return Page(Text("[The file is empty.]"))
     # An invalid byte grows to three when it is replaced, so such a page is made shorter.
     size = MAX_BYTES if len(data.decode(errors="replace").encode()) <= MAX_BYTES + 8 else MAX_BYTES // 3
     *lines, rest = data[:size].split(b"\n", limit)
     if len(data) <= size and not (rest and len(lines) == limit):
-        return _as_text(data)
+        return Page(Text(_as_text(data)))
     if lines:
-        shown, last = data[:size].removesuffix(rest), first + len(lines) - 1
-        return f"{_as_text(shown)}\n[Lines {first}-{last}. Continue with offset={last + 1}.]"
-    return (
+        shown = data[:size].removesuffix(rest)
+        last = first + len(lines) - 1
+        return Page(Text(f"{_as_text(shown)}\n[Lines {first}-{last}. Continue with offset={last + 1}.]"), last + 1)
+    text = (
         f"{_as_text(rest)}\n\n[Line {first} is cut here. For more of it, use bash: "
         f"tail -c +{position + size + 1} FILE | head -c {MAX_BYTES}. Any next line is at offset={first + 1}.]"
     )
+    return Page(Text(text), first + 1)
 
 
 def _as_text(data: bytes) -> str:

@@ -1,16 +1,40 @@
 """Changes a user's file so that a full disk loses nothing, and nothing but its content changes."""
 
+import asyncio
 import os
 import shutil
-from contextlib import suppress
+import time
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
+
+from pi_agent.core.errors import AgentError
+from pi_agent.core.files import drafted, locked, write_atomically, write_new
+
+_LOCK_SECONDS = 10
+
+
+@asynccontextmanager
+async def alone_in(folder: Path) -> AsyncIterator[None]:
+    """Keeps other agents from saving in this folder. A lock on the file would be lost when a copy takes its place."""
+    folder.mkdir(parents=True, exist_ok=True)
+    deadline = time.monotonic() + _LOCK_SECONDS
+    with ExitStack() as stack:
+        while True:
+            try:
+                stack.enter_context(locked(folder, wait=False))
+                break
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    raise AgentError(f"Nothing was written: another program keeps {folder} locked.") from None
+                await asyncio.sleep(0.005)
+        yield
 
 
 def save(path: Path, data: bytes) -> None:
     """`path` has its links resolved."""
     if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        _replace(path, data, None)
+        write_atomically(path, data, 0o666)
         return
     status = path.stat()
     # uv and pnpm link a package's files into every project, so there a change in place would reach them all.
@@ -21,18 +45,12 @@ def save(path: Path, data: bytes) -> None:
     _overwrite(path, data, status)
 
 
-def _replace(path: Path, data: bytes, old: os.stat_result | None) -> None:
-    draft = path.with_name(f".pi-agent-{os.urandom(4).hex()}")
-    try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if old else 0o666), "wb") as file:
-            file.write(data)
-        if old:
-            os.chown(draft, old.st_uid, old.st_gid)
-            shutil.copystat(path, draft)  # the mode, and extended attributes such as ACLs
-            os.utime(draft)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+def _replace(path: Path, data: bytes, old: os.stat_result) -> None:
+    with drafted(path) as draft:
+        write_new(draft, data)
+        os.chown(draft, old.st_uid, old.st_gid)
+        shutil.copystat(path, draft)  # the mode, and extended attributes such as ACLs
+        os.utime(draft)
 
 
 def _overwrite(path: Path, data: bytes, old: os.stat_result) -> None:

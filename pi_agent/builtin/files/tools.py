@@ -2,17 +2,19 @@
 
 import asyncio
 import os
-from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from pi_agent.api.decorators import tool
-from pi_agent.api.tools import Output
+from pi_agent.api.tools import Call, Output
 from pi_agent.builtin.files.editing import replace_once, short_diff
-from pi_agent.builtin.files.reading import open_regular, read_file, require_text
-from pi_agent.builtin.files.saving import save
+from pi_agent.builtin.files.encoding import decode, encode, in_the_form_of, require_one_encoding
+from pi_agent.builtin.files.reading import MAX_EDITABLE, content_of, read_file, require_text
+from pi_agent.builtin.files.reports import changed_since_read, replaced_unread
+from pi_agent.builtin.files.saving import alone_in, save
+from pi_agent.builtin.files.seen import SeenFiles
 from pi_agent.config.keys import REDACTED, Keys
 from pi_agent.core.errors import AgentError
 from pi_agent.core.messages import Text
@@ -20,7 +22,6 @@ from pi_agent.core.text import MAX_BYTES, clip_middle, well_formed
 from pi_agent.sandbox.consent import Consent
 from pi_agent.sandbox.policy import Policy
 
-MAX_EDITABLE = 10_000_000
 _REDACTED = REDACTED.encode()
 
 
@@ -31,69 +32,98 @@ class Edit:
 
 
 class FileTools:
-    def __init__(self, policy: Policy, consent: Consent, keys: Keys) -> None:
+    def __init__(self, policy: Policy, consent: Consent, keys: Keys, seen: SeenFiles) -> None:
         self._policy = policy
         self._consent = consent
         self._keys = keys
+        self._seen = seen
         self._paths = policy.paths
         self._changing = asyncio.Lock()  # sub-agents may edit one file at once
 
     @tool(read_only=True)
-    async def read(self, path: str, offset: int = 1, limit: int | None = None) -> Output:
+    async def read(self, call: Call, path: str, offset: int = 1, limit: int | None = None) -> Output:
         """Read a text file or an image. Shows up to 2000 lines or 50 kB, or `limit` lines, from line `offset`."""
         if offset < 0 or (limit is not None and limit < 1):
             raise AgentError("offset is a line number, from 1, and limit is a number of lines, at least 1.")
+        offset = max(offset, 1)
         with _explained(path):
-            return Output(await read_file(self._policy.readable(path), max(offset, 1), limit))
+            target = self._policy.readable(path)
+            # Taken first, so that a save during the read counts as unseen.
+            data = content_of(target) if target.is_file() and target.stat().st_size <= MAX_EDITABLE else None
+            page = await read_file(target, offset, limit)
+        if data is not None:
+            self._seen.note_read(call.session_id, target, data, offset, page.next_line)
+        return Output([page.content])
 
     @tool
-    async def write(self, path: str, content: str) -> Output:
+    async def write(self, call: Call, path: str, content: str) -> Output:
         """Create or replace a whole file, and any missing folders."""
         if path.endswith("/"):
             raise AgentError(f"{path} names a folder. Give the path of a file.")
+        content = well_formed(content)
         async with self._changing:
             with _explained(path):
-                target, content = self._policy.readable(path), well_formed(content)
-                name, before = self._paths.short(target), _content(target)
-                diff = await asyncio.to_thread(short_diff, _decode(before or b""), content, name)
-                await self._change(target, before, data := content.encode(), diff)
-        old = before or b""
-        losses = {
-            " Its CRLF line ends are now LF.": b"\r\n" in old and "\n" in content and "\r\n" not in content,
-            " Its BOM is gone.": old.startswith(BOM_UTF8) and not data.startswith(BOM_UTF8),
-            " Bytes that were not UTF-8 are now U+FFFD.": "\ufffd" in content
-            and "\ufffd".encode() not in old
-            and bool(old),
-        }
-        return _result(f"Wrote {len(data):,} bytes to {name}." + "".join(filter(losses.get, losses)), diff)
+                target = self._policy.readable(path)
+                name = self._paths.short(target)
+                before = _content(target)
+                old = before or b""
+                data = in_the_form_of(old, content.encode())
+                remark = self._judge_replacing(call.session_id, target, old, data) if before is not None else ""
+                if len(old) <= MAX_EDITABLE:
+                    require_one_encoding(old, content, name)
+                diff = await asyncio.to_thread(short_diff, decode(old), decode(data), name)
+                await self._change(target, before, data, diff)
+                self._seen.note_write(call.session_id, target, data)
+        return _result(f"Wrote {len(data):,} bytes to {name}. {remark}".strip(), diff)
 
     @tool
-    async def edit(self, path: str, edits: list[Edit]) -> Output:
+    async def edit(self, call: Call, path: str, edits: list[Edit]) -> Output:
         """Replace text in a file. Each old_text must match exactly once. Edits apply in order, and all or none do."""
         if not edits:
             raise AgentError('edits is empty. Pass [{"old_text": ..., "new_text": ...}].')
         async with self._changing:
             with _explained(path):
                 target = self._policy.readable(path)
-                name, before = self._paths.short(target), _start_of(target)
+                name = self._paths.short(target)
+                before = content_of(target)
                 require_text(before, target)
                 if len(before) > MAX_EDITABLE:
                     raise AgentError(f"{name} is over edit's limit of {MAX_EDITABLE // 1_000_000} MB. Use bash.")
-                text, diff = await asyncio.to_thread(_apply, _decode(before), edits, name)
-                await self._change(target, before, text.encode(errors="surrogateescape"), diff)
+                text, diff = await asyncio.to_thread(_apply, decode(before), edits, name)
+                require_one_encoding(before, "".join(map(_added_by, edits)), name)
+                after = encode(text)
+                await self._change(target, before, after, diff)
+                self._seen.note_edit(call.session_id, target, before, after)
         return _result(f"Made {len(edits)} {'edit' if len(edits) == 1 else 'edits'} in {name}.", diff)
 
+    def _judge_replacing(self, session: str, path: Path, old: bytes, new: bytes) -> str:
+        """Refuse to undo a change that the model has not seen. Returns what it must know of the old content."""
+        if old == new:
+            return ""
+        seen = self._seen.get(session, path)
+        if seen and not seen.knows(old):
+            raise AgentError(well_formed(changed_since_read(self._paths.short(path), seen, old, new)))
+        if not old or (seen and seen.whole):
+            return ""
+        return replaced_unread(old, new, partly_read=seen is not None)
+
     async def _change(self, path: Path, before: bytes | None, after: bytes, diff: str) -> None:
-        old_text = _decode(before or b"")
+        old_text = decode(before or b"")
         if after.count(_REDACTED) > (before or b"").count(_REDACTED) and self._keys.redact(old_text) != old_text:
             raise AgentError(
                 f"Nothing was written: {REDACTED} would replace a key in {path}. Use edit around that line."
             )
         await self._consent.require(self._policy.for_write(path, diff))
-        # An answer can take minutes, in which an editor may save the file or a job may put a link in its place.
-        if os.path.realpath(path) != str(path) or _content(path) != before:
-            raise AgentError(f"{path} changed in the meantime, so nothing was written. Read it again.")
-        save(path, after)
+        async with alone_in(path.parent):
+            # An answer can take minutes, in which an editor may save the file or a job may put a link in its place.
+            if os.path.realpath(path) != str(path) or _content(path) != before:
+                raise AgentError(f"{path} changed in the meantime, so nothing was written. Read it again.")
+            save(path, after)
+
+
+def _added_by(edit: Edit) -> str:
+    """The characters of the new text that the old text lacks."""
+    return "".join(sorted(set(well_formed(edit.new_text)) - set(edit.old_text)))
 
 
 def _apply(text: str, edits: list[Edit], name: str) -> tuple[str, str]:
@@ -112,18 +142,8 @@ def _apply(text: str, edits: list[Edit], name: str) -> tuple[str, str]:
     return text, "".join(diffs)
 
 
-def _start_of(path: Path) -> bytes:
-    with open_regular(path) as file:
-        return file.read(min(os.fstat(file.fileno()).st_size, MAX_EDITABLE) + 1)
-
-
 def _content(path: Path) -> bytes | None:
-    return _start_of(path) if os.path.lexists(path) else None
-
-
-def _decode(data: bytes) -> str:
-    """Bytes that are not UTF-8 come back unchanged when the text is encoded in the same way."""
-    return data.decode(errors="surrogateescape")
+    return content_of(path) if os.path.lexists(path) else None
 
 
 def _result(message: str, diff: str) -> Output:
