@@ -15,7 +15,7 @@ from pi_agent.api.decorators import Context, Prompt, ToolOptions
 from pi_agent.api.tools import Call, Output
 from pi_agent.core.errors import AgentError, explain
 from pi_agent.core.messages import Content, Image, Json, Text, ToolSpec
-from pi_agent.core.text import well_formed
+from pi_agent.core.text import TOO_DEEP, is_too_deep, well_formed
 
 if TYPE_CHECKING:
     import pydantic
@@ -96,7 +96,7 @@ class Function:
             if isinstance(value, str) and problem["type"] in ("list_type", "dict_type", "model_type"):
                 try:
                     value = json.loads(value, strict=False)
-                except ValueError:
+                except (ValueError, RecursionError):
                     continue
             mended[str(name)] = [value] if problem["type"] == "list_type" and isinstance(value, dict) else value
         return mended
@@ -149,6 +149,8 @@ def _to_content(value: object) -> Content:
 
     if isinstance(value, Image):
         return value
+    if is_too_deep(value):
+        raise AgentError(f"The tool ran, but its result is {TOO_DEEP}.")
     return Text(well_formed(value) if isinstance(value, str) else pydantic_core.to_json(value, fallback=str).decode())
 
 

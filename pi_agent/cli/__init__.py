@@ -9,5 +9,6 @@ SUBCOMMANDS = {
     "trust": "Approve or revoke this project's code and settings.",
     "models": "List the models that can be used.",
     "doctor": "Check the set-up, and say how to mend it.",
+    "clean": "Free the disk space that nothing needs.",
     "acp": "Serve the Agent Client Protocol, for editors.",
 }

@@ -15,6 +15,7 @@ from pi_agent.core.errors import AgentError, explain
 from pi_agent.core.events import Emit, Question, ToolProgress
 from pi_agent.core.images import fit_image
 from pi_agent.core.messages import Content, Image, Json, Text, ToolCall, text_of
+from pi_agent.core.text import TOO_DEEP, is_too_deep
 from pi_agent.engine.conversation import Conversation
 from pi_agent.engine.output import cap
 from pi_agent.engine.runtime import Runtime
@@ -45,6 +46,8 @@ class Caller:
         try:
             if call.problem:
                 raise AgentError(call.problem)
+            if is_too_deep(call.arguments):
+                raise AgentError(f"This call did not run: its arguments are {TOO_DEEP}.")
             tool = tool or self.toolbox.get(call.name)
             await self._ask_guards(call)
             await self.runtime.consent.require(self.runtime.policy.for_tool(tool, call.arguments))
@@ -100,6 +103,8 @@ class Caller:
 
     async def _reload_skills(self, call: ToolCall, tool: Tool) -> list[Content]:
         changes = await self.runtime.skills.refresh(call, tool.owner)
+        if changes:
+            await self.runtime.housekeeping.clean_if_due()
         self.toolbox.wanted.update(name for change in changes[:10] for name in change.tools)
         report = "\n\n".join(filter(None, [*map(describe, changes), self.runtime.skills.misplaced(call)]))
         return [Text(cap(self.runtime.clean(report), self.runtime.paths))] if report else []

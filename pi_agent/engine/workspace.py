@@ -11,6 +11,7 @@ from pi_agent.core.text import well_formed
 from pi_agent.engine.bus import Bus
 from pi_agent.engine.options import Options
 from pi_agent.extensions.bundle import Bundle
+from pi_agent.extensions.cache.cleaning import Housekeeping
 from pi_agent.extensions.discovery import Root, own_roots
 from pi_agent.extensions.packs.store import Packs
 from pi_agent.extensions.registry import Registry
@@ -31,6 +32,7 @@ class Workspace:
         self.trust = trust
         self.bus = bus
         self.emit = bus.emit
+        self.housekeeping = Housekeeping(paths)
         self.keys = Keys(paths, settings)
         self.policy = Policy(paths, settings)
         self.consent = Consent(options.get("ask"))
@@ -70,3 +72,4 @@ class Workspace:
     async def close(self) -> None:
         await self.skills.workers.close()
         await self.sandboxes.close()
+        await self.housekeeping.close()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import os
 import re
-import shutil
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
@@ -13,9 +13,15 @@ from pathlib import Path
 
 from pi_agent.config.documents import parse_toml, validate
 from pi_agent.core.errors import AgentError
+from pi_agent.core.files import drafted, read_bytes, write_new
+from pi_agent.extensions.cache.claims import Claims
 from pi_agent.extensions.discovery import MAX_FILES, Found
 
 MAX_BYTES = 20_000_000
+MAX_MODULE_BYTES = 4_000_000
+MAX_SETTINGS_BYTES = 1_000_000
+SHARED_FILES = "files"  # in the cache
+_MOST_PARSED = 200_000  # characters; a syntax tree takes hundreds of times the memory of its source
 _DATA = re.compile(r"\.(jsonl?|[ct]sv|txt|log|(db|sqlite3?)(-\w+)?)$")
 _SCRIPT_HEADER = re.compile(r"(?m)^# /// script[ \t]*\n((?:#.*\n)*?)# ///[ \t]*$")
 
@@ -45,8 +51,7 @@ class Bundle:
             is_link = os.path.islink(path) and path != str(found.path)
             if is_link and not Path(path).resolve().is_relative_to(replace(found, path=found.path.resolve()).folder):
                 raise AgentError(f"{path} is a link that leads out of the skill.")
-            with open(path, "rb") as file:
-                files[name] = file.read()
+            files[name] = read_bytes(Path(path), MAX_MODULE_BYTES if name.endswith(".py") else MAX_BYTES)
         return cls(
             found.key,
             files,
@@ -55,7 +60,7 @@ class Bundle:
 
     @classmethod
     def of_file(cls, path: Path) -> Bundle:
-        return cls(path.name, {path.name: path.read_bytes()})
+        return cls(path.name, {path.name: read_bytes(path, MAX_SETTINGS_BYTES)})
 
     @classmethod
     def of_snapshot(cls, name: str, folder: Path) -> Bundle:
@@ -101,11 +106,14 @@ class Bundle:
 
     def snapshot(self, store: Path) -> Path:
         """A folder with exactly this code. A new path for each version also rules out stale bytecode."""
+        Claims.of(store.parent).keep(self.digest, self)
         folder = store / self.digest
         if not folder.exists():
-            draft = store / f".{os.urandom(8).hex()}"
-            replace(self, files={name: self.files[name] for name in self.code}).write_to(draft)
-            publish(draft, folder)
+            shared = store.parent / SHARED_FILES
+            shared.mkdir(parents=True, exist_ok=True)
+            with drafted(folder) as draft:
+                for name in self.code:
+                    _store_once(draft / name, self.files[name], 0o555 if name in self.executable else 0o444, shared)
         return folder
 
     def write_to(self, folder: Path) -> None:
@@ -116,23 +124,27 @@ class Bundle:
                 (folder / name).chmod(0o755)
 
 
-def publish(draft: Path, folder: Path) -> None:
-    """Move a finished folder into place, unless another process has just put the same content there."""
-    try:
-        draft.rename(folder)
-    except OSError:
-        shutil.rmtree(draft)
-        if not folder.is_dir():
-            raise
+def _store_once(path: Path, data: bytes, mode: int, shared: Path) -> None:
+    """Make `path` a hard link to the one copy of this content, or a plain file where there are no hard links."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    copy = shared / f"{sha256(data).hexdigest()}-{mode:o}"
+    with suppress(OSError):
+        if copy.read_bytes() == data:  # else someone has changed it through a snapshot
+            path.hardlink_to(copy)
+            return
+    write_new(path, data, mode)
+    with suppress(OSError):
+        copy.hardlink_to(path)
 
 
 def _imports_pi_agent(source: str) -> bool:
     if "pi_agent" not in source:
         return False
-    try:
-        nodes = list(ast.walk(ast.parse(source)))
-    except (SyntaxError, ValueError, RecursionError):  # a broken skill is still a skill, and its error is wanted
-        return bool(re.search(r"\b(from|import)\s+pi_agent\b", source))
-    modules = [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
-    modules += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    return any(module.partition(".")[0] == "pi_agent" for module in modules)
+    if len(source) <= _MOST_PARSED:
+        # A broken skill is still a skill, and its error is wanted.
+        with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+            nodes = list(ast.walk(ast.parse(source)))
+            modules = [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
+            modules += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+            return any(module.partition(".")[0] == "pi_agent" for module in modules)
+    return bool(re.search(r"\b(from|import)\s+pi_agent\b", source))

@@ -11,6 +11,7 @@ from pi_agent.api.tools import Command, Tool
 from pi_agent.core.events import Emit, Notice
 from pi_agent.core.messages import ToolSpec
 from pi_agent.core.provider import ProviderSource
+from pi_agent.core.text import TOO_DEEP, is_too_deep
 from pi_agent.extensions import hooks
 from pi_agent.extensions.inprocess import as_command, as_tool
 from pi_agent.extensions.rank import Rank
@@ -106,6 +107,8 @@ def spec_problem(spec: ToolSpec) -> str:
         return "its schema must be a plain object at the top level."
     if bad := [key for key in spec.schema.get("properties", ()) if not re.fullmatch(r"[a-zA-Z0-9_.-]{1,64}", key)]:
         return f"the parameter {bad[0]!r} needs a name of up to 64 ASCII letters, digits, _, . and -."
+    if is_too_deep(spec.schema):
+        return f"its schema is {TOO_DEEP}."
     if len(spec.description) + len(str(spec.schema)) > _MAX_SPEC_CHARACTERS:
         return f"its description and schema exceed {_MAX_SPEC_CHARACTERS:,} characters."
     return ""

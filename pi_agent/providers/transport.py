@@ -13,6 +13,7 @@ import httpx2
 from pi_agent.core.errors import explain
 from pi_agent.core.messages import Assistant, Json
 from pi_agent.core.provider import ProviderError
+from pi_agent.core.text import TOO_DEEP, is_too_deep
 from pi_agent.providers.failures import http_failure, stream_failure
 from pi_agent.providers.wire import ProviderAccess
 
@@ -62,7 +63,10 @@ async def _read(response: httpx2.Response, reader: Reader) -> Assistant:
                 if event.get("error") or event.get("type", "").endswith("error"):
                     raise stream_failure(event)
                 reader.feed(event)
-        return reader.finish()
+        reply = reader.finish()
+        if any(is_too_deep(getattr(block, "raw", None)) for block in reply.content):
+            raise ProviderError(f"The reply holds data that is {TOO_DEEP}.")
+        return reply
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise ProviderError(f"The reply was malformed ({type(error).__name__}: {error}).", "transient") from None
 

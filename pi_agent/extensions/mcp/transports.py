@@ -14,7 +14,7 @@ from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
 from pi_agent.core.errors import AgentError
-from pi_agent.core.text import well_formed_json
+from pi_agent.core.text import TOO_DEEP, is_too_deep, well_formed_json
 from pi_agent.extensions.mcp.config import ServerConfig
 
 MAX_MESSAGE = 64_000_000
@@ -70,6 +70,13 @@ async def _next_message(reader: asyncio.StreamReader) -> SessionMessage:
         except (EOFError, ConnectionError):
             raise EOFError("It closed its output.") from None
         with suppress(ValueError):  # many servers print a banner or a log among their messages
-            data = well_formed_json(json.loads(line.decode(errors="replace")))
-            return SessionMessage(jsonrpc_message_adapter.validate_python(data))
+            return SessionMessage(jsonrpc_message_adapter.validate_python(_parse(line)))
     raise AgentError(f"It printed {MAX_STRAY_LINES:,} lines that are not MCP messages.")
+
+
+def _parse(line: bytes) -> Any:
+    with suppress(RecursionError):
+        data = json.loads(line.decode(errors="replace"))
+        if not is_too_deep(data):
+            return well_formed_json(data)
+    raise AgentError(f"It sent a message that is {TOO_DEEP}.")

@@ -12,8 +12,8 @@ import msgspec
 from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError, explain
 from pi_agent.core.events import Emit, Notice
-from pi_agent.core.files import write_atomically
-from pi_agent.extensions.bundle import Bundle, publish
+from pi_agent.core.files import publish, write_atomically
+from pi_agent.extensions.bundle import Bundle
 from pi_agent.extensions.discovery import Root
 from pi_agent.extensions.packs.contents import Files, Tree, digest
 from pi_agent.extensions.packs.lock import LOCK_FILE, Pack, read_lock

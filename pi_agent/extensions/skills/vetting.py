@@ -102,12 +102,12 @@ class Vetting:
             if not wanted_now:
                 proxy.stop()
         if self._last_good_digest(found) != bundle.digest:
-            write_atomically(Path(self._record(found)), bundle.digest.encode())
+            write_atomically(Path(self._record(found)), os.fsencode(f"{bundle.digest}\n{found.path}"))
         return proxy
 
     def _last_good_digest(self, found: Found) -> str:
         with suppress(FileNotFoundError), open(self._record(found), "rb", buffering=0) as record:
-            return record.read().decode()
+            return record.read().partition(b"\n")[0].decode()
         return ""
 
     def _record(self, found: Found) -> str:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import sys
 import sysconfig
 from collections.abc import Callable, Sequence
@@ -12,8 +11,10 @@ from pathlib import Path
 from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError
 from pi_agent.core.events import Emit, Status
+from pi_agent.core.files import publish, scratch_folder
 from pi_agent.core.text import one_line
-from pi_agent.extensions.bundle import Needs, publish
+from pi_agent.extensions.bundle import Needs
+from pi_agent.extensions.cache.claims import Claims
 from pi_agent.sandbox.launcher import Launcher
 
 INSTALL_SECONDS = 900
@@ -32,26 +33,29 @@ async def ensure_packages(
     check_python(needs.python)
     if not (requirements := sorted(pins or needs.dependencies)):
         return None
-    key = repr((requirements, sysconfig.get_config_var("SOABI")))
-    folder = paths.cache / "packages" / sha256(key.encode()).hexdigest()[:32]
+    folder = packages_folder(paths, requirements)
+    Claims.of(paths.cache).keep(folder.name, launcher)
     if folder.exists():
         return folder
-    draft = folder.with_name(f".{os.urandom(8).hex()}")
-    draft.mkdir(parents=True)
     title = f"Installing {', '.join(needs.dependencies)}"
     try:
         emit(Status(title))
         command = ["install", "--target=site", "--link-mode=copy", "--compile-bytecode", "--", *requirements]
-        code, output = await run_uv(
-            command, draft, launcher, lambda text: emit(Status(f"{title}: {one_line(text, 60)}"))
-        )
-        if code != 0:
-            raise AgentError(f"Its dependencies could not be installed:\n{output}")
-        publish(draft / "site", folder)
+        with scratch_folder(folder.parent) as draft:
+            code, output = await run_uv(
+                command, draft, launcher, lambda text: emit(Status(f"{title}: {one_line(text, 60)}"))
+            )
+            if code != 0:
+                raise AgentError(f"Its dependencies could not be installed:\n{output}")
+            publish(draft / "site", folder)
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
         emit(Status(""))
     return folder
+
+
+def packages_folder(paths: Paths, requirements: Sequence[str]) -> Path:
+    key = repr((sorted(requirements), sysconfig.get_config_var("SOABI")))
+    return paths.cache / "packages" / sha256(key.encode()).hexdigest()[:32]
 
 
 async def run_uv(

@@ -20,7 +20,7 @@ from pi_agent.api.decorators import Context
 from pi_agent.api.functions import Function, describe_exception, resolved, to_output, to_reply
 from pi_agent.core.errors import AgentError
 from pi_agent.core.messages import Json
-from pi_agent.core.text import well_formed_json
+from pi_agent.core.text import TOO_DEEP, is_too_deep, well_formed_json
 from pi_agent.extensions import hooks
 from pi_agent.extensions.workers.importing import import_skill
 from pi_agent.extensions.workers.protocol import MAX_MESSAGE_BYTES, Manifest, Request, Response, ToolEntry
@@ -141,6 +141,9 @@ class Server:
 
 
 def _encode(message: Request | Response) -> bytes:
+    values = [*message.parameters.values()] if isinstance(message, Request) else message.result
+    if isinstance(values, list) and any(map(is_too_deep, values)):
+        raise AgentError(f"The skill's state, or what it passed to its context, is {TOO_DEEP}.")
     data = msgspec.json.encode(well_formed_json(msgspec.to_builtins(message)))
     if len(data) >= MAX_MESSAGE_BYTES:
         raise AgentError(f"The result is over {MAX_MESSAGE_BYTES >> 20} MB. Write it to a file, and return the path.")

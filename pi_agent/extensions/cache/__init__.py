@@ -1,0 +1,1 @@
+"""Keeps the home's cache within its caps."""

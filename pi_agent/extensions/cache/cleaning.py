@@ -1,0 +1,149 @@
+"""The caps of the cache, and the removal of what is over them. docs/settings.md states them for users."""
+
+import asyncio
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from pi_agent.config.paths import Paths
+from pi_agent.core.errors import AgentError
+from pi_agent.core.files import abandoned_drafts, locked, new_draft_name, remove
+from pi_agent.extensions.bundle import SHARED_FILES
+from pi_agent.extensions.cache.claims import AGENT, RUNNING, Claims, InUse
+from pi_agent.extensions.cache.needed import needed_names
+from pi_agent.sandbox.capture import SPILL_AGE_LIMIT, SPILL_FOLDER_LIMIT
+
+DAY = 24 * 3600
+MB = 10**6
+_LAST_CLEANED = "cleaned"
+
+
+@dataclass(frozen=True)
+class Cap:
+    """How much a folder may hold that nothing needs, and for how long. The oldest goes first."""
+
+    size: int
+    seconds: float
+
+
+CAPS = {
+    "skills": Cap(20 * MB, 30 * DAY),
+    "packages": Cap(1_000 * MB, 30 * DAY),
+    "output": Cap(SPILL_FOLDER_LIMIT, SPILL_AGE_LIMIT),
+    "pasted": Cap(100 * MB, 7 * DAY),
+    "mcp": Cap(1_000 * MB, 30 * DAY),
+    "seen": Cap(50 * MB, 90 * DAY),
+}
+_NOTHING = Cap(-1, 0)
+# Only downloads. The rest of that folder holds installed servers, and some keep their data beside their code.
+_MCP_DOWNLOADS = ("uv_cache_dir", "npm_config_cache/_cacache", "npm_config_cache/_logs")
+
+
+class Housekeeping:
+    """One agent's part in the cache: it counts as running until it closes, and applies the caps."""
+
+    def __init__(self, paths: Paths) -> None:
+        self._paths = paths
+        Claims.of(paths.cache).keep(AGENT, self)
+
+    async def clean_if_due(self) -> None:
+        """Due after a day, or once a skill or a package has come. A failure is left for `pi-agent clean` to report."""
+        paths = self._paths
+        changed = max(_modified(paths.snapshots), _modified(paths.cache / "packages"))
+        if _modified(paths.cache / _LAST_CLEANED) < max(changed, time.time() - DAY):
+            with suppress(AgentError, OSError):
+                await asyncio.to_thread(clean_cache, paths, everything=False)
+
+    async def close(self) -> None:
+        Claims.of(self._paths.cache).release(AGENT, self)
+        await self.clean_if_due()
+
+
+def clean_cache(paths: Paths, *, everything: bool) -> int:
+    """Remove what is over the caps, or `everything` that nothing needs. Returns the number of bytes freed."""
+    paths.cache.mkdir(exist_ok=True)
+    with locked(paths.cache):
+        unneeded = _unneeded(paths, InUse.find(paths.cache))
+        for kind, items in unneeded.items():
+            # A session that is resumed needs its record in `seen`.
+            cap = _NOTHING if everything and kind != "seen" else CAPS[kind]
+            for item in _over(cap, items):
+                with suppress(OSError):  # as an abandoned draft it is gone at once, however long its deletion takes
+                    item.rename(new_draft_name(item.parent).with_suffix(".locked"))
+    freed = sum(map(_free, _leftovers(paths)))
+    with suppress(OSError):
+        (paths.cache / _LAST_CLEANED).touch()
+    return freed
+
+
+def _unneeded(paths: Paths, in_use: InUse) -> dict[str, list[Path]]:
+    needed = in_use.names | needed_names(paths)
+    unneeded = {}
+    for kind in ("skills", "packages"):
+        unneeded[kind] = [item for item in _items(paths.cache / kind) if item.name.partition(".")[0] not in needed]
+    for kind in ("output", "pasted", "seen"):
+        # Whatever came after an agent started may be that agent's.
+        before = max(in_use.since or float("inf"), time.time() - CAPS[kind].seconds)
+        unneeded[kind] = [item for item in _items(paths.cache / kind) if _modified(item) < before]
+    if in_use.since is None:
+        unneeded["mcp"] = [item for name in _MCP_DOWNLOADS for item in (paths.cache / "mcp").glob(name)]
+    return unneeded
+
+
+def _over(cap: Cap, items: list[Path]) -> Iterator[Path]:
+    sizes: dict[int, int] = {}  # by inode, as snapshots share their files
+    total = 0
+    for item in sorted(items, key=_modified, reverse=True):
+        if total <= cap.size:
+            for status in _files_in(item):
+                total += status.st_size - sizes.get(status.st_ino, 0)
+                sizes[status.st_ino] = status.st_size
+        if total > cap.size or _modified(item) < time.time() - cap.seconds:
+            yield item
+
+
+def _leftovers(paths: Paths) -> Iterator[Path]:
+    """Abandoned drafts, then what only they kept alive."""
+    cache, store = paths.cache, paths.home / "packs"
+    folders = [cache / name for name in (*CAPS, RUNNING, "packs", "mcp/npm_config_cache")]
+    folders += [paths.home, paths.home / "trust", store, *paths.home.glob("sessions/*/")]
+    for folder in folders:
+        yield from abandoned_drafts(folder)
+    # Drafts that were never locked, which only their age shows to be abandoned.
+    hidden = [*store.glob(".draft-*"), *cache.glob("packages/.[0-9a-f]*"), *cache.glob("skills/.[0-9a-f]*")]
+    yield from (draft for draft in hidden if _modified(draft) < time.time() - DAY)
+    yield from (seal for seal in _items(cache / "packs") if not (store / seal.name).exists())
+    for file in _items(cache / SHARED_FILES):
+        if any(status.st_nlink == 1 for status in _files_in(file)):
+            yield file
+
+
+def _free(item: Path) -> int:
+    def size() -> int:
+        return sum(status.st_size for status in _files_in(item) if status.st_nlink == 1)
+
+    before = size()
+    remove(item)
+    return before - size()
+
+
+def _items(folder: Path) -> list[Path]:
+    return list(folder.glob("[!.]*"))
+
+
+def _files_in(item: Path) -> Iterator[os.stat_result]:
+    files = [str(item)]
+    if item.is_dir() and not item.is_symlink():
+        files = [f"{parent}/{name}" for parent, _, names in os.walk(item) for name in names]
+    for file in files:
+        with suppress(OSError):
+            yield os.lstat(file)
+
+
+def _modified(path: Path) -> float:
+    with suppress(OSError):
+        return path.lstat().st_mtime
+    return 0

@@ -1,0 +1,56 @@
+"""Finds what in the cache cannot simply be made again: approved and last good versions, and their packages."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pi_agent.config.documents import parse_toml
+from pi_agent.config.paths import Paths
+from pi_agent.core.errors import AgentError
+from pi_agent.core.files import read_text
+from pi_agent.extensions.bundle import Bundle
+from pi_agent.extensions.packs.lock import LOCK_FILE, read_lock
+from pi_agent.extensions.workers.environments import packages_folder
+
+
+def needed_names(paths: Paths) -> set[str]:
+    """The names of items in `cache/skills/`, up to their first dot, and in `cache/packages/`.
+
+    Raises AgentError if a record is damaged, since nothing is then known to be unneeded.
+    """
+    records = list(_trust_records(paths))
+    digests = {digest for record in records for digest in record.get("latest", {}).values()}
+    last_good = dict(_last_good_versions(paths))
+    digests.update(last_good.values())
+    names = digests | set(last_good)
+    if any((paths.cache / "packages").glob("*")):
+        lists = [_dependencies(paths.snapshots / digest) for digest in digests]
+        for folder in (paths.home, *(Path(record["project"]) for record in records)):
+            lists += [pins for pack in read_lock(folder / LOCK_FILE).values() for pins in pack.dependencies.values()]
+        names.update(packages_folder(paths, requirements).name for requirements in lists)
+    return names
+
+
+def _trust_records(paths: Paths) -> Iterator[dict[str, Any]]:
+    """Those of the projects that still exist."""
+    for file in (paths.home / "trust").glob("*.toml"):
+        record = parse_toml(read_text(file), file)
+        if os.path.isdir(record.get("project", "")):
+            yield record
+
+
+def _last_good_versions(paths: Paths) -> Iterator[tuple[str, str]]:
+    """Each record's name and digest, unless it names a skill that is gone."""
+    for file in paths.snapshots.glob("*.last-good"):
+        digest, _, skill = file.read_bytes().partition(b"\n")
+        if not skill or os.path.exists(skill):
+            yield file.stem, digest.decode(errors="replace")
+
+
+def _dependencies(snapshot: Path) -> list[str]:
+    scripts = {file.name: file.read_bytes() for file in snapshot.glob("*.py") if file.is_file()}
+    with suppress(AgentError):  # a skill with a bad header has no packages
+        return list(Bundle("", scripts).needs().dependencies)
+    return []
