@@ -174,6 +174,17 @@ def test_a_stray_byte_does_not_make_utf_8_another_encoding(box, notes):
     assert notes.read_bytes() == "ééñ\n".encode() + b"\xff\n"
 
 
+def test_no_folder_is_made_through_a_link_that_came_during_the_question(toolbox, project, scratch):
+    async def answer(question):
+        (project / "a").symlink_to(scratch)
+        return question.options[0]
+
+    box = toolbox([], permissions="ask")
+    box.consent.ask = answer
+    assert "changed in the meantime" in box("write", path="a/b/c.txt", content="x").text
+    assert not (scratch / "b").exists()
+
+
 EDITOR = """
 import asyncio, sys
 from pi_agent import Agent, ScriptedModel

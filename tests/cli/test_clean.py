@@ -119,3 +119,13 @@ def test_what_a_killed_install_left_is_removed(pi, project, paths):
             install.wait()
     assert draft.exists() and clean_cache(paths, everything=True) > 0
     assert not os.listdir(paths.cache / "packages") and not os.listdir(paths.cache / "running")
+
+
+def test_a_damaged_record_keeps_every_version_and_is_named(pi, paths):
+    put(paths.home, {"trust/a.toml": "[", "cache/skills/a/skill.py": "x", "cache/pasted/a.png": "x"})
+    for name in ("skills/a", "pasted/a.png"):
+        age(paths.cache / name, 100)
+    assert clean_cache(paths, everything=False) == 1
+    result = pi("clean")
+    assert result.returncode == 1 and "trust/a.toml is not valid TOML" in result.stderr
+    assert (paths.snapshots / "a/skill.py").exists()

@@ -131,7 +131,8 @@ def test_scripting_with_the_example_settings(blocks, shell, server, project, pat
     server.script("One.", "Two.", "Three.")
     assert shell(*blocks("docs/scripting.md", "sh")) == "One.\nTwo.\nThree.\n"
     assert "+After." in server.user_text(0) and "After." in server.user_text(1)
-    assert extends(server.requests[1], server.requests[2]) and "--- a prompt may start" in server.user_text(2)
+    assert extends(server.requests[1], server.requests[2])
+    assert "--- a prompt may start" in server.user_text(2)
     assert server.requests[0]["model"] == "claude-sonnet-5-5"
 
 

@@ -114,11 +114,18 @@ class FileTools:
                 f"Nothing was written: {REDACTED} would replace a key in {path}. Use edit around that line."
             )
         await self._consent.require(self._policy.for_write(path, diff))
+        # An answer can take minutes, in which an editor may save the file or a job may put a link in its place.
+        changed = AgentError(f"{path} changed in the meantime, so nothing was written. Read it again.")
+        if _is_linked(path):  # before any folder is made through the link
+            raise changed
         async with alone_in(path.parent):
-            # An answer can take minutes, in which an editor may save the file or a job may put a link in its place.
-            if os.path.realpath(path) != str(path) or _content(path) != before:
-                raise AgentError(f"{path} changed in the meantime, so nothing was written. Read it again.")
+            if _is_linked(path) or _content(path) != before:
+                raise changed
             save(path, after)
+
+
+def _is_linked(path: Path) -> bool:
+    return os.path.realpath(path) != str(path)
 
 
 def _added_by(edit: Edit) -> str:

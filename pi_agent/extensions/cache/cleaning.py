@@ -54,7 +54,7 @@ class Housekeeping:
         paths = self._paths
         changed = max(_modified(paths.snapshots), _modified(paths.cache / "packages"))
         if _modified(paths.cache / _LAST_CLEANED) < max(changed, time.time() - DAY):
-            with suppress(AgentError, OSError):
+            with suppress(OSError):
                 await asyncio.to_thread(clean_cache, paths, everything=False)
 
     async def close(self) -> None:
@@ -66,7 +66,13 @@ def clean_cache(paths: Paths, *, everything: bool) -> int:
     """Remove what is over the caps, or `everything` that nothing needs. Returns the number of bytes freed."""
     paths.cache.mkdir(exist_ok=True)
     with locked(paths.cache):
-        unneeded = _unneeded(paths, InUse.find(paths.cache))
+        in_use = InUse.find(paths.cache)
+        unneeded = _unused_files(paths, in_use)
+        try:
+            unneeded |= _unneeded_versions(paths, in_use)
+        except (AgentError, OSError):  # a damaged record must not lift the other caps
+            if everything:
+                raise
         for kind, items in unneeded.items():
             # A session that is resumed needs its record in `seen`.
             cap = _NOTHING if everything and kind != "seen" else CAPS[kind]
@@ -79,11 +85,16 @@ def clean_cache(paths: Paths, *, everything: bool) -> int:
     return freed
 
 
-def _unneeded(paths: Paths, in_use: InUse) -> dict[str, list[Path]]:
+def _unneeded_versions(paths: Paths, in_use: InUse) -> dict[str, list[Path]]:
     needed = in_use.names | needed_names(paths)
+    return {
+        kind: [item for item in _items(paths.cache / kind) if item.name.partition(".")[0] not in needed]
+        for kind in ("skills", "packages")
+    }
+
+
+def _unused_files(paths: Paths, in_use: InUse) -> dict[str, list[Path]]:
     unneeded = {}
-    for kind in ("skills", "packages"):
-        unneeded[kind] = [item for item in _items(paths.cache / kind) if item.name.partition(".")[0] not in needed]
     for kind in ("output", "pasted", "seen"):
         # Whatever came after an agent started may be that agent's.
         before = max(in_use.since or float("inf"), time.time() - CAPS[kind].seconds)
