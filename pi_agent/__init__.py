@@ -1,8 +1,7 @@
 """The public API. Names load on first use, so that a skill's `from pi_agent import tool` stays cheap."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING
-
+# Nothing is imported here, since the command has not yet taken PYTHONPATH off its path.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pi_agent.api.decorators import Context as Context
     from pi_agent.api.decorators import Prompt as Prompt
@@ -26,6 +25,8 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> object:
+    from importlib import import_module
+
     if name == "events":
         return import_module("pi_agent.core.events")
     for module, names in _MODULES.items():

@@ -65,6 +65,7 @@ class ShellTools:
             raise AgentError("timeout must be a number of seconds above zero.")
         if background and sum(job.process.code is None for job in self._jobs.values()) >= MAX_JOBS:
             raise AgentError(f"{MAX_JOBS} jobs are running, which is the limit. Stop one first. {self._list()}")
+        self._launcher.secrets.check_command(command)
         confined = not unsandboxed
         await self._launcher.consent.require(self._launcher.policy.for_command(command, confined=confined))
         argv, env = ["bash", "-c", "--", command], {**os.environ, **_UNATTENDED}
@@ -79,9 +80,10 @@ class ShellTools:
             )
         if code is None:
             status = f"Timed out after {timeout:g} s and was killed. Raise timeout, or use background=true."
-            return self._result(output, status, failed=True, confined=confined)
+            return await self._result(command, output, status, failed=True, confined=confined)
         status = f"The command {_ending(code)}." if code else ""
-        return self._result(output, status, failed=code != 0, confined=confined and code != _NOT_EXECUTABLE)
+        confined = confined and code != _NOT_EXECUTABLE
+        return await self._result(command, output, status, failed=code != 0, confined=confined)
 
     @tool
     async def job(self, id: int, wait: float = 0, stop: bool = False) -> Output:
@@ -96,14 +98,15 @@ class ShellTools:
         if code is not None and (stop or not job.pipe.open):  # else something that it started still runs
             self._jobs.pop(id, None)
         state = "is running" if code is None else "was stopped" if stop else _ending(code)
-        return self._result(output, f"Job {id} {state}.", failed=bool(code) and not stop, confined=job.confined)
+        failed = bool(code) and not stop
+        return await self._result(job.command, output, f"Job {id} {state}.", failed=failed, confined=job.confined)
 
     def _list(self) -> str:
         listed = "; ".join(f"{id}: {one_line(job.command)}" for id, job in self._jobs.items())
         return f"Jobs: {listed}" if listed else "No job is running: jobs end with the agent."
 
-    def _result(self, output: str, status: str, *, failed: bool, confined: bool) -> Output:
-        denial = self._launcher.policy.explain_denial(output, failed=failed) if confined else ""
+    async def _result(self, command: str, output: str, status: str, *, failed: bool, confined: bool) -> Output:
+        denial = await self._launcher.explain(command, output, failed=failed) if confined else ""
         parts = [output.rstrip("\n"), *(f"[{note}]" for note in (status, denial) if note)]
         return Output([Text("\n".join(filter(str.strip, parts)) or "[No output.]")], is_error=failed)
 

@@ -1,5 +1,8 @@
 """The entry point: finds the command, and turns expected failures into one line."""
 
+import pi_agent.cli.own_path  # noqa: F401 - before anything that PYTHONPATH could shadow
+
+# isort: split
 import gc
 import os
 import sys

@@ -1,8 +1,8 @@
-"""Model-provider keys: where they come from, and how they are kept from tools and sessions."""
+"""Model-provider keys: where they come from, and how they are kept from tools."""
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from pi_agent.config.documents import load_toml, save_toml, validate
 from pi_agent.config.paths import Paths
@@ -26,10 +26,8 @@ _KEY_VARIABLES = {
     "OPENROUTER_API_KEY",
     "VERTEX_ACCESS_TOKEN",
 }
-_OTHER_SECRETS = ("EXA_API_KEY",)  # tools may use these, but no transcript shows them
 # What people give a local server that wants no key. It must not be blanked out of every result.
 _PLACEHOLDER = re.compile(r".{0,7}|lm-?studio|not[-_]needed|(sk-)?no-key(-required)?|placeholder|anything")
-REDACTED = "[key removed]"
 
 
 class Keys:
@@ -50,15 +48,11 @@ class Keys:
 
     def without_keys(self, environment: Mapping[str, str]) -> dict[str, str]:
         """Leaves out every variable that holds a model's key, under whatever name."""
-        secrets = self._secrets(self.variables)
+        secrets = self.values()
         named = ((name, value) for name, value in environment.items() if name not in self.variables)
         return {name: value for name, value in named if not any(secret in value for secret in secrets)}
 
-    def redact(self, text: str) -> str:
-        for secret in self._secrets([*self.variables, *_OTHER_SECRETS]):
-            text = text.replace(secret, REDACTED)
-        return text
-
-    def _secrets(self, variables: Iterable[str]) -> list[str]:
-        values = filter(None, (*map(self.get, variables), *self._stored.values()))
-        return [value for value in values if not _PLACEHOLDER.fullmatch(value)]
+    def values(self) -> list[str]:
+        """Every key, but for placeholders."""
+        found = [os.environ[name].strip() for name in self.variables.intersection(os.environ)]
+        return [value for value in (*found, *self._stored.values()) if not _PLACEHOLDER.fullmatch(value)]

@@ -1,6 +1,7 @@
 """Settings, and their precedence: flag, environment, project, user, default."""
 
 import os
+import re
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 
@@ -59,6 +60,9 @@ class Settings:
     network: bool = True
     writable: tuple[str, ...] = ()
     hidden: tuple[str, ...] = ()
+    readable: tuple[str, ...] = ()
+    pass_env: tuple[str, ...] = ()
+    sockets: tuple[str, ...] = ()
     checkpoints: bool = True
     stall_timeout: float = 120.0
     session_dir: str | None = None
@@ -74,6 +78,10 @@ def load_settings(paths: Paths, project_text: str | None = None, **flags: Any) -
     for variable, key in _ENVIRONMENT.items():
         if value := os.environ.get(variable):
             settings = _apply(settings, {key: value}, variable)
+    if passed := flags.get("pass_env"):  # the flag adds to the setting
+        names = [passed] if isinstance(passed, str) else passed
+        passed = (*settings.pass_env, *names)
+    flags["pass_env"] = passed or None
     return _with(settings, {key: value for key, value in flags.items() if value is not None}, "The options")
 
 
@@ -90,6 +98,8 @@ def _with(settings: Settings, values: dict[str, Any], source: object) -> Setting
             raise AgentError(f"{source}: {key} must be above zero.")
         if key in _CHOICES and value not in _CHOICES[key]:
             raise AgentError(f"{source}: {key} cannot be {value!r}. {suggest(value, list(_CHOICES[key]))}")
+    if not all(re.fullmatch(r"[\w*]+", str(name)) for name in values.get("pass_env", ())):
+        raise AgentError(f"{source}: pass_env takes the names of variables, such as GITHUB_TOKEN or AWS_*, no values.")
     return replace(settings, **values)
 
 
@@ -102,6 +112,9 @@ def _apply_project(user: Settings, text: str, paths: Paths) -> Settings:
         "endpoints": "endpoints" in data,
         "writable": "writable" in data,
         "hidden": "hidden" in data,
+        "readable": "readable" in data,
+        "pass_env": "pass_env" in data,
+        "sockets": "sockets" in data,
         "permissions": MODES.index(merged.permissions) > MODES.index(user.permissions),
         "network": merged.network and not user.network,
         "max_cost": (merged.max_cost or 0) > (user.max_cost or float("inf")),

@@ -49,6 +49,9 @@ class Caller:
             if is_too_deep(call.arguments):
                 raise AgentError(f"This call did not run: its arguments are {TOO_DEEP}.")
             tool = tool or self.toolbox.get(call.name)
+            self.runtime.secrets.watch(call.arguments.values())
+            if tool.limited_by != "itself" and not tool.read_only:
+                self.runtime.secrets.check_arguments(call.arguments)
             await self._ask_guards(call)
             await self.runtime.consent.require(self.runtime.policy.for_tool(tool, call.arguments))
         except AgentError as error:

@@ -22,6 +22,7 @@ class Options(TypedDict, total=False):
     max_turns: int | None
     max_cost: float | None
     permissions: Mode | None
+    pass_env: Sequence[str] | None  # credentials' variables that commands may use, beside those in the settings
     trust: bool  # load the project's code and settings without approval
 
     tools: Sequence[Callable[..., Any]]  # functions to offer as tools, which run in this process

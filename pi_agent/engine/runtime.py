@@ -37,7 +37,7 @@ class Runtime(Workspace):
     def _add_plugins(self) -> None:
         add, options = self.registry.add, self.options
         seen = SeenFiles(self.paths, stored=options.get("store", True))
-        add("files", FileTools(self.policy, self.consent, self.keys, seen), Rank.BUILT_IN)
+        add("files", FileTools(self.policy, self.consent, self.secrets, seen), Rank.BUILT_IN)
         add("shell", ShellTools(self.launcher, seen), Rank.BUILT_IN)
         add("providers", BuiltinProviders(self.settings, self.keys), Rank.BUILT_IN)
         if functions := options.get("tools"):

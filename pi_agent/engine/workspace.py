@@ -4,6 +4,7 @@ from typing import Self
 
 from pi_agent.config.keys import Keys
 from pi_agent.config.paths import Paths
+from pi_agent.config.secrets import Secrets
 from pi_agent.config.settings import PROJECT_FILE, Settings, load_settings
 from pi_agent.core.events import SkillChanged
 from pi_agent.core.files import decode_text
@@ -34,10 +35,11 @@ class Workspace:
         self.emit = bus.emit
         self.housekeeping = Housekeeping(paths)
         self.keys = Keys(paths, settings)
+        self.secrets = Secrets(paths, self.keys)
         self.policy = Policy(paths, settings)
         self.consent = Consent(options.get("ask"))
         self.sandboxes = SandboxPool(bus.emit)
-        self.launcher = Launcher(self.policy, self.consent, self.keys, self.sandboxes)
+        self.launcher = Launcher(self.policy, self.consent, self.keys, self.secrets, self.sandboxes)
         self.registry = Registry(bus.emit)
         self.packs = Packs(paths, trust, bus.emit)
         self.skills = Skills(self.registry, trust, Workers(paths, self.keys, self.launcher, bus.emit))
@@ -55,13 +57,13 @@ class Workspace:
             if await trust.admit([bundle], options.get("ask"), bus.emit):
                 project_text = decode_text(bundle.files[PROJECT_FILE], file)
         model = options.get("model")
-        flags = {key: options.get(key) for key in ("effort", "max_turns", "max_cost", "permissions")}
+        flags = {key: options.get(key) for key in ("effort", "max_turns", "max_cost", "permissions", "pass_env")}
         settings = load_settings(paths, project_text, model=getattr(model, "name", model), **flags)
         return cls(options, paths, settings, trust, bus)
 
     def clean(self, text: str) -> str:
         """Text from outside, made fit to store and to send."""
-        return well_formed(self.keys.redact(text))
+        return well_formed(self.secrets.blank(text))
 
     def roots(self) -> list[Root]:
         return own_roots(self.paths) + self.packs.roots() if self.options.get("skills", True) else []

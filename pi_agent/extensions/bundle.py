@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
 from pi_agent.config.documents import parse_toml, validate
 from pi_agent.core.errors import AgentError
@@ -95,11 +96,20 @@ class Bundle:
     def imports_pi_agent(self) -> bool:
         return any(_imports_pi_agent(self.text(name)) for name in self.files if name.endswith(".py"))
 
+    @cached_property
+    def header(self) -> dict[str, Any]:
+        """Its PEP 723 header, parsed but not checked."""
+        found = _SCRIPT_HEADER.search(self.text(self.entry))
+        return parse_toml(re.sub(r"(?m)^# ?", "", found[1]), self._header_name) if found else {}
+
+    @property
+    def _header_name(self) -> str:
+        return f"The `# /// script` header of {self.entry}"
+
     def needs(self) -> Needs:
-        if not (header := _SCRIPT_HEADER.search(self.text(self.entry))):
+        if not (data := self.header):
             return Needs()
-        source = f"The `# /// script` header of {self.entry}"
-        data = parse_toml(re.sub(r"(?m)^# ?", "", header[1]), source)
+        source = self._header_name
         ours = validate(dict[str, dict[str, object]], data.get("tool", {}), source).get("pi-agent", {})
         declared = {"dependencies": data.get("dependencies", ()), "python": data.get("requires-python", "")}
         return validate(Needs, declared | {"env": ours.get("env", ())}, source)

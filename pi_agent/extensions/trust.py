@@ -1,13 +1,15 @@
 """Which of a project's code and settings may run. Approval is by content, and is recorded outside the project."""
 
 import fcntl
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
 
+from pi_agent.config.credentials import withheld
 from pi_agent.config.documents import load_toml, save_toml
 from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError
@@ -28,6 +30,7 @@ class _Record:
     files: set[str] = field(default_factory=set)  # the fingerprints of all approved content
     latest: dict[str, str] = field(default_factory=dict)  # by name, the digest to show a change against
     declined: set[str] = field(default_factory=set)
+    with_credentials: set[str] = field(default_factory=set)  # the digests that the user let use an account
 
 
 class Trust:
@@ -35,6 +38,8 @@ class Trust:
         self._paths = paths
         self._file = _record_file(paths)
         self.for_this_run = for_this_run
+        self.pass_env: Sequence[str] = ()  # credentials that the user has opened to all tools
+        self.at_start: set[str] | None = None  # the digests that the run began with, once they are known
         self._record, self._stored = _Record(), b""
         self.reload()
 
@@ -52,7 +57,16 @@ class Trust:
         return self._record.always
 
     def covers(self, bundle: Bundle) -> bool:
-        return self.for_this_run or self.always or not self.unapproved(bundle)
+        return (self.for_this_run or self.always or not self.unapproved(bundle)) and not self.awaits_yes(bundle)
+
+    def awaits_yes(self, bundle: Bundle) -> bool:
+        """Whether it declares an account's credential, and the user has not agreed to this very version.
+
+        Neither authorship nor a trusted folder stands in for that. --trust does, for what was there at the start.
+        """
+        if not credentials_of(bundle, self.pass_env) or bundle.digest in self._record.with_credentials:
+            return False
+        return not (self.for_this_run and (self.at_start is None or bundle.digest in self.at_start))
 
     def unapproved(self, bundle: Bundle) -> list[str]:
         return [name for name, fingerprint in bundle.code.items() if fingerprint not in self._record.files]
@@ -62,9 +76,11 @@ class Trust:
         return Bundle.of_snapshot(name, self._paths.snapshots / digest) if digest else Bundle(name, {})
 
     def approve(self, bundle: Bundle, only: Iterable[str] | None = None) -> None:
-        """Approve all of its files, or `only` these."""
+        """Approve all of its files, as the user does, or `only` these."""
         with self._editing():
             self._record.files |= {bundle.code[name] for name in (bundle.code if only is None else only)}
+            if only is None and credentials_of(bundle):
+                self._record.with_credentials.add(bundle.digest)
             if not self.unapproved(bundle):
                 bundle.snapshot(self._paths.snapshots)
                 self._record.latest[bundle.name] = bundle.digest
@@ -99,6 +115,8 @@ class Trust:
             self.answer(unjudged, await ask(self.review(unjudged)))
         if skipped := [bundle.name for bundle in bundles if not self.covers(bundle)]:
             advice = "Review with `pi-agent trust`, or load for one run with --trust."
+            if wanted := sorted({name for item in bundles if self.awaits_yes(item) for name in credentials_of(item)}):
+                advice = f"Only you can let a skill use {', '.join(wanted)}: run `pi-agent trust`, or add --pass-env."
             emit(Notice(f"Skipped, not trusted: {', '.join(skipped)}. {advice}", "warning"))
         return [bundle for bundle in bundles if self.covers(bundle)]
 
@@ -106,6 +124,8 @@ class Trust:
         """Record the user's answer to `review`."""
         if choice == ALWAYS_TRUST:
             self.approve_folder()
+            for bundle in filter(self.awaits_yes, bundles):
+                self.approve(bundle)
         elif choice == APPROVE:
             for bundle in bundles:
                 self.approve(bundle)
@@ -130,10 +150,20 @@ def _record_file(paths: Paths) -> Path:
     return paths.home / "trust" / f"{paths.project_key}.toml"
 
 
+def credentials_of(bundle: Bundle, passed: Sequence[str] = ()) -> list[str]:
+    """The accounts' credentials that a skill declares. The header is not validated here, which would slow the start."""
+    try:
+        names = bundle.header["tool"]["pi-agent"]["env"]
+        return withheld({name: os.environ.get(name, "") for name in names}, passed)
+    except (AgentError, KeyError, TypeError):
+        return []  # it declares nothing, or cannot load
+
+
 def requests_of(bundle: Bundle) -> str:
     try:
         needs = bundle.needs()
     except AgentError:
         return ""  # it cannot load, and loading says why
     requests = {"installs": needs.dependencies, "reads the variables": needs.env}
+    requests["can act on your accounts with"] = tuple(credentials_of(bundle))
     return "".join(f"; {verb} {', '.join(items)}" for verb, items in requests.items() if items)

@@ -5,12 +5,13 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
+from pi_agent.sandbox import sockets
 from pi_agent.sandbox.rules import Rules
 
 _SEATBELT = "/usr/bin/sandbox-exec"
@@ -18,16 +19,23 @@ _SEATBELT = "/usr/bin/sandbox-exec"
 
 @dataclass
 class Plan:
-    """One way to confine a supervisor: a program to wrap it in, or arguments for `linux.confine`."""
+    """One way to confine a supervisor: a program to wrap it in, or arguments for the functions in `linux`."""
 
     wrapper: list[str] = field(default_factory=list)
+    namespaces: dict[str, Any] | None = None
     landlock: dict[str, Any] | None = None
     gaps: list[str] = field(default_factory=list)  # what this way cannot enforce
+    hides_sockets: bool = False
 
     def holds_for(self, old: "Layout | None", new: "Layout | None") -> bool:
-        """Whether a sandbox made for `old` suits `new`. Only Landlock's list of neighbours makes those matter."""
-        by_mounts = not self.landlock or self.landlock["mounts"] is not None
-        return old.guarded() == new.guarded() if by_mounts and old and new else old == new
+        """Whether a sandbox made for `old` suits `new`."""
+        if not (old and new):
+            return old is new
+        if self.hides_sockets and old.closed_sockets != new.closed_sockets:
+            return False
+        if self.landlock and not self.namespaces and old.shown != new.shown:
+            return False
+        return old == new
 
 
 @dataclass
@@ -35,36 +43,53 @@ class Layout:
     """The rules laid over the files that exist now. A sandbox binds to inodes, so it is stale once this differs."""
 
     rules: Rules
-    readable: list[str]
     inodes: dict[str, int]
     network: bool
-    sealed: bool  # a plan mode, in which even a file's mode and times stay as they are
+    sealed: bool  # a plan mode, in which nothing can be written but a scratch folder
+    open_sockets: list[str] = field(default_factory=list)
+    hidden: list[str] = field(default_factory=list)  # also those that do not exist yet
 
-    def guarded(self) -> dict[str, tuple[str, int]]:
-        return {path: (access, self.inodes[path]) for path, access in self.rules.items()}
+    @cached_property
+    def shown(self) -> dict[str, int]:
+        """Landlock can only allow. To deny a path, it allows everything beside it and beside each of its parents."""
+        hidden = {path for path in self.hidden if self.rules.around(path) == "read"}
+        parents = {parent for path in hidden for parent in _parents(path)}
+        entries = (entry for parent in sorted(parents) for entry in _entries(parent))
+        closed = parents.union(self.hidden)
+        return {entry.path: entry.inode() for entry in entries if entry.path not in closed}
+
+    @cached_property
+    def closed_sockets(self) -> dict[str, int]:
+        return _inodes(path for path in sockets.usual_sockets() if not sockets.is_listed(path, self.open_sockets))
+
+    def hiding_sockets(self) -> Rules:
+        """The rules for a sandbox that has no other way to close a socket."""
+        rules = Rules(self.rules)
+        rules.update({path: "none" for path in self.closed_sockets if rules.access(path) != "none"})
+        rules.update({path: "read" for path in self.open_sockets if rules.access(path) == "none"})
+        return Rules(sorted(rules.items()))
 
 
-def lay_out(rules: Rules, home: str, *, network: bool, sealed: bool) -> Layout:
+def lay_out(rules: Rules, home: str, open_sockets: list[str], *, network: bool, sealed: bool) -> Layout:
     # Hide the whole home and show its public entries, so that a key stored later is hidden too.
     shown = {entry.path: rules.access(entry.path) for entry in _entries(home)}
     rules = Rules({**rules, **shown, home: "none"})
-    rules = Rules({path: rules[path] for path in sorted(rules) if not rules[path] == rules.around(path) == "none"})
-    # Landlock can only allow. To deny a path, allow everything beside it and beside each of its parents.
-    hidden = [path for path in rules.having("none") if rules.around(path) == "read"]
-    parents = {parent for path in hidden for parent in _parents(path)}
-    inodes = {
-        entry.path: entry.inode()
-        for parent in sorted(parents)
-        for entry in _entries(parent)
-        if entry.path not in parents and rules.get(entry.path) != "none"
-    }
-    readable = [*inodes, *rules.having("read")] if parents else ["/"]
-    for path in list(rules):
-        try:
-            inodes[path] = os.stat(path).st_ino
-        except OSError:
-            del rules[path]
-    return Layout(rules, readable, inodes, network, sealed)
+    inodes = _inodes([*rules, *open_sockets])
+    existing = [path for path in sorted(rules) if path in inodes and not rules[path] == rules.around(path) == "none"]
+    kept = Rules({path: rules[path] for path in existing})
+    kept.update({path: "read" for path in open_sockets if rules.access(path) == "none" and path in inodes})
+    inodes = {path: inodes[path] for path in (*kept, *open_sockets) if path in inodes}
+    hidden = [path for path in rules.having("none") if path == home or not path.startswith(f"{home}/")]
+    return Layout(kept, inodes, network, sealed, open_sockets, hidden)
+
+
+def _inodes(paths: Iterable[str]) -> dict[str, int]:
+    found = {}
+    for path in paths:
+        if os.access(path, os.F_OK):  # most do not exist, and this is cheaper than an exception
+            with suppress(OSError):
+                found[path] = os.stat(path).st_ino
+    return found
 
 
 @cache
@@ -80,20 +105,35 @@ def find_backend() -> str | None:
 def plans(layout: Layout) -> Iterator[Plan]:
     """The ways to try, best first. Namespaces are often forbidden, and only trying tells."""
     if sys.platform == "darwin":
-        yield Plan([_SEATBELT, "-p", seatbelt_profile(layout)])
+        yield Plan([_SEATBELT, "-p", seatbelt_profile(layout)], hides_sockets=True)
         return
-    abi, rules = _landlock_abi(), layout.rules
-    exposed = [path for path in rules if rules[path] != "write" and rules.around(path) == "write"]
-    base = {"writable": rules.having("write"), "network": layout.network, "sealed": layout.sealed}
+    abi = _landlock_abi()
+    rules = layout.rules
+    open_sockets = [*layout.open_sockets, *sockets.resolved(sockets.HARMLESS.split())]
+    landlock = {"readable": ["/"], "writable": rules.having("write"), "sockets": open_sockets, "network": True}
     if abi >= 3:
-        yield Plan(landlock={**base, "readable": ["/"], "mounts": _mounts(rules, every_rule=layout.sealed)})
+        hides_sockets = abi < 9
+        mounts = _mounts(layout.hiding_sockets() if hides_sockets else rules, every_rule=layout.sealed)
+        namespaces = {"mounts": mounts, "network": layout.network, "sealed": layout.sealed}
+        yield Plan(namespaces=namespaces, landlock=landlock, hides_sockets=hides_sockets)
     if _bubblewrap_works():
-        yield Plan(_bubblewrap(layout))
+        yield Plan(_bubblewrap(layout, layout.hiding_sockets()), hides_sockets=True)
     if abi >= 2:
-        gaps = [f"reading or changing {path}" for path in exposed]
-        gaps += ["emptying files outside the project"] * (abi < 3)
-        gaps += ["using UDP" if abi >= 4 else "using the network"] * (abi < 10 and not layout.network)
-        yield Plan(landlock={**base, "readable": layout.readable, "mounts": None}, gaps=gaps)
+        readable = [*layout.shown, *rules.having("read")] if layout.shown else ["/"]
+        yield Plan(landlock={**landlock, "readable": readable, "network": layout.network}, gaps=_gaps(layout, abi))
+
+
+def _gaps(layout: Layout, abi: int) -> list[str]:
+    """What Landlock cannot stop without namespaces."""
+    rules = layout.rules
+    gaps = [f"reading or changing {path}" for path in rules if rules[path] != "write" and rules.around(path) == "write"]
+    if abi < 3:
+        gaps.append("emptying files outside the project")
+    if abi < 9 and layout.closed_sockets:
+        gaps.append("using the sockets of servers such as tmux and Docker")
+    if abi < 10 and not layout.network:
+        gaps.append("using UDP" if abi >= 4 else "using the network")
+    return gaps
 
 
 def _mounts(rules: Rules, *, every_rule: bool) -> list[tuple[str, str]]:
@@ -106,10 +146,10 @@ def _mounts(rules: Rules, *, every_rule: bool) -> list[tuple[str, str]]:
     return sorted(mounts.items())
 
 
-def _bubblewrap(layout: Layout) -> list[str]:
+def _bubblewrap(layout: Layout, rules: Rules) -> list[str]:
     command = ["bwrap", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--unshare-pid", "--cap-drop", "ALL"]
     last = [] if layout.network else ["--unshare-net"]
-    for path, access in _mounts(layout.rules, every_rule=True):
+    for path, access in _mounts(rules, every_rule=True):
         if access != "none":
             command += ["--bind" if access == "write" else "--ro-bind", os.path.realpath(path), path]
         elif os.path.isdir(path):
@@ -130,6 +170,10 @@ def seatbelt_profile(layout: Layout) -> str:
         place = f"(subpath {json.dumps(path, ensure_ascii=False)})"
         lines.append(f"({'deny' if access == 'none' else 'allow'} file-read-data {place})")
         lines.append(f"({'allow' if access == 'write' else 'deny'} file-write* {place})")
+    for verdict, paths in (("deny", layout.closed_sockets), ("allow", layout.open_sockets)):
+        for path in filter(os.path.isabs, paths):
+            place = f"(subpath {json.dumps(path, ensure_ascii=False)})"
+            lines.append(f"({verdict} network-outbound (remote unix-socket {place}))")
     if not layout.network:
         lines.append('(deny network-outbound (remote ip)) (allow network-outbound (remote ip "localhost:*"))')
     return "\n".join(lines)
@@ -154,7 +198,7 @@ def _landlock_abi() -> int:
 
 @cache
 def _bubblewrap_works() -> bool:
-    return _works(_bubblewrap(Layout(Rules(), [], {}, network=True, sealed=False)))
+    return _works(_bubblewrap(Layout(Rules(), {}, network=True, sealed=False), Rules()))
 
 
 def _works(wrapper: list[str]) -> bool:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from pi_agent.config.secrets import Secrets
 from pi_agent.core.text import MAX_BYTES, MAX_LINES, printable
 
 SPILL_LIMIT = 16_000_000  # of one output's start; its end is kept as well
@@ -23,8 +24,9 @@ _LIVE_INTERVAL, _LIVE_BYTES = 0.05, 4096
 class Capture:
     """One stretch of output. The last bytes wait in memory, and those before them pass on to the spill file."""
 
-    def __init__(self, folder: Path, redact: Callable[[str], str] = str) -> None:
-        self._folder, self._redact = folder, redact
+    def __init__(self, folder: Path, secrets: Secrets | None = None) -> None:
+        self._folder = folder
+        self._secrets = secrets
         self._head, self._tail = b"", bytearray()
         self._size = self._spilled = 0
         self._file: Path | None = None
@@ -42,6 +44,16 @@ class Capture:
                 self._tail[:_TAIL] = self._tail[-_TAIL:]  # in place, since fresh memory costs more than the copy
                 del self._tail[_TAIL:]
 
+    def hold_back(self) -> bytes:
+        """Take off the end what may be the start of a secret, for the next stretch to begin with."""
+        if not self._secrets:
+            return b""
+        self._secrets.refresh()
+        end = self._tail[-4 * self._secrets.longest :].decode(errors="surrogateescape")
+        held = end[len(end) - self._secrets.unfinished(end) :].encode(errors="surrogateescape")
+        del self._tail[len(self._tail) - len(held) :]
+        return held
+
     def finish(self) -> str:
         """Clean text within the limits: all of it, or its head and tail and the path of the rest."""
         self._scrub()
@@ -52,15 +64,18 @@ class Capture:
         kept = "All of it is"
         if self._has_gap:
             kept = f"The first {SPILL_LIMIT // 1_000_000} MB and the end are"
-            self._tail[:0] = b"\n[output is missing here]\n"
+            cut_secret = self._secrets.longest if self._secrets else 0  # the gap may have taken the start of one
+            self._tail[:cut_secret] = b"\n[output is missing here]\n"
         self._spill(keep=0)
         head = _part(self._head, MAX_BYTES // _HEAD_SHARE, MAX_LINES // _HEAD_SHARE, last=False)
         where = f"It could not be saved: {self._failure}" if self._failure else f"{kept} in {self._file}"
         return f"{head}\n[Cut here: the output has {self._size:,} bytes. {where}]\n{tail}"
 
     def _scrub(self) -> None:
-        # Latin-1 maps bytes to text and back unchanged. A key that has only half arrived is still in the tail.
-        self._tail = bytearray(self._redact(self._tail.decode("latin-1")), "latin-1")
+        # A secret that has only half arrived is still in the tail the next time.
+        if self._secrets:
+            text = self._secrets.blank(self._tail.decode(errors="surrogateescape"))
+            self._tail = bytearray(text, "utf-8", "surrogateescape")
 
     def _spill(self, keep: int) -> None:
         self._scrub()
@@ -79,11 +94,16 @@ class Capture:
 class OutputPipe:
     """Drains a pipe until its last writer is gone, so that a process left in the background never blocks on it."""
 
-    def __init__(self, new_capture: Callable[[], Capture], on_output: Callable[[str], None] | None) -> None:
-        self._new_capture, self._on_output = new_capture, on_output
-        self._capture: Capture | None = new_capture()
+    def __init__(self, folder: Path, secrets: Secrets, on_output: Callable[[str], None] | None) -> None:
+        self._folder = folder
+        self._secrets = secrets
+        self._on_output = on_output
+        self._capture: Capture | None = Capture(folder, secrets)
         self._loop = asyncio.get_running_loop()
-        self._live, self._shown_at = b"", 0.0
+        self._live = b""
+        self._live_has_gap = False
+        self._held = ""  # the end of the live output, which may be the start of a secret
+        self._shown_at = 0.0
         self._timer: asyncio.TimerHandle | None = None
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._reader, self.writer = os.pipe()
@@ -96,9 +116,14 @@ class OutputPipe:
         for _ in range(16):  # empties the pipe, yet ends if something keeps filling it
             if not (self.open and self._read()):
                 break
-        self._show()
-        capture, self._capture = self._capture, None if last else self._new_capture()
-        return capture.finish() if capture else ""
+        self._show(last=last)
+        capture = self._capture
+        if not capture:
+            return ""
+        self._capture = None if last else Capture(self._folder, self._secrets)
+        if self._capture and self.open:
+            self._capture.add(capture.hold_back())
+        return capture.finish()
 
     def close(self) -> None:
         if self.open:
@@ -119,15 +144,31 @@ class OutputPipe:
         if self._capture and data:
             self._capture.add(data)
             if self._on_output:
-                self._live = (self._live + data[-_LIVE_BYTES:])[-_LIVE_BYTES:]
+                room = _LIVE_BYTES + self._secrets.longest
+                self._live_has_gap |= len(self._live) + len(data) > room
+                self._live = (self._live + data[-room:])[-room:]
                 self._timer = self._timer or self._loop.call_at(self._shown_at + _LIVE_INTERVAL, self._show)
         return bool(data)
 
-    def _show(self) -> None:
-        if self._timer and self._on_output:
+    def _show(self, *, last: bool = False) -> None:
+        if self._timer:
             self._timer.cancel()
-            live, self._live, self._timer, self._shown_at = self._live, b"", None, self._loop.time()
-            self._on_output(clean(self._decoder.decode(live)))
+            self._timer = None
+        if not (self._on_output and (self._live or self._held)):
+            return
+        self._shown_at = self._loop.time()
+        self._secrets.refresh()
+        text = clean(self._decoder.decode(self._live))
+        if self._live_has_gap:  # which may have taken the start of a secret
+            text = self._secrets.blank_known(text)[self._secrets.longest :]
+        else:
+            text = self._held + text
+        self._live = b""
+        self._live_has_gap = False
+        shown = len(text) if last else len(text) - self._secrets.unfinished(text)
+        self._held = text[shown:]
+        if shown:
+            self._on_output(self._secrets.blank_known(text[:shown]))
 
 
 def clean(text: str) -> str:

@@ -1,12 +1,15 @@
 """Asks the user for what the policy does not allow by itself, and remembers lasting answers."""
 
 import asyncio
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from pathlib import Path
 
 from pi_agent.config.settings import Mode
 from pi_agent.core.errors import AgentError
 from pi_agent.core.events import Ask, Effect, Question
 from pi_agent.core.text import spelled_out
+from pi_agent.sandbox.denials import Grant, Hidden
 
 ONCE = "Allow once"
 ALWAYS = "Allow for this session"
@@ -37,6 +40,8 @@ class Consent:
 
     def __init__(self, ask: Ask | None) -> None:
         self.ask = ask
+        self.grants: set[Grant] = set()  # the credentials and sockets that the user has opened
+        self._declined: set[Grant] = set()
         self._granted: set[str] = set()
         self._asking = asyncio.Lock()
 
@@ -58,9 +63,35 @@ class Consent:
             if answer == ALWAYS:
                 self._granted.add(approval.key)
 
+    async def offer(self, grants: Collection[Grant], detail: str = "") -> bool:
+        """Ask whether to open what a call was denied. Returns whether it is open now. A refusal is not asked again."""
+        async with self._asking:
+            wanted = [grant for grant in grants if grant not in self.grants]
+            if not wanted:
+                return True
+            if not self.ask or self._declined.issuperset(wanted):
+                return False
+            title = spelled_out(f"Let tools {' and '.join(map(str, wanted))}?")
+            effects = {label: _EFFECTS[label] for label in (REFUSE, ALWAYS)}  # a stray Enter must not open anything
+            question = Question(title, list(effects), spelled_out(detail), "bash", kind="permission", effects=effects)
+            allowed = await self.ask(question) == ALWAYS
+            (self.grants if allowed else self._declined).update(wanted)
+            return allowed
+
+    async def locate(self, readable: Callable[[str, Collection[Grant]], Path], path: str) -> Path:
+        """Resolve a path with `Policy.readable`. If it is a hidden credential, the user can open it on the spot."""
+        try:
+            return readable(path, self.grants)
+        except Hidden as denial:
+            if not await self.offer([denial.grant]):
+                raise
+        return readable(path, self.grants)
+
     def forget(self) -> None:
         """Withdraw every grant, because the session that they were given for has ended."""
         self._granted.clear()
+        self.grants.clear()
+        self._declined.clear()
 
 
 def _question(approval: Approval) -> Question:

@@ -1,13 +1,15 @@
 """Starts every process of a tool, a skill or a server, in the sandbox that the policy calls for."""
 
-import asyncio
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from pi_agent.config.credentials import withheld
 from pi_agent.config.keys import Keys
-from pi_agent.sandbox.capture import Capture, OutputPipe
+from pi_agent.config.secrets import Secrets
+from pi_agent.core.timeouts import waking_timeout
+from pi_agent.sandbox.capture import OutputPipe
 from pi_agent.sandbox.consent import Consent
 from pi_agent.sandbox.policy import Policy
 from pi_agent.sandbox.pool import SandboxPool
@@ -17,9 +19,10 @@ from pi_agent.sandbox.processes import Process
 class Launcher:
     """A process keeps the mode under which it started. A folder's launchers share one pool, which ends them all."""
 
-    def __init__(self, policy: Policy, consent: Consent, keys: Keys, pool: SandboxPool) -> None:
+    def __init__(self, policy: Policy, consent: Consent, keys: Keys, secrets: Secrets, pool: SandboxPool) -> None:
         self.policy = policy
         self.consent = consent
+        self.secrets = secrets
         self._keys = keys
         self._pool = pool
 
@@ -35,22 +38,28 @@ class Launcher:
         confined: bool = True,
         writable: Sequence[Path] = (),
     ) -> Process:
-        """Start a process with no terminal, and no keys but those that the user has `granted` it in writing.
+        """Start a process with no terminal, and no credentials but those that the user passes or has `granted` it.
 
         The caller keeps its descriptors, and None is /dev/null.
         """
         policy = self.policy
         words = [str(word) for word in argv]
+        environment = self._environment(os.environ if env is None else env, confined=confined)
+        environment.update(granted or {})
         if confined:
             await self.consent.require(policy.for_process(words))
             confined = policy.mode != "full" and bool(policy.backend)
-        environment = {**self._keys.without_keys(os.environ if env is None else env), **(granted or {})}
         if confined:  # uvx locks its folder of installed tools, which the sandbox protects
             environment.setdefault("UV_TOOL_DIR", os.path.expanduser("~/.cache/uv-sandboxed-tools"))
         if cwd is None:
             cwd = policy.paths.cwd if policy.paths.cwd.is_dir() else policy.paths.project
         async with self._pool.starting:
-            supervisor = await (self._pool.confined(policy, writable) if confined else self._pool.unconfined())
+            if confined:
+                supervisor = await self._pool.confined(policy, writable, self.consent.grants)
+            else:
+                supervisor = await self._pool.unconfined()
+            if supervisor.plan.hides_sockets and "tmux" not in str(policy.open_sockets(self.consent.grants)):
+                environment["TMUX_TMPDIR"] = os.path.expanduser("~/.cache")  # its usual folder is hidden
             if confined and policy.mode == "read-only" and self._pool.scratch:
                 environment["TMPDIR"] = self._pool.scratch
             with open(os.devnull, "r+b", buffering=0) as nothing:
@@ -61,9 +70,8 @@ class Launcher:
         self, argv: Sequence[str | Path], on_output: Callable[[str], None] | None = None, **options: Any
     ) -> tuple[Process, OutputPipe]:
         """Spawn a process and collect its output."""
-        redact = self._keys.redact
-        show = (lambda text: on_output(redact(text))) if on_output else None
-        pipe = OutputPipe(lambda: Capture(self.policy.paths.cache / "output", redact), show)
+        self.secrets.watch(argv)
+        pipe = OutputPipe(self.policy.paths.cache / "output", self.secrets, on_output)
         self._pool.keep(pipe)
         try:
             return await self.spawn(argv, output=pipe.writer, **options), pipe
@@ -81,7 +89,7 @@ class Launcher:
         """Run a process to its end. Returns its exit code, or None if time ran out, and its clean, capped output."""
         process, pipe = await self.start(argv, on_output, **options)
         try:
-            async with asyncio.timeout(timeout):
+            async with waking_timeout(timeout):
                 code: int | None = await process.wait()
         except TimeoutError:
             code = None
@@ -91,3 +99,22 @@ class Launcher:
                 process.kill()
             output = pipe.take(last=True)
         return code, output
+
+    async def explain(self, command: str, output: str, *, failed: bool) -> str:
+        """A note on what the sandbox denied a confined command, if anything. The user may open it on the spot."""
+        missing = self.policy.missing(command, output, self.consent.grants, failed=failed)
+        if not missing:
+            return self.policy.explain_denial(output, failed=failed)
+        actions = " or ".join(map(str, missing))
+        if await self.consent.offer(missing, command):
+            return f"The sandbox did not let this {actions}. The user has now allowed that: run again what needed it."
+        return f"The sandbox does not let commands {actions}. {self.policy.remedy(missing)}"
+
+    def _environment(self, given: Mapping[str, str], *, confined: bool) -> dict[str, str]:
+        """A model's key is left out everywhere, and an account's credential wherever `~/.ssh` would be."""
+        passed = self.policy.passed_variables(self.consent.grants)
+        environment = self._keys.without_keys(given)
+        if confined and self.policy.mode != "full":
+            for name in withheld(environment, passed):
+                del environment[name]
+        return environment | {name: given[name] for name in passed if name in given}

@@ -18,11 +18,13 @@ _NEW_MOUNTS, _NEW_USER, _NEW_NETWORK = 0x20000, 0x10000000, 0x40000000
 _BIND, _RECURSIVE, _SLAVE = 0x1000, 0x4000, 0x80000
 _READ_ONLY, _NO_DEVICES = 1, 4
 _WRITE_FILE, _READ_FILE, _TRUNCATE = 1 << 1, 1 << 2, 1 << 14
+_CONNECT = 1 << 16  # to a socket that was made outside the sandbox
 _CHANGE_FOLDER = 0x3FF0  # remove, make and move entries of every kind
 _MAKE_DEVICE = 1 << 6 | 1 << 11
 _TCP, _UDP, _SIGNALS = 0b0011, 0b1100, 0b10
 # What root keeps: chown, dac_override, fowner, fsetid, kill, setgid, setuid and net_bind_service.
 _ORDINARY_CAPABILITIES = 0b100_1111_1011
+_ABSTRACT_SOCKETS = 0b01
 _STAND_INS = 100
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts", "dri", "kfd", "dxg")
 
@@ -38,37 +40,48 @@ def adopt_orphans() -> None:
     _call("prctl", _SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def confine(
-    readable: list[str], writable: list[str], mounts: list[tuple[str, str]] | None, network: bool, sealed: bool
-) -> None:
-    """Landlock confines writes. Mounts hide what must not be read; with None, Landlock does all that it can alone."""
-    if mounts is not None:
-        _unshare(_NEW_MOUNTS | (0 if network else _NEW_NETWORK))
-        _mount_all(mounts, sealed)
-        if not network:
-            with socket.socket() as handle:  # bring up a loopback of its own, so that local servers still work
-                fcntl.ioctl(handle, 0x8914, struct.pack("16sH22x", b"lo", 1))
+def enter_namespaces(mounts: list[tuple[str, str]], network: bool, sealed: bool) -> None:
+    """Mounts hide what must not be read. A `sealed` sandbox is read-only but for its writable mounts."""
+    _unshare(_NEW_MOUNTS | (0 if network else _NEW_NETWORK))
+    _mount_all(mounts, sealed)
+    if not network:
+        with socket.socket() as handle:  # bring up a loopback of its own, so that local servers still work
+            fcntl.ioctl(handle, 0x8914, struct.pack("16sH22x", b"lo", 1))
+
+
+def mount_read_only(path: str) -> None:
+    _call("mount", path, path, None, _BIND | _RECURSIVE, None)
+    _set_flags(path, add=_READ_ONLY, recursive=True)
+
+
+def confine(readable: list[str], writable: list[str], sockets: list[str], network: bool) -> None:
+    """Restrict this process with Landlock, for good. Among `sockets`, "@" stands for those that have no path."""
     _call("prctl", _SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-    _restrict(readable, writable, network or mounts is not None)
+    _restrict(readable, writable, sockets, network)
     _drop_capabilities()
     _call("prctl", _SET_DUMPABLE, 0, 0, 0, 0)
 
 
-def _restrict(readable: list[str], writable: list[str], network: bool) -> None:
+def _restrict(readable: list[str], writable: list[str], sockets: list[str], network: bool) -> None:
     abi = landlock_abi()
     on_files = _READ_FILE | _WRITE_FILE | (_TRUNCATE if abi >= 3 else 0)
+    connect = _CONNECT if abi >= 9 else 0
     ports = 0 if network or abi < 4 else _TCP | (_UDP if abi >= 10 else 0)
-    handled = struct.pack("QQQ", on_files | _CHANGE_FOLDER, ports, _SIGNALS if abi >= 6 else 0)
+    scopes = _SIGNALS if "@" in sockets else _SIGNALS | _ABSTRACT_SOCKETS
+    handled = struct.pack("QQQ", on_files | _CHANGE_FOLDER | connect, ports, scopes if abi >= 6 else 0)
     ruleset = _call("syscall", _CREATE_RULESET, handled, len(handled), 0)
     devices = [f"/dev/{name}" for name in os.listdir("/dev") if name in _DEVICES or name.startswith("nvidia")]
     everything = on_files | _CHANGE_FOLDER & ~_MAKE_DEVICE
-    for paths, rights in ((readable, _READ_FILE), (devices, on_files), (writable, everything)):
+    allowed = [(readable, _READ_FILE), (devices, on_files), (writable, everything)]
+    if connect:
+        allowed.append(([path for path in sockets if path != "@"], connect))
+    for paths, rights in allowed:
         for path in paths:
             try:
                 handle = os.open(path, os.O_PATH | os.O_NOFOLLOW)  # a link must not open up its target
             except OSError:
                 continue
-            rule = struct.pack("=Qi", rights if os.path.isdir(handle) else rights & on_files, handle)
+            rule = struct.pack("=Qi", rights if os.path.isdir(handle) else rights & ~_CHANGE_FOLDER, handle)
             _call("syscall", _ADD_RULE, ruleset, 1, rule, 0)
             os.close(handle)
     _call("syscall", _RESTRICT_SELF, ruleset, 0)

@@ -5,23 +5,24 @@ import os
 import re
 import shlex
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from pi_agent.api.tools import Tool
+from pi_agent.config.credentials import withheld
 from pi_agent.config.paths import Paths
 from pi_agent.config.settings import Mode, Settings
 from pi_agent.core.errors import AgentError
 from pi_agent.core.messages import Json
 from pi_agent.core.text import well_formed
+from pi_agent.sandbox import denials, sockets
 from pi_agent.sandbox.backends import find_backend
 from pi_agent.sandbox.consent import Approval
-from pi_agent.sandbox.rules import Rules, workspace_rules
+from pi_agent.sandbox.denials import Grant, Hidden
+from pi_agent.sandbox.rules import Rules, credential_places, workspace_rules
 
 _USER_CONTENT = ("skills", "prompts", "AGENTS.md", "AGENTS.override.md")  # in the home, yet writable with approval
-_DENIED = "Permission denied|Read-only file system|Operation not permitted"
-_OFFLINE = "Network is unreachable|not resolve|name resolution|Connection refused|t connect|ENETUNREACH|EAI_AGAIN"
 
 
 class Policy:
@@ -43,9 +44,28 @@ class Policy:
 
     @cached_property
     def rules(self) -> Rules:
-        return workspace_rules(self.paths, self.settings)
+        return workspace_rules(self.paths, self.settings, self._credentials)
 
-    def readable(self, path: str) -> Path:
+    @cached_property
+    def _credentials(self) -> list[str]:
+        return credential_places(self.paths)
+
+    def rules_with(self, grants: Collection[Grant]) -> Rules:
+        """The rules, with what the user has opened for one session."""
+        opened = _granted(grants, "readable")
+        return workspace_rules(self.paths, self.settings, self._credentials, opened) if opened else self.rules
+
+    def passed_variables(self, grants: Collection[Grant]) -> list[str]:
+        return [*self.settings.pass_env, *_granted(grants, "pass_env")]
+
+    def open_sockets(self, grants: Collection[Grant]) -> list[str]:
+        """The listed sockets and folders of sockets that exist now. "@" stands for those that have no path."""
+        listed = [*self.settings.sockets, *_granted(grants, "sockets")]
+        places = [name if name.startswith(("~", "$")) else str(self.paths.project / name) for name in listed]
+        found = sockets.resolved(places)
+        return [*found, "@"] if "@" in listed else found
+
+    def readable(self, path: str, grants: Collection[Grant] = ()) -> Path:
         """Resolve a path as the model typed it, and raise AgentError if tools may not read it.
 
         The literal spelling wins over `~`, and over other forms of accents.
@@ -58,8 +78,14 @@ class Policy:
         resolved = os.path.realpath(os.path.join(self.paths.cwd, found))
         if os.path.realpath(resolved) != resolved:  # after a loop, realpath leaves the other links as they are
             raise AgentError(f"{path} leads through a loop of symbolic links.")
-        if self.mode != "full" and (self.rules.access(resolved) == "none" or re.match(r"/proc/\d+/", resolved)):
-            raise AgentError(f"The sandbox keeps tools out of {resolved}, which may hold credentials or private data.")
+        if self.mode == "full":
+            return Path(resolved)
+        if self.rules_with(grants).access(resolved) == "none" or re.match(r"/proc/\d+/", resolved):
+            message = f"The sandbox keeps tools out of {resolved}, which may hold credentials or private data."
+            grant = Grant("readable", resolved)
+            if self._would_open(grant):
+                raise Hidden(f"{message} {self.remedy([grant])}", grant)
+            raise AgentError(message)
         return Path(resolved)
 
     def for_write(self, path: Path, diff: str) -> Approval | None:
@@ -108,31 +134,43 @@ class Policy:
             return Approval(f"Call {name}", detail, "json", f"call {name}", allowed_by="workspace")
         return None
 
+    def missing(self, command: str, output: str, grants: Collection[Grant], *, failed: bool) -> list[Grant]:
+        """The credentials and sockets that a confined command seems to have needed, and did not get."""
+        if self.mode == "full":
+            return []
+        kept_back = withheld(os.environ, self.passed_variables(grants))
+        found = list(denials.missing_variables(command, output, kept_back, failed=failed))
+        if self.backend and (failed or self.explain_denial(output, failed=False)):
+            rules = self.rules_with(grants)
+            hidden = [place for place in self._credentials if rules.get(place) == "none"]
+            found += filter(self._would_open, denials.missing_files(output, hidden, failed=failed))
+            opened = self.open_sockets(grants)
+            for grant in denials.missing_sockets(command, output):
+                if not sockets.is_listed(grant.value, opened) and rules.access(grant.value) != "none":
+                    found.append(grant)
+        return found
+
+    def remedy(self, grants: Collection[Grant]) -> str:
+        return denials.remedy(grants, self.paths.home / "config.toml")
+
     def explain_denial(self, output: str, *, failed: bool) -> str:
         """A note for the result of a confined command, if it looks as though the sandbox got in its way."""
         if self.mode == "full" or not self.backend:
             return ""
-        signs = [
-            _DENIED,
-            r"\b(EACCES|EROFS|EPERM|No such device or address|can only add regular files)\b",
-            *map(re.escape, self.rules.having("none")),
-        ]
-        limits = "credentials cannot be read"
-        if not self.settings.network:
-            signs.append(_OFFLINE)
-            limits += ", the network is off"
-        if failed:
-            denied = re.search("|".join(signs), output, re.IGNORECASE)
-        else:  # a pipe or a `;` hides a failure, and leaves its message at the end
-            denied = re.search(rf"(: |\] )({_DENIED})|EACCES|EROFS", output[-1_500:], re.IGNORECASE)
-        if not denied:
+        if not denials.looks_denied(output, self.rules.having("none"), failed=failed, network=self.settings.network):
             return ""
+        limits = "credentials, signing keys and the sockets of outside servers are closed"
+        if not self.settings.network:
+            limits += ", the network is off"
         if self.mode == "read-only":
             return f"The sandbox is the likely cause: {limits}, and in read-only mode only $TMPDIR can be written."
         return (
             f"The sandbox is the likely cause: {limits}, and only the project, temporary folders and caches can be "
             "written. If the task needs this, call bash with unsandboxed=true, which asks the user."
         )
+
+    def _would_open(self, grant: Grant) -> bool:
+        return self.rules.access(grant.value) == "none" and self.rules_with([grant]).access(grant.value) != "none"
 
     def _belongs_to_the_agent(self, path: Path) -> bool:
         home = self.paths.home
@@ -142,3 +180,7 @@ class Policy:
     def _refuse_if_read_only(self, action: str) -> None:
         if self.mode == "read-only":
             raise AgentError(f"{action} is refused in read-only mode. The user can change that with --permissions.")
+
+
+def _granted(grants: Collection[Grant], setting: str) -> list[str]:
+    return [grant.value for grant in grants if grant.setting == setting]

@@ -4,13 +4,14 @@ import asyncio
 import os
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from pi_agent.core.errors import AgentError
 from pi_agent.core.events import Emit, Notice
 from pi_agent.sandbox.backends import Layout, Plan, lay_out, plans
 from pi_agent.sandbox.capture import OutputPipe
+from pi_agent.sandbox.denials import Grant
 from pi_agent.sandbox.policy import Policy
 from pi_agent.sandbox.processes import Supervisor
 from pi_agent.sandbox.rules import Rules, create_caches
@@ -31,15 +32,16 @@ class SandboxPool:
     async def unconfined(self) -> Supervisor:
         return await self._supervisor("full", None)
 
-    async def confined(self, policy: Policy, writable: Sequence[Path]) -> Supervisor:
-        """The supervisor whose sandbox fits the policy, with these folders writable as well."""
+    async def confined(self, policy: Policy, writable: Sequence[Path], grants: Collection[Grant] = ()) -> Supervisor:
+        """The supervisor whose sandbox fits the policy and a session's grants, with these folders writable as well."""
         if writable:
             kind = "extra"
         elif policy.mode == "read-only":
             kind = "read-only"
         else:
             kind = "plain"
-        return await self._supervisor(kind, self._layout(policy, writable))
+        opened = sorted(grant.value for grant in grants if grant.setting != "pass_env")
+        return await self._supervisor(" ".join([kind, *opened]), self._layout(policy, writable, grants))
 
     def keep(self, pipe: OutputPipe) -> None:
         """Close this pipe with the pool, if its writers last that long."""
@@ -84,8 +86,8 @@ class SandboxPool:
             text = f"On this system the sandbox cannot stop commands from {', or '.join(gaps)}."
             self._emit(Notice(f"{text} It needs user namespaces or bubblewrap for that.", "warning"))
 
-    def _layout(self, policy: Policy, writable: Sequence[Path]) -> Layout:
-        rules = Rules(policy.rules)
+    def _layout(self, policy: Policy, writable: Sequence[Path], grants: Collection[Grant]) -> Layout:
+        rules = Rules(policy.rules_with(grants))
         extra = [os.path.realpath(folder) for folder in writable]
         read_only = policy.mode == "read-only"
         if read_only:
@@ -99,4 +101,5 @@ class SandboxPool:
         for folder in (str(policy.paths.cache), *extra):
             os.makedirs(folder, exist_ok=True)
         rules.update(dict.fromkeys(extra, "write"))
-        return lay_out(rules, str(policy.paths.home), network=policy.settings.network, sealed=read_only)
+        home = str(policy.paths.home)
+        return lay_out(rules, home, policy.open_sockets(grants), network=policy.settings.network, sealed=read_only)

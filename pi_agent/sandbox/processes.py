@@ -83,7 +83,7 @@ class Supervisor:
 
     async def confine(self) -> None:
         launcher = self._expect()
-        self.send("confine", self.plan.landlock)
+        self.send("confine", self.plan.namespaces, self.plan.landlock)
         try:
             await launcher._started.wait()
         except asyncio.CancelledError:

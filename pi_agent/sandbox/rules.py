@@ -4,19 +4,17 @@ import os
 import re
 import stat
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
+from pi_agent.config import credentials
 from pi_agent.config.paths import Paths
 from pi_agent.config.settings import Settings
 
 Access = Literal["none", "read", "write"]
 
-_CREDENTIALS = """
-    ~/.ssh ~/.aws ~/.gnupg ~/.azure ~/.config/gcloud ~/.config/anthropic $ANTHROPIC_CONFIG_DIR
-    ~/.claude/.credentials.json ~/.codex/auth.json ~/.pi/agent/auth.json ~/.gemini/oauth_creds.json
-"""
 _TEMPORARY = "/tmp /var/tmp /dev/shm $TMPDIR"
 _CACHES = """
     ~/.cache $XDG_CACHE_HOME ~/Library/Caches $PIP_CACHE_DIR $UV_CACHE_DIR ~/.npm $npm_config_cache ~/.yarn/berry
@@ -43,10 +41,30 @@ class Rules(dict[str, Access]):
         return [path for path in self if self[path] == access]
 
 
-def workspace_rules(paths: Paths, settings: Settings) -> Rules:
-    secret = [*paths.private, *(paths.project / os.path.expanduser(path) for path in settings.hidden)]
-    hidden = [*_places(_CREDENTIALS), *map(os.path.realpath, secret)]
-    rules = Rules(dict.fromkeys(hidden, "none"))
+def credential_places(paths: Paths) -> list[str]:
+    """Where credentials are, or would be. A variable that names the project or the home itself hides nothing."""
+    names = " ".join(credentials.PLACES.values()).split()
+    if sys.platform == "darwin":
+        names += credentials.MACOS_PLACES
+    needed = (f"{paths.project}/", f"{Path.home().resolve()}/", "/tmp/")
+    places = dict.fromkeys(_resolved(credentials.expand(names)))
+    return [place for place in places if not any(path.startswith(place.rstrip("/") + "/") for path in needed)]
+
+
+def workspace_rules(paths: Paths, settings: Settings, places: list[str], granted: Iterable[str] = ()) -> Rules:
+    """`places` hold credentials. `readable` and `granted` open those, but never what is private or in `hidden`."""
+
+    def located(names: Iterable[str]) -> list[str]:
+        return [os.path.realpath(paths.project / os.path.expanduser(name)) for name in names]
+
+    private = Rules(dict.fromkeys([*map(os.path.realpath, paths.private), *located(settings.hidden)], "none"))
+    opened = located([*settings.readable, *granted])
+    inside_opened = tuple(path.rstrip("/") + "/" for path in opened)
+    rules = Rules({place: "none" for place in places if not f"{place}/".startswith(inside_opened)})
+    rules.update(private)
+    for path in opened:  # one file of a hidden folder
+        if rules.access(path) == "none" and private.access(path) != "none":
+            rules[path] = "read"
     if settings.session_dir:
         rules.update(_session_rules(paths.project / os.path.expanduser(settings.session_dir), paths.project))
     # The settings may be a link into a folder that is writable, such as a repository of dotfiles.
@@ -70,8 +88,18 @@ def create_caches() -> None:
 
 
 def _places(names: str) -> list[str]:
-    found = (os.environ.get(name[1:], "") if name[0] == "$" else os.path.expanduser(name) for name in names.split())
-    return [os.path.realpath(path) for path in found if os.path.isabs(path)]
+    return _resolved(credentials.expand(names.split()))
+
+
+def _resolved(paths: list[str]) -> list[str]:
+    """`realpath` of each, with each folder resolved only once."""
+    folders = {folder: os.path.realpath(folder) for folder in set(map(os.path.dirname, paths))}
+    found = []
+    for path in paths:
+        folder, name = os.path.split(path)
+        is_plain = name not in ("", ".", "..") and not os.path.islink(path)
+        found.append(os.path.join(folders[folder], name) if is_plain else os.path.realpath(path))
+    return found
 
 
 def _session_rules(folder: Path, project: Path) -> Rules:

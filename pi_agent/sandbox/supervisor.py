@@ -1,10 +1,12 @@
 """A small process that starts commands for the agent, and ends them all when the agent goes, even by `kill -9`.
 
 It forks once. The launcher confines itself, so that starting a command costs no more than a plain spawn, and commands
-can signal each other. The keeper stays outside their reach, and cleans up if one of them kills the launcher.
+can signal each other. The keeper stays outside their reach, and cleans up if one of them kills the launcher. It
+also makes the mounts, which the launcher no longer may.
 Standard library only: it runs without site-packages.
 """
 
+import _thread
 import errno
 import marshal
 import os
@@ -15,7 +17,14 @@ import struct
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
+
+TYPE_CHECKING = False  # importing typing would slow every start
+if TYPE_CHECKING:
+    from typing import Any
+
+    from pi_agent.core.messages import Json
 
 LENGTH = struct.Struct("I")  # precedes each request, which is a marshalled tuple
 REPORT = struct.Struct("iii")  # a process's number, one of the kinds below, and its pid, errno or exit code
@@ -28,13 +37,24 @@ def main() -> None:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)  # `pkill python` is meant for something else
     _adopt_orphans()
+    (_, namespaces, landlock), _ = _receive(channel)
+    cover = _prepare_mounts(namespaces, landlock)
+    to_keeper, to_launcher = socket.socketpair()
     if launcher := os.fork():
         channel.close()
+        to_keeper.close()
+        if cover:
+            _thread.start_new_thread(_keep_covering, (cover, to_launcher))
         os.waitpid(launcher, os.WUNTRACED)
     else:
+        to_launcher.close()
         _adopt_orphans()
+        if landlock:
+            from pi_agent.sandbox.linux import confine
+
+            confine(**landlock)
         with suppress(EOFError, ConnectionError):
-            Launcher(channel).serve()
+            Launcher(channel, to_keeper if cover else None).serve()
     while _send_signal(_descendants(), signal.SIGKILL):
         time.sleep(0.001)
         with suppress(ChildProcessError):
@@ -43,9 +63,40 @@ def main() -> None:
     os._exit(0)
 
 
+def _prepare_mounts(namespaces: "Json | None", landlock: "Json") -> Callable[[], None] | None:
+    """Returns what brings the mounts up to date before a command, if they need that."""
+    if not namespaces:
+        return None
+    from pi_agent.sandbox.linux import enter_namespaces
+    from pi_agent.sandbox.neighbours import Neighbours
+
+    enter_namespaces(**namespaces)
+    return None if namespaces["sealed"] else Neighbours(landlock["writable"]).cover
+
+
+def _keep_covering(cover: Callable[[], None], launcher: socket.socket) -> None:
+    with launcher, suppress(ConnectionError):
+        while launcher.recv(1):
+            cover()
+            launcher.send(b".")
+
+
+def _receive(channel: socket.socket) -> "tuple[Any, list[int]]":
+    """The next request, and the descriptors that came with it."""
+    header, descriptors, _, _ = socket.recv_fds(channel, LENGTH.size, 2)
+    if not header:
+        raise EOFError
+    size = LENGTH.unpack(header)[0]
+    body = b""
+    while len(body) < size and (part := channel.recv(size - len(body))):
+        body += part
+    return marshal.loads(body), descriptors
+
+
 class Launcher:
-    def __init__(self, channel: socket.socket) -> None:
+    def __init__(self, channel: socket.socket, keeper: socket.socket | None) -> None:
         self.channel = channel
+        self.keeper = keeper
         self.running: dict[int, int] = {}  # numbers by pid
         self.groups: dict[int, int] = {}  # pids by number, for as long as the group has members
         self.doomed: list[tuple[float, int, set[int]]] = []
@@ -56,6 +107,7 @@ class Launcher:
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
+        self.report(0, STARTED, os.getpid())
         try:
             while self.reap() or not self.retired:
                 timeout = max(0, self.doomed[0][0] - time.monotonic()) if self.doomed else None
@@ -72,19 +124,8 @@ class Launcher:
                 _send_signal({-leader for leader in self.groups.values()}, signal.SIGKILL)
 
     def obey(self) -> None:
-        header, descriptors, _, _ = socket.recv_fds(self.channel, LENGTH.size, 2)
-        if not header:
-            raise EOFError
-        body, size = b"", LENGTH.unpack(header)[0]
-        while len(body) < size and (part := self.channel.recv(size - len(body))):
-            body += part
-        match marshal.loads(body):
-            case ("confine", landlock):
-                if landlock:
-                    from pi_agent.sandbox.linux import confine
-
-                    confine(**landlock)
-                self.report(0, STARTED, os.getpid())
+        request, descriptors = _receive(self.channel)
+        match request:
             case ("spawn", number, argv, environment, cwd):
                 self.spawn(number, argv, environment, cwd, descriptors)
             case ("kill", number) if leader := self.groups.get(number):
@@ -96,6 +137,9 @@ class Launcher:
 
     def spawn(self, number: int, argv: list[str], environment: dict[str, str], cwd: str, fds: list[int]) -> None:
         stdin, output = fds
+        if self.keeper:
+            self.keeper.send(b".")
+            self.keeper.recv(1)
         try:  # not posix_spawn, which cannot start a session in the Pythons that conda and uv install
             process = subprocess.Popen(
                 argv, stdin=stdin, stdout=output, stderr=output, env=environment, cwd=cwd, start_new_session=True

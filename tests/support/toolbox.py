@@ -13,6 +13,7 @@ from pi_agent.builtin.files.seen import SeenFiles
 from pi_agent.builtin.files.tools import FileTools
 from pi_agent.builtin.shell import ShellTools
 from pi_agent.config.keys import Keys
+from pi_agent.config.secrets import Secrets
 from pi_agent.config.settings import Settings
 from pi_agent.core.errors import AgentError
 from pi_agent.core.messages import text_of
@@ -34,13 +35,14 @@ class Toolbox:
         chosen = Settings(**settings)
         ask = None if answers is None else self._ask
         keys = Keys(paths, chosen)
+        self.secrets = Secrets(paths, keys)
         self.policy = Policy(paths, chosen)
         self.consent = Consent(ask)
         self.pool = SandboxPool(self.events.append)
-        self.launcher = Launcher(self.policy, self.consent, keys, self.pool)
+        self.launcher = Launcher(self.policy, self.consent, keys, self.secrets, self.pool)
         self.session = "one"
         seen = SeenFiles(paths)
-        files = FileTools(self.policy, self.consent, keys, seen)
+        files = FileTools(self.policy, self.consent, self.secrets, seen)
         shell = ShellTools(self.launcher, seen)
         tools = [files.read, files.write, files.edit, shell.bash, shell.job]
         self.functions = {item.name: item for item in map(Function, tools)}

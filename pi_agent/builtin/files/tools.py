@@ -15,14 +15,13 @@ from pi_agent.builtin.files.reading import MAX_EDITABLE, content_of, read_file, 
 from pi_agent.builtin.files.reports import changed_since_read, replaced_unread
 from pi_agent.builtin.files.saving import alone_in, save
 from pi_agent.builtin.files.seen import SeenFiles
-from pi_agent.config.keys import REDACTED, Keys
+from pi_agent.config.secrets import Secrets
 from pi_agent.core.errors import AgentError
 from pi_agent.core.messages import Text
 from pi_agent.core.text import MAX_BYTES, clip_middle, well_formed
 from pi_agent.sandbox.consent import Consent
 from pi_agent.sandbox.policy import Policy
 
-_REDACTED = REDACTED.encode()
 
 
 @dataclass
@@ -32,10 +31,10 @@ class Edit:
 
 
 class FileTools:
-    def __init__(self, policy: Policy, consent: Consent, keys: Keys, seen: SeenFiles) -> None:
+    def __init__(self, policy: Policy, consent: Consent, secrets: Secrets, seen: SeenFiles) -> None:
         self._policy = policy
         self._consent = consent
-        self._keys = keys
+        self._secrets = secrets
         self._seen = seen
         self._paths = policy.paths
         self._changing = asyncio.Lock()  # sub-agents may edit one file at once
@@ -47,7 +46,7 @@ class FileTools:
             raise AgentError("offset is a line number, from 1, and limit is a number of lines, at least 1.")
         offset = max(offset, 1)
         with _explained(path):
-            target = self._policy.readable(path)
+            target = await self._consent.locate(self._policy.readable, path)
             # Taken first, so that a save during the read counts as unseen.
             data = content_of(target) if target.is_file() and target.stat().st_size <= MAX_EDITABLE else None
             page = await read_file(target, offset, limit)
@@ -89,7 +88,7 @@ class FileTools:
                 require_text(before, target)
                 if len(before) > MAX_EDITABLE:
                     raise AgentError(f"{name} is over edit's limit of {MAX_EDITABLE // 1_000_000} MB. Use bash.")
-                text, diff = await asyncio.to_thread(_apply, decode(before), edits, name)
+                text, diff = await asyncio.to_thread(_apply, decode(before), edits, name, self._secrets)
                 require_one_encoding(before, "".join(map(_added_by, edits)), name)
                 after = encode(text)
                 await self._change(target, before, after, diff)
@@ -108,11 +107,7 @@ class FileTools:
         return replaced_unread(old, new, partly_read=seen is not None)
 
     async def _change(self, path: Path, before: bytes | None, after: bytes, diff: str) -> None:
-        old_text = decode(before or b"")
-        if after.count(_REDACTED) > (before or b"").count(_REDACTED) and self._keys.redact(old_text) != old_text:
-            raise AgentError(
-                f"Nothing was written: {REDACTED} would replace a key in {path}. Use edit around that line."
-            )
+        self._secrets.check_write(path, before, after)
         await self._consent.require(self._policy.for_write(path, diff))
         # An answer can take minutes, in which an editor may save the file or a job may put a link in its place.
         changed = AgentError(f"{path} changed in the meantime, so nothing was written. Read it again.")
@@ -133,12 +128,12 @@ def _added_by(edit: Edit) -> str:
     return "".join(sorted(set(well_formed(edit.new_text)) - set(edit.old_text)))
 
 
-def _apply(text: str, edits: list[Edit], name: str) -> tuple[str, str]:
+def _apply(text: str, edits: list[Edit], name: str, secrets: Secrets) -> tuple[str, str]:
     original = text
     diffs: list[str] = []
     for number, edit in enumerate(edits, 1):
         try:
-            changed = replace_once(text, well_formed(edit.old_text), well_formed(edit.new_text))
+            changed = replace_once(text, *secrets.fill_in(text, well_formed(edit.old_text), well_formed(edit.new_text)))
         except AgentError as error:
             raise AgentError(f"{name} is unchanged. Edit {number} of {len(edits)}: {error}") from None
         if diff := short_diff(text, changed, name):

@@ -3,12 +3,13 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 
+from pi_agent.config.credentials import withheld
 from pi_agent.config.keys import Keys
 from pi_agent.core.errors import AgentError
 from pi_agent.core.files import decode_text
@@ -58,12 +59,14 @@ def parse_entry(raw: object) -> ServerConfig:
     return entry
 
 
-def expand(entry: ServerConfig, keys: Keys) -> ServerConfig:
-    """Fill in `${VAR}` and `${VAR:-default}`."""
+def expand(entry: ServerConfig, keys: Keys, passed: Sequence[str]) -> ServerConfig:
+    """Fill in `${VAR}` and `${VAR:-default}`. An account's credential must match a pattern in `passed`."""
     variables = keys.without_keys(os.environ)
 
     def value_of(reference: re.Match[str]) -> str:
         name, default = reference[1], reference[2]
+        if name in withheld(variables, passed):
+            raise AgentError(f"The variable {name} is an account's credential. Allow it with --pass-env {name}.")
         if default is None and name not in variables:
             why = "is a model's key, which no server is given" if keys.get(name) else "is not set"
             raise AgentError(f"The variable {name} {why}.")

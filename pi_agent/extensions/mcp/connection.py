@@ -19,6 +19,7 @@ from pi_agent.api.tools import Call, Output, Tool
 from pi_agent.core.errors import AgentError, explain
 from pi_agent.core.messages import Json, Text, ToolSpec
 from pi_agent.core.text import one_line, well_formed_json
+from pi_agent.core.timeouts import waking_timeout
 from pi_agent.extensions.mcp.config import ServerConfig
 from pi_agent.extensions.mcp.content import to_content
 from pi_agent.extensions.mcp.transports import over_http, over_socket
@@ -81,7 +82,7 @@ class Connection:
             call.progress(one_line(message or (f"{progress:g} of {total:g}" if total else f"{progress:g}"), 200) + "\n")
 
         try:
-            async with asyncio.timeout(seconds := self._entry.tool_timeout_sec):
+            async with waking_timeout(seconds := self._entry.tool_timeout_sec):
                 result = await self._client.call_tool(name, well_formed_json(arguments), progress_callback=show)
         except TimeoutError:
             raise AgentError(f"{self._name} gave no result in {seconds:g} s, so the call was cancelled.") from None

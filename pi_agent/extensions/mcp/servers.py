@@ -28,6 +28,7 @@ from pi_agent.sandbox.launcher import Launcher
 
 _EXIT_SECONDS = 0.5  # from the end of its input until a server is killed
 _CLOSE_SECONDS = 2
+_SANDBOX_ADVICE = f'If the sandbox is in its way, give it "sandbox": false in {config.USER_FILE}.'
 
 
 class Servers:
@@ -79,7 +80,12 @@ class Servers:
                 settled.set()
 
         try:
-            entry = config.expand(config.parse_entry(raw), self._keys) if file else config.parse_entry(raw)
+            entry = config.parse_entry(raw)
+            if file:
+                is_users = file.name == config.USER_FILE
+                entry = config.expand(entry, self._keys, ["*"] if is_users else self._launcher.policy.settings.pass_env)
+            given = {**entry.env, **entry.headers, "url": entry.url}
+            self._launcher.secrets.add_variables({key: str(value) for key, value in given.items()})
             if file and file.name == config.PROJECT_FILE and not entry.sandbox:
                 raise AgentError(f'A project cannot set "sandbox". Move it to {self._paths.home / config.USER_FILE}.')
             async with self._launch(entry) if entry.command else nullcontext() as channel:
@@ -129,11 +135,13 @@ class Servers:
                 why = f"It exited with code {process.code}." if ended else _why(error)
                 said = clip_middle(stderr.take(last=True).strip(), 1_000)
                 denied = entry.sandbox and self._launcher.policy.explain_denial(said, failed=True)
-                advice = f'If the sandbox is in its way, give it "sandbox": false in {config.USER_FILE}.' * bool(denied)
+                advice = _SANDBOX_ADVICE if denied else ""
+                if entry.sandbox and (missing := self._launcher.policy.missing("", said, (), failed=True)):
+                    advice = f"It may not {' or '.join(map(str, missing))}. {self._launcher.policy.remedy(missing)}"
                 raise AgentError("\n".join(filter(None, [why, said, advice]))) from None
 
     def _warn(self, text: str) -> None:
-        self._emit(Notice(printable(self._keys.redact(text)), "warning"))
+        self._emit(Notice(printable(self._launcher.secrets.blank(text)), "warning"))
 
 
 def _first(error: BaseException) -> BaseException:

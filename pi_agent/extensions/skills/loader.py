@@ -195,6 +195,7 @@ def describe(change: SkillChanged) -> str:
         "live": f"is live.{tools}",
         "removed": f"is removed.{tools}",
         "failed": "failed to load:",
-        "untrusted": "is not loaded: the user must approve code that did not come from `write` or `edit`.",
+        "untrusted": "is not loaded: the user must approve code that did not come from `write` or `edit`, "
+        "or that declares an account's credential.",
     }
     return f"Skill {change.name} {headline[change.status]}\n{change.detail}".strip()

@@ -34,13 +34,16 @@ class Vetting:
         self.authorship = Authorship(workers.launcher)
         self.retry_after = time.time() - _FAILURE_SECONDS  # a slow failure from before this time is tried again
         self._trust = trust
+        trust.pass_env = workers.launcher.policy.settings.pass_env
         self._workers = workers
         self._validating = asyncio.Semaphore(os.cpu_count() or 2)
 
     async def judge(self, versions: list[Version], after: ToolCall | None) -> dict[str, SkillProxy | str]:
         """By key, each version's plugin or why it failed. One that is not trusted is left out, and never runs."""
         self._trust.reload()
-        doubtful = [version for version in versions if not self._is_approved(version.found, version.bundle)]
+        if self._trust.at_start is None:
+            self._trust.at_start = {version.bundle.digest for version in versions}
+        doubtful = [version for version in versions if self._is_doubtful(version)]
         for version in doubtful:
             if after:
                 await self._approve_own_files(version, after)
@@ -52,7 +55,11 @@ class Vetting:
         return {version.found.key: verdict for version, verdict in zip(trusted, verdicts, strict=True)}
 
     def is_trusted(self, found: Found, bundle: Bundle) -> bool:
-        return self._trust.for_this_run or self._is_approved(found, bundle)
+        return found.root.trusted or self._trust.covers(bundle) or is_as_shipped(found.name, bundle)
+
+    def _is_doubtful(self, version: Version) -> bool:
+        found = version.found
+        return not (self._is_approved(found, version.bundle) and self.is_trusted(found, version.bundle))
 
     def last_good(self, found: Found) -> SkillProxy | None:
         """From an earlier run, so that a restart does not switch a broken guard off."""
