@@ -14,6 +14,8 @@ async def waking_timeout(seconds: float) -> AsyncIterator[None]:
     """Like `asyncio.timeout`. Work that ended during a stop, or waited for us to read its output, is not cut off."""
     loop = asyncio.get_running_loop()
 
+    ticking: asyncio.TimerHandle
+
     def schedule(left: float) -> asyncio.TimerHandle:
         return loop.call_later(min(left, _TICK), tick, left)
 

@@ -158,11 +158,9 @@ class OutputPipe:
             return
         self._shown_at = self._loop.time()
         self._secrets.refresh()
-        text = clean(self._decoder.decode(self._live))
+        text = self._held + clean(self._decoder.decode(self._live))
         if self._live_has_gap:  # which may have taken the start of a secret
-            text = self._secrets.blank_known(text)[self._secrets.longest :]
-        else:
-            text = self._held + text
+            text = self._secrets.blank_known(text[len(self._held) :])[self._secrets.longest :]
         self._live = b""
         self._live_has_gap = False
         shown = len(text) if last else len(text) - self._secrets.unfinished(text)

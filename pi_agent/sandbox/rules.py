@@ -62,9 +62,9 @@ def workspace_rules(paths: Paths, settings: Settings, places: list[str], granted
     inside_opened = tuple(path.rstrip("/") + "/" for path in opened)
     rules = Rules({place: "none" for place in places if not f"{place}/".startswith(inside_opened)})
     rules.update(private)
-    for path in opened:  # one file of a hidden folder
-        if rules.access(path) == "none" and private.access(path) != "none":
-            rules[path] = "read"
+    for name in opened:  # one file of a hidden folder
+        if rules.access(name) == "none" and private.access(name) != "none":
+            rules[name] = "read"
     if settings.session_dir:
         rules.update(_session_rules(paths.project / os.path.expanduser(settings.session_dir), paths.project))
     # The settings may be a link into a folder that is writable, such as a repository of dotfiles.

@@ -26,7 +26,7 @@ def test_file_tools_stay_out_of_secrets_even_through_links(toolbox, home, projec
     secret.write_text("hunter2")
     (project / "link").symlink_to(secret.parent)
     (project / "loop").symlink_to("loop")
-    box = toolbox([])
+    box = toolbox([REFUSE])
     for path in (f"~/{name}", f"link/{secret.name}", f"../home/{name}", f"loop/../link/{secret.name}"):
         for result in (box("read", path=path), box.edit(path, "hunter", "x"), box("write", path=path, content="")):
             assert result.failed and "hunter2" not in result.text

@@ -23,7 +23,6 @@ from pi_agent.sandbox.consent import Consent
 from pi_agent.sandbox.policy import Policy
 
 
-
 @dataclass
 class Edit:
     old_text: str

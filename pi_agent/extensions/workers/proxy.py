@@ -85,8 +85,10 @@ class SkillProxy:
         try:
             with TemporaryDirectory(suffix=self.bundle.digest, ignore_cleanup_errors=True) as folder:
                 self.bundle.write_to(copy := Path(folder))
-                granted = self._workers.keys.without_keys(variables)  # with the credentials that it was approved for
-                code, output = await run(command, timeout=TEST_SECONDS, env={}, granted=granted, cwd=copy, writable=[copy])
+                granted = self._workers.keys.without_keys(variables)  # with the credentials that were approved
+                code, output = await run(
+                    command, timeout=TEST_SECONDS, env={}, granted=granted, cwd=copy, writable=[copy]
+                )
         finally:
             self._workers.emit(Status(""))
         output = self._with_real_paths(output)
