@@ -14,11 +14,12 @@ _SECRET_NAME = re.compile(
 _PUBLIC_NAME = re.compile(
     r"PUBLIC|PUBLISHABLE|^GPG_KEY$|(?<!WEBHOOK)_UR[LI]$|(?<!KEY)_ID$"
     r"|_(FILE|PATH|DIR|NAME|TYPE|HOST|ENDPOINT|HEADER|LIMIT|LENGTH|TTL|EXPIR\w+|TIMEOUT|ALGORITHM|BACKEND|STORE)$"
+    r"|(^|_)(SHA|COMMIT|REVISION|VERSION|DIGEST)$"
 )
 _NO_VALUE = re.compile(r"(?i)true|false|yes|no|on|off|none|null|\d{0,3}|\$[{(].*|\$[a-z_]+|<.*>|[{\[]|[~.]*/[a-z_./-]*")
 _ORDINARY = re.compile(
     r".{0,7}|[A-Z]?[a-z]{1,15}|[A-Z]{1,15}|[a-z_ -]{1,11}|\d{1,11}"
-    r"|(?i:(your|my|change|replace|example|dummy|not|no|sk-no)[-_ ][a-z_ -]{1,22})"
+    r"|(?i:(your|change|replace)[-_ ][a-z_ -]{1,22})"
 )
 _RANDOM = re.compile(r"(?=[A-Za-z]*\d)(?=[A-Z\d]*[a-z])(?=[a-z\d]*[A-Z])[A-Za-z\d]{24}|^[\da-f]{32,}$")
 _KNOWN_FORM = re.compile(r"(sk-|[sr]k_(live|test)_|whsec_|xox[a-z]-|npm_|AKIA|AIza|eyJ)[\w.-]{16,}")

@@ -180,3 +180,34 @@ def test_a_command_that_ends_while_the_agent_is_stopped_gives_its_result(pi, ser
     os.kill(process.pid, signal.SIGCONT)
     process.communicate(timeout=60)
     assert server.results()[0].text.endswith("finished")
+
+
+@pytest.mark.parametrize(
+    ("line", "text", "is_blanked"),
+    [
+        ('export A_KEY="ab cd 12345" # note', "ab cd 12345", True),
+        ("REDIS_URL=redis://:p%40ss1234x@host:1", "p@ss1234x", True),
+        ('PRIVATE_KEY="-----BEGIN X-----\nMIIEvQIBADANBgkq\n-----END X-----"', "MIIEvQIBADANBgkq", True),
+        ("PASSWORD=pässwörd-1234", "pässwörd-1234", True),
+        ("PASSWORD=postgres", "start postgres", False),
+        ("SECRET=\nMODEL=claude-sonnet-4-5", "claude-sonnet-4-5", False),
+        ("MAX_TOKENS=4096", "MAX_TOKENS=4096", False),
+        (f"GIT_SHA={'a1' * 20}", "a1" * 20, False),
+    ],
+)
+def test_what_counts_as_a_secret_in_a_changed_file(toolbox, project, line, text, is_blanked):
+    put(project, {".env": "A=1"})
+    secrets = toolbox().secrets
+    assert secrets.blank(text) == text
+    put(project, {".env": line})
+    assert secrets.blank(text) == (BLANK if is_blanked else text)
+
+
+def test_a_file_deep_in_a_large_project_or_beside_it_is_found(toolbox, project, scratch):
+    put(project, {f"{number}/a/b/file": "" for number in range(100)})
+    box = toolbox()
+    box.bash("true")
+    put(project, {"99/a/b/.env": f"TOKEN={VALUE}1"})
+    put(scratch, {"other/.env": f"TOKEN={VALUE}2"})
+    for command in ("find . -name .env | xargs cat", "cd ../other && cat .env"):
+        assert box.bash(command).text == f"TOKEN={BLANK}"
