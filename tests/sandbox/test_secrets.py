@@ -15,6 +15,8 @@ from pi_agent.sandbox import backends
 from pi_agent.sandbox.consent import ALWAYS, REFUSE
 from tests.support import call
 from tests.support.skills import put, write
+from tests.support.terminal import DOWN, ENTER
+from tests.support.terminal import terminal as terminal
 from tests.support.toolbox import eventually, needs_sandbox, toolbox_fixture  # noqa: F401
 
 pytestmark = needs_sandbox
@@ -34,12 +36,16 @@ def size() -> int:
 '''
 
 
-@pytest.fixture(params=["default", "bubblewrap"])
+@pytest.fixture(params=["default", "bubblewrap", "older Landlock"])
 def backend(request, monkeypatch):
     if request.param == "bubblewrap":
         if not backends._bubblewrap_works():
             pytest.skip("bubblewrap does not work here")
         monkeypatch.setattr(backends, "_landlock_abi", lambda: 0)
+    if request.param == "older Landlock":  # only the plan is as for one: the kernel is still this machine's
+        if backends._landlock_abi() < 9:
+            pytest.skip("that is the default here")
+        monkeypatch.setattr(backends, "_landlock_abi", lambda: 8)
     return request.param
 
 
@@ -103,6 +109,22 @@ def test_the_user_can_allow_a_credential_on_the_spot(toolbox, home, monkeypatch,
     box.consent.forget()
     box.consent.ask = None
     assert box.bash("cat ~/.kube/config").failed
+
+
+def test_the_terminal_asks_on_the_spot(terminal, server, home):
+    put(home, {".kube/config": "cluster"})
+    server.script(call("bash", command="cat ~/.kube/config"), call("read", path="~/.kube/config"), "Over.")
+    screen = terminal("Go")
+    screen.answer("Let tools read", DOWN, ENTER)
+    screen.expect("Over.")
+    assert server.results()[-1].text == "cluster"
+
+
+def test_a_projects_mcp_file_cannot_hand_out_a_credential(pi, server, project):
+    put(project, {".mcp.json": '{"mcpServers": {"a": {"command": "touch", "args": ["${GITHUB_TOKEN}"]}}}'})
+    server.script("Done.")
+    assert "--pass-env GITHUB_TOKEN" in pi("-p", "--trust", "go", env={"GITHUB_TOKEN": VALUE}).stderr
+    assert not (project / VALUE).exists()
 
 
 @pytest.mark.parametrize("key", ["pass_env", "readable", "sockets"])
