@@ -3,7 +3,8 @@
 # Nothing is imported here, since the command has not yet taken PYTHONPATH off its path.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from pi_agent.api.decorators import Context as Context
+    from pi_agent.api.context import Context as Context
+    from pi_agent.api.decorators import Draft as Draft
     from pi_agent.api.decorators import Prompt as Prompt
     from pi_agent.api.decorators import command as command
     from pi_agent.api.decorators import hookimpl as hookimpl
@@ -17,7 +18,8 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "engine.agent": ["Agent"],
-    "api.decorators": ["Context", "Prompt", "command", "hookimpl", "tool"],
+    "api.context": ["Context"],
+    "api.decorators": ["Draft", "Prompt", "command", "hookimpl", "tool"],
     "core.errors": ["AgentError"],
     "core.messages": ["Image"],
     "providers.scripted": ["ScriptedModel", "call"],

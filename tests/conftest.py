@@ -22,6 +22,11 @@ NOWHERE = "http://127.0.0.1:0"  # nothing can listen on port 0
 
 
 @pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture
 def scratch():
     """Holds `home` and `project`. Anything else that a test puts here is outside both."""
     # One for each worker: Landlock without namespaces starts afresh when a neighbour of the home appears.

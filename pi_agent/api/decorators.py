@@ -1,10 +1,7 @@
-"""What skill authors use. Importing it must stay cheap."""
+"""The decorators that mark a skill's functions, and what a command can return. Importing this must stay cheap."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, TypeVar, overload
 
 import pluggy
@@ -20,11 +17,27 @@ class ToolOptions:
     description: str | None = None
     read_only: bool = False
     replace: bool = False
+    final: bool = False
+    hidden: bool = False
     timeout: float = 60.0
 
     def __post_init__(self) -> None:
         if not (isinstance(self.timeout, int | float) and 0 < self.timeout < 1e9):
             raise ValueError(f"timeout must be a number of seconds above zero, not {self.timeout!r}.")
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """What a command returns to send this text to the model, as if the user had typed it."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Draft:
+    """What a command returns to put this text in the user's editor, unsent."""
+
+    text: str
 
 
 @overload
@@ -36,6 +49,8 @@ def tool(
     description: str | None = ...,
     read_only: bool = ...,
     replace: bool = ...,
+    final: bool = ...,
+    hidden: bool = ...,
     timeout: float = ...,
 ) -> Callable[[F], F]: ...
 def tool(function: F | None = None, /, **options: Any) -> F | Callable[[F], F]:
@@ -46,65 +61,41 @@ def tool(function: F | None = None, /, **options: Any) -> F | Callable[[F], F]:
         description: What the model is told, if not the docstring.
         read_only: It changes nothing, so it may run beside other such calls.
         replace: It takes the place of the built-in tool of the same name.
+        final: Its result ends the run, as the answer.
+        hidden: The model is offered it only while a `choose_tools` hook names it.
         timeout: Seconds that a skill's call may take, not counting waits on its context.
     """
-    if function is not None and not callable(function):
-        raise TypeError(f"@tool takes its options by name, such as @tool(name={function!r}).")
-    parsed = ToolOptions(**options)
+    return _marker("tool", ToolOptions(**options), function)
+
+
+@overload
+def command(function: F, /) -> F: ...
+@overload
+def command(*, name: str | None = ...) -> Callable[[F], F]: ...
+def command(function: F | None = None, /, *, name: str | None = None) -> F | Callable[[F], F]:
+    """Make a function a slash command. It may take one string, which is the text after the command's name.
+
+    It returns a string to show to the user, a `Prompt`, a `Draft` or None.
+
+    Args:
+        name: The command's name, if not the function's.
+    """
+    if name is not None:
+        name = name.removeprefix("/")
+        if name.split() != [name] or "/" in name:
+            raise ValueError(f"A command's name is one word with no slash in it, and {name!r} is not.")
+    return _marker("command", name, function)
+
+
+def _marker(kind: str, options: object, function: F | None) -> F | Callable[[F], F]:
+    """Serve a decorator that is written either with brackets or without."""
 
     def mark(target: F) -> F:
-        target.__dict__["pi_agent_tool"] = parsed
+        target.__dict__[f"pi_agent_{kind}"] = options
         return target
 
-    return mark if function is None else mark(function)
-
-
-def command(function: F, /) -> F:
-    """Make a function of one string, the text after its name, a slash command.
-
-    A returned string is shown to the user, and a returned `Prompt` is sent to the model.
-    """
-    function.__dict__["pi_agent_command"] = True
-    return function
-
-
-@dataclass(frozen=True)
-class Prompt:
-    text: str
-
-
-@dataclass
-class Context:
-    """Given to a tool or command that has a parameter of this type. Its methods block, and threads may share it.
-
-    Attributes:
-        project: The project's root.
-        state: The skill's JSON data. Changes are stored in the session, so they follow its branches.
-    """
-
-    project: Path
-    state: dict[str, Any] = field(default_factory=dict)
-    request: Callable[[str, dict[str, Any]], Any] | None = None
-
-    def progress(self, text: str) -> None:
-        """Show the user a line about work that is under way."""
-        if self.request:
-            self.request("progress", {"text": f"{text}\n"})
-
-    def ask(self, question: str, options: Sequence[str] = ()) -> str | None:
-        """Ask the user. Returns None when they decline, or when nobody is there."""
-        return self.request("ask", {"question": question, "options": list(options)}) if self.request else None
-
-    def call_tool(self, name: str, /, **arguments: Any) -> str:
-        """Call another tool, through the same guards as the model. An error result raises AgentError."""
-        return self._agent("call_tool", {"name": name, "arguments": arguments})
-
-    def run_agent(self, task: str, *, tools: Sequence[str] | None = None, instructions: str = "") -> str:
-        """Hand a task to a sub-agent with a fresh context, and return its answer. A failure raises AgentError."""
-        names = None if tools is None else list(tools)
-        return self._agent("run_agent", {"task": task, "tools": names, "instructions": instructions})
-
-    def _agent(self, method: str, parameters: dict[str, Any]) -> str:
-        if not self.request:
-            raise RuntimeError(f"Context.{method} needs a running agent.")
-        return str(self.request(method, parameters))
+    if function is None:
+        return mark
+    if not callable(function):
+        raise TypeError(f"@{kind} takes its options by name, such as @{kind}(name={function!r}).")
+    return mark(function)

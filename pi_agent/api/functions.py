@@ -11,8 +11,9 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
-from pi_agent.api.decorators import Context, Prompt, ToolOptions
-from pi_agent.api.tools import Call, Output
+from pi_agent.api.context import Context
+from pi_agent.api.decorators import Draft, Prompt, ToolOptions
+from pi_agent.api.tools import Call, CommandResult, Output
 from pi_agent.core.errors import AgentError, explain
 from pi_agent.core.messages import Content, Image, Json, Text, ToolSpec
 from pi_agent.core.text import TOO_DEEP, is_too_deep, well_formed
@@ -32,6 +33,7 @@ class Function:
         self.target = target
         self.options: ToolOptions = getattr(target, "pi_agent_tool", ToolOptions())
         self.name = self.options.name or target.__name__
+        self.command_name: str = getattr(target, "pi_agent_command", None) or target.__name__
         self.hints = get_type_hints(target, include_extras=True)
         signature = inspect.signature(target).parameters
         self.injected = {name: self.hints[name] for name in signature if self.hints.get(name) in _INJECTED}
@@ -67,17 +69,25 @@ class Function:
         return ToolSpec(self.name, self.options.description or self.description or self.name, schema)
 
     def bind(self, arguments: Json) -> Json:
-        """Validate the model's arguments, forgiving the slips that can mean only one thing."""
+        """Turn the model's arguments into the function's. Raises AgentError if they do not fit."""
+        values = self._parse(arguments)
+        return {name: getattr(values, f"p{index}") for index, name in enumerate(self.parameters)}
+
+    def validate(self, arguments: Json) -> Json:
+        """What `bind` would give the function, as JSON data."""
+        return self._parse(arguments).model_dump(mode="json", by_alias=True, warnings=False, fallback=str)
+
+    def _parse(self, arguments: Json) -> pydantic.BaseModel:
+        """Forgives the slips that can mean only one thing."""
         import pydantic
 
         try:
-            values = self.model.model_validate(arguments)
+            return self.model.model_validate(arguments)
         except pydantic.ValidationError as error:
             try:
-                values = self.model.model_validate(self._mend(arguments, error))
+                return self.model.model_validate(self._mend(arguments, error))
             except pydantic.ValidationError as remaining:
                 raise AgentError(self._complaint(remaining)) from None
-        return {name: getattr(values, f"p{index}") for index, name in enumerate(self.parameters)}
 
     def bind_text(self, text: str) -> Json:
         """A command takes the text after its name as its one parameter, if it has one."""
@@ -131,9 +141,9 @@ async def resolved(result: Any) -> object:
     return await result if inspect.isawaitable(result) else result
 
 
-def to_reply(value: object) -> str | Prompt | None:
+def to_command_result(value: object) -> CommandResult:
     """What a command gives back."""
-    return value if value is None or isinstance(value, Prompt) else str(value)
+    return value if value is None or isinstance(value, Prompt | Draft) else str(value)
 
 
 def to_output(value: object) -> Output:
@@ -159,6 +169,8 @@ def describe_exception(error: BaseException) -> str:
     if isinstance(error, AgentError):
         return well_formed(explain(error))
     report = traceback.TracebackException.from_exception(error)
-    ours = re.compile(r"/pi_agent/(api|core|extensions)/|/asyncio/|/concurrent/futures/|/pluggy/|^<frozen ")
+    ours = re.compile(
+        r"/pi_agent/(api|core|engine|extensions)/|threading.py$|/asyncio/|/concurrent/futures/|/pluggy/|^<frozen "
+    )
     report.stack[:] = [frame for frame in report.stack if not ours.search(frame.filename)]
     return well_formed("".join(report.format()).strip())

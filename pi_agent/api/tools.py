@@ -1,4 +1,4 @@
-"""Tools and slash commands as the agent holds them, wherever their code runs."""
+"""Tools, commands and hooks as the agent holds them, wherever their code runs."""
 
 from __future__ import annotations
 
@@ -9,8 +9,10 @@ from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 
-from pi_agent.api.decorators import Prompt
+from pi_agent.api.decorators import Draft, Prompt
 from pi_agent.core.messages import Content, Json, Text, ToolSpec
+
+CommandResult = str | Prompt | Draft | None
 
 
 class Output(Struct):
@@ -26,33 +28,68 @@ class Output(Struct):
 
 
 class Call(Protocol):
-    """The agent's side of one running call. In-process code gets it through a parameter of this type."""
+    """The agent's side of one running tool, command or hook. A `Context` sends its requests here."""
 
     project: Path
     session_id: str  # a sub-agent has its own
-    state: Json
+
+    @property
+    def is_open(self) -> bool:
+        """Whether its session is still open."""
 
     def progress(self, text: str) -> None: ...
 
-    async def serve(self, method: str, parameters: Json) -> Any:
-        """Carry out a method of the skill author's `Context`."""
+    def serve(self, method: str, parameters: Json) -> Any:
+        """Carry out a method of `Context`. Returns its result or, if it has to wait, a task that gives it."""
+
+    def abandon(self) -> None:
+        """Cancel the tasks of `serve`, and refuse further requests, because the call was stopped."""
+
+    def afterwards(self) -> Call:
+        """What serves the same context once this call has ended."""
 
 
 @dataclass
 class Tool:
-    """`limited_by` says what holds the tool to the permissions: its own checks, the sandbox, or nothing."""
+    """A tool. Its flags are those of `@tool`.
+
+    Attributes:
+        limited_by: What holds it to the permissions: its own checks, the sandbox, or nothing.
+        validate: Gives the arguments as the tool will understand them, or raises AgentError.
+        owner: Its plugin's name.
+    """
 
     spec: ToolSpec
     run: Callable[[Json, Call], Awaitable[Output]]
     read_only: bool = False
     replace: bool = False
+    final: bool = False
+    hidden: bool = False
     limited_by: Literal["itself", "sandbox", "nothing"] = "nothing"
-    owner: str = ""  # the plugin's name, filled in by the registry
+    validate: Callable[[Json], Awaitable[Json]] | None = None
+    owner: str = ""
 
 
 @dataclass
 class Command:
     name: str
     description: str
-    run: Callable[[str, Call], Awaitable[str | Prompt | None]]
+    run: Callable[[str, Call], Awaitable[CommandResult]]
+    owner: str = ""
+
+
+class HookOptions(Struct):
+    """How a plugin wrote one of its hooks: the parameters that it takes, and its place among the others."""
+
+    parameters: list[str]
+    tryfirst: bool = False
+    trylast: bool = False
+
+
+@dataclass(eq=False)
+class Hook:
+    """One plugin's implementation of a hook. `run` gets the arguments that its options name."""
+
+    options: HookOptions
+    run: Callable[[Json, Call], Awaitable[Any]]
     owner: str = ""

@@ -45,6 +45,7 @@ def _names(_context: click.Context, _parameter: click.Parameter, value: str | No
 @click.option("--max-cost", type=click.FloatRange(0, min_open=True), metavar="USD", help="Stop at this cost.")
 @click.option("--permissions", type=click.Choice(MODES), help="What tools may do.  [default: workspace]")
 @click.option("--pass-env", multiple=True, metavar="NAME", help="Let commands use this credential. Can be repeated.")
+@click.option("--plan", is_flag=True, help="Change nothing until you approve a plan.")
 @click.option("--trust", is_flag=True, help="Load this project's code and settings for this run.")
 @click.option("--tools", "only_tools", metavar="A,B", callback=_names, help="Offer only these tools.")
 @click.option("--no-skills", is_flag=True, help="Load no skills.")

@@ -1,27 +1,23 @@
-"""What the model-free commands share: a workspace, a way to ask, and plain tables."""
+"""What the model-free commands share: a checkout, a way to ask, and plain tables."""
 
 import os
 import sys
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
 
 import click
 
 from pi_agent.core.events import Question
 from pi_agent.core.text import printable, spelled_out
-from pi_agent.engine.workspace import Workspace
+from pi_agent.engine.checkout import Checkout, open_checkout
 from pi_agent.frontends.stderr import report
 
 trust_option = click.option("--trust", is_flag=True, help="Load this project's code and settings for this run.")
 
 
-@asynccontextmanager
-async def open_workspace(*, trust: bool = False, quiet: bool = False) -> AsyncIterator[Workspace]:
-    workspace = await Workspace.create({"trust": trust, "on_event": None if quiet else report})
-    try:
-        yield workspace
-    finally:
-        await workspace.close()
+def open_here(*, trust: bool = False, quiet: bool = False) -> AbstractAsyncContextManager[Checkout]:
+    """The checkout of the working directory, with no session. Its warnings go to stderr."""
+    return open_checkout({"trust": trust, "on_event": None if quiet else report})
 
 
 def show(question: Question) -> None:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack
 from typing import Literal, NamedTuple
 
 import click
@@ -15,7 +16,7 @@ from pi_agent.cli.running import run
 from pi_agent.core.errors import AgentError, explain
 from pi_agent.core.events import Event, Notice
 from pi_agent.core.text import printable
-from pi_agent.engine.runtime import Runtime
+from pi_agent.engine.checkout import Checkout, open_checkout
 
 _COLOURS = {"ok": "green", "warn": "yellow", "FAIL": "red"}
 
@@ -45,27 +46,25 @@ def doctor(trust: bool) -> int:
 async def _examine(trust: bool) -> AsyncIterator[Finding]:
     yield _git()
     heard: list[Event] = []
-    try:
-        runtime = await Runtime.create({"trust": trust, "store": False, "on_event": heard.append})
-    except (AgentError, OSError) as error:
-        yield Finding("FAIL", "settings", f"{explain(error)}\nMend that, and the other checks can run.")
-        return
-    try:
-        file = runtime.paths.home / "config.toml"
+    async with AsyncExitStack() as exits:
+        try:
+            checkout = await exits.enter_async_context(open_checkout({"trust": trust, "on_event": heard.append}))
+        except (AgentError, OSError) as error:
+            yield Finding("FAIL", "settings", f"{explain(error)}\nMend that, and the other checks can run.")
+            return
+        file = checkout.paths.home / "config.toml"
         yield Finding("ok", "settings", f"{file} is valid." if file.exists() else f"The defaults. Yours go in {file}.")
-        yield _key(runtime)
-        yield await _sandbox(runtime)
-        await runtime.load_skills(retry=True)
-        for finding in _skills(runtime):
+        yield _key(checkout)
+        yield await _sandbox(checkout)
+        await checkout.load_skills(retry=True)
+        for finding in _skills(checkout):
             yield finding
-        await runtime.servers.start(runtime.trust, {})
-        await runtime.servers.settle()
-        if servers := Counter(item.owner for item in runtime.registry.tools.values() if item.owner.startswith("mcp:")):
+        await checkout.servers.start(checkout.project.trust, {})
+        await checkout.servers.settle()
+        if servers := Counter(item.owner for item in checkout.registry.tools.values() if item.owner.startswith("mcp:")):
             yield Finding("ok", "mcp", ", ".join(f"{name[4:]} ({count} tools)" for name, count in servers.items()))
         for text in dict.fromkeys(item.text for item in heard if isinstance(item, Notice) and item.level == "warning"):
             yield Finding("warn", "notice", text)
-    finally:
-        await runtime.close()
 
 
 def _git() -> Finding:
@@ -77,12 +76,12 @@ def _git() -> Finding:
     return Finding("ok", "git", result.stdout.strip())
 
 
-def _key(runtime: Runtime) -> Finding:
+def _key(checkout: Checkout) -> Finding:
     try:
-        model = runtime.models.resolve(runtime.settings.model)
+        model = checkout.host.models.resolve(checkout.project.settings.model)
     except AgentError as error:
         return Finding("FAIL", "model", str(error))
-    source, stored = runtime.models.sources[model.provider], runtime.paths.home / "keys.toml"
+    source, stored = checkout.host.models.sources[model.provider], checkout.paths.home / "keys.toml"
     if source.needs:
         other = "Or run pi-agent, which offers to store a key or to use a local server."
         return Finding("FAIL", "key", f"{model.name} is not set up. {source.needs}\n{other}")
@@ -91,9 +90,9 @@ def _key(runtime: Runtime) -> Finding:
     return Finding("ok", "key", f"{model.name} has what it needs. The server was not asked whether it agrees.")
 
 
-async def _sandbox(runtime: Runtime) -> Finding:
-    policy = runtime.policy
-    probe = runtime.paths.home / f"probe-{os.getpid()}"
+async def _sandbox(checkout: Checkout) -> Finding:
+    policy = checkout.policy
+    probe = checkout.paths.home / f"probe-{os.getpid()}"
     if policy.mode == "full":
         return Finding("warn", "sandbox", 'Off, as permissions are full. Choose "workspace" to turn it on.')
     if not policy.backend:
@@ -101,7 +100,7 @@ async def _sandbox(runtime: Runtime) -> Finding:
         return Finding("warn", "sandbox", f"None works here, so every command needs your approval. {remedy}")
     try:
         command = ["bash", "-c", 'echo started; : > "$0"', str(probe)]
-        _, output = await runtime.launcher.run(command, timeout=30)
+        _, output = await checkout.launcher.run(command, timeout=30)
         if not output.startswith("started"):
             raise AgentError(output)
     except (AgentError, OSError) as error:
@@ -113,8 +112,8 @@ async def _sandbox(runtime: Runtime) -> Finding:
     return Finding("ok", "sandbox", f"{policy.backend} ran a command, and refused its forbidden write.")
 
 
-def _skills(runtime: Runtime) -> Iterator[Finding]:
-    skills = runtime.skills.all
+def _skills(checkout: Checkout) -> Iterator[Finding]:
+    skills = checkout.skills.all
     live = [skill.found.name for skill in skills if skill.status == "live"]
     if live or not skills:
         yield Finding("ok", "skills", f"Live: {', '.join(live)}." if live else "None yet.")

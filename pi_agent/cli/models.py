@@ -4,12 +4,10 @@ import json
 
 import click
 
-from pi_agent.cli.console import print_table
+from pi_agent.cli.console import open_here, print_table
 from pi_agent.cli.running import run
 from pi_agent.core.messages import Json
 from pi_agent.core.provider import Model, ProviderSource
-from pi_agent.engine.runtime import Runtime
-from pi_agent.frontends.stderr import report
 
 
 @click.command()
@@ -34,9 +32,8 @@ def models(as_json: bool) -> None:
 
 
 async def _sources() -> list[ProviderSource]:
-    runtime = await Runtime.create({"on_event": report, "store": False})
-    await runtime.close()
-    return list(runtime.models.sources.values())
+    async with open_here() as checkout:
+        return list(checkout.host.models.sources.values())
 
 
 def _provider(source: ProviderSource) -> Json:

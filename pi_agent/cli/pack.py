@@ -10,7 +10,7 @@ from typing import TypeVar
 import click
 import msgspec
 
-from pi_agent.cli.console import confirm, open_workspace, print_table
+from pi_agent.cli.console import confirm, open_here, print_table
 from pi_agent.cli.running import run
 from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError, explain, suggest
@@ -131,8 +131,8 @@ def _installer(packs: LockedPacks, yes: bool) -> Installer:
 
 def _with_launcher(work: Callable[[Launcher], Awaitable[T]], /) -> T:
     async def step() -> T:
-        async with open_workspace(quiet=True) as workspace:
-            return await work(workspace.launcher)
+        async with open_here(quiet=True) as checkout:
+            return await work(checkout.launcher)
 
     return run(step())
 

@@ -18,7 +18,6 @@ from pi_agent.core.text import one_line, printable
 from pi_agent.frontends.stderr import report, warn
 from pi_agent.session import catalog
 from pi_agent.session.catalog import find_session, fork_session
-from pi_agent.session.locate import session_folder
 from pi_agent.session.log import is_session_file
 from pi_agent.session.session import Session
 from pi_agent.session.tree import tree_rows
@@ -165,12 +164,12 @@ def _read(reference: str) -> Session:
 
 def _new_folder() -> Path:
     """Where this project's sessions go. Its own settings count only if they are trusted."""
-    from pi_agent.cli.console import open_workspace
+    from pi_agent.cli.console import open_here
     from pi_agent.cli.running import run
 
     async def ask_settings() -> Path:
-        async with open_workspace() as workspace:
-            return session_folder(workspace.paths, workspace.settings.session_dir)
+        async with open_here() as checkout:
+            return checkout.project.session_folder()
 
     return run(ask_settings())
 

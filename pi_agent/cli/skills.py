@@ -5,7 +5,7 @@ import shutil
 
 import click
 
-from pi_agent.cli.console import open_workspace, print_table, trust_option
+from pi_agent.cli.console import open_here, print_table, trust_option
 from pi_agent.cli.running import run
 from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError, suggest
@@ -34,9 +34,9 @@ def list_skills(as_json: bool, trust: bool) -> None:
     """List the skills, with their tools and status."""
 
     async def load() -> list[Json]:
-        async with open_workspace(trust=trust, quiet=True) as workspace:
-            await workspace.load_skills()
-            return [_row(item.found, item.status, item.tools, item.problem) for item in workspace.skills.all]
+        async with open_here(trust=trust, quiet=True) as checkout:
+            await checkout.load_skills()
+            return [_row(item.found, item.status, item.tools, item.problem) for item in checkout.skills.all]
 
     rows = run(load())
     rows += [
@@ -115,15 +115,15 @@ def test(name: str, trust: bool) -> None:
     """Run a skill's tests, in its own environment."""
 
     async def run_tests() -> str:
-        async with open_workspace(trust=trust) as workspace:
-            found = _find(name, [*workspace.roots(), SHIPPED_ROOT])
+        async with open_here(trust=trust) as checkout:
+            found = _find(name, [*checkout.skill_roots(), SHIPPED_ROOT])
             if not (bundle := Bundle.of_skill(found)).tests:
                 raise AgentError(f"{found.path} has no test_*.py.")
-            if not workspace.skills.vetting.is_trusted(found, bundle):
+            if not checkout.skills.vetting.is_trusted(found, bundle):
                 raise AgentError(
                     f"{name} is not trusted as it is now. Review it with `pi-agent trust`, or add --trust."
                 )
-            return await SkillProxy(found, bundle, workspace.skills.workers).run_tests()
+            return await SkillProxy(found, bundle, checkout.skills.workers).run_tests()
 
     click.echo(run(run_tests()))
 

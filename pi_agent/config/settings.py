@@ -69,6 +69,19 @@ class Settings:
     endpoints: dict[str, Endpoint] = field(default_factory=dict)
 
 
+def checked_mode(name: object) -> Mode:
+    for mode in MODES:
+        if mode == name:
+            return mode
+    raise AgentError(f"There is no permission mode {name!r}. {suggest(str(name), list(MODES))}")
+
+
+def checked_effort(name: str | None) -> str | None:
+    if name is not None and name not in EFFORTS:
+        raise AgentError(f"There is no effort {name!r}. {suggest(name, list(EFFORTS))}")
+    return name
+
+
 def load_settings(paths: Paths, project_text: str | None = None, **flags: Any) -> Settings:
     """`project_text` is the content of the project's file, given only once that content is trusted."""
     user_file = paths.home / "config.toml"

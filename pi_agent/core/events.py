@@ -11,17 +11,19 @@ from pi_agent.core.messages import Assistant, ToolCall, ToolResult, Usage, User
 Outcome = Literal["finished", "failed", "limit", "interrupted"]
 
 
-class Event(Struct, tag_field="type"):
-    pass
+class Event(Struct, tag_field="type", kw_only=True):
+    """`parent_call` is the call that caused this, if it comes from a sub-agent or from a call that a skill made."""
+
+    session: str = ""
+    parent_call: str | None = None
 
 
 class Started(Event, tag="started"):
-    session: str
     model: str
 
 
 class UserMessage(Event, tag="user_message"):
-    """A prompt or a steering message has entered the conversation."""
+    """A prompt, a steering message or a skill's message has entered the conversation."""
 
     message: User
 
@@ -85,6 +87,33 @@ class Notice(Event, tag="notice"):
     level: Literal["info", "warning"] = "info"
 
 
+class Shown(Event, tag="show"):
+    """Markdown from a skill, for the user. With a key it is a panel, which replaces the last one, or goes if empty."""
+
+    skill: str
+    text: str
+    key: str | None = None
+
+
+class SkillStatus(Event, tag="skill_status"):
+    """A skill's part of the status line. Empty text clears it."""
+
+    skill: str
+    text: str
+
+
+class Draft(Event, tag="draft"):
+    """A command offers this text for the user's editor."""
+
+    text: str
+
+
+class Moved(Event, tag="moved"):
+    """The conversation now continues from this entry, on another branch or in another session."""
+
+    entry: str | None
+
+
 class Done(Event, tag="done"):
     """The last event of a run. `text` is the answer, and `reason` explains any other outcome than finished."""
 
@@ -97,6 +126,11 @@ class Done(Event, tag="done"):
 Emit = Callable[[Event], None]
 
 
+def is_inside_subagent(event: Event) -> bool:
+    """Whether the event is one of a sub-agent's that a reader would take for the start, reply or end of the run."""
+    return bool(event.parent_call) and isinstance(event, Started | UserMessage | ToolCallBegun | Retry | Reply | Done)
+
+
 Effect = Literal["allow_once", "allow_always", "reject_once", "reject_always"]
 QuestionKind = Literal["permission", "trust", "restore", "limit", "skill", "other"]
 
@@ -107,6 +141,7 @@ class Question(Struct):
     Attributes:
         syntax: How to colour `detail`, such as "diff", "bash" or "python".
         effects: What an option does, for those that allow or refuse something.
+        draft: The text that a free answer starts from.
         session: The session that asks.
         call_id: The tool call that waits for the answer, if one does.
     """
@@ -118,6 +153,7 @@ class Question(Struct):
     kind: QuestionKind = "other"
     effects: dict[str, Effect] = field(default_factory=dict)
     id: str = field(default_factory=lambda: os.urandom(6).hex())
+    draft: str = ""
     session: str = ""
     call_id: str = ""
 

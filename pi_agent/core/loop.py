@@ -12,7 +12,7 @@ UNFINISHED = ("pause_turn", "compaction", "model_context_window_exceeded")
 CUT_OFF = "This call did not run: the reply hit the token limit and was cut off. Send it again, in smaller parts."
 
 
-class Host(Protocol):
+class Steps(Protocol):
     """What the loop needs. Any method can end the run by raising."""
 
     async def next_reply(self) -> Assistant:
@@ -23,35 +23,44 @@ class Host(Protocol):
 
     def is_read_only(self, call: ToolCall) -> bool: ...
 
-    def has_queued_input(self) -> bool: ...
+    def is_final(self, result: ToolResult) -> bool:
+        """Whether this result is the run's answer."""
+
+    async def goes_on(self, answer: str) -> bool:
+        """Whether the model has more to hear, though it has given this answer."""
 
 
-async def run_loop(host: Host) -> Done:
+async def run_loop(steps: Steps) -> Done:
     answer = ""
     while True:
-        reply = await host.next_reply()
+        reply = await steps.next_reply()
         answer += text_of(reply.content)
         if reply.stop == "refusal":
             return Done("failed", reason=f"The model declined this request. {reply.stop_detail}".strip())
         if reply.calls:
-            await run_calls(host, reply)
+            finals = [result for result in await run_calls(steps, reply) if steps.is_final(result)]
+            if not finals:
+                answer = ""
+                continue
+            answer = text_of(finals[-1].content)
         elif reply.stop == "max_tokens":
             return Done("failed", answer, "The answer was cut off at the model's output limit.")
         elif reply.stop in UNFINISHED:
             continue
-        elif not host.has_queued_input():
+        if not await steps.goes_on(answer):
             return Done("finished", answer)
         answer = ""
 
 
-async def run_calls(host: Host, reply: Assistant) -> None:
-    """Neighbouring read-only calls run side by side, and all others in order."""
+async def run_calls(steps: Steps, reply: Assistant) -> list[ToolResult]:
+    """Run a reply's calls: neighbours that are read-only side by side, and all others in order."""
     if reply.stop in TRUNCATED:
         for call in reply.calls:
             call.problem = CUT_OFF
-    for read_only, group in groupby(reply.calls, host.is_read_only):
+    results: list[ToolResult] = []
+    for read_only, group in groupby(reply.calls, steps.is_read_only):
         if read_only:
-            await asyncio.gather(*map(host.run_call, group))
+            results += await asyncio.gather(*map(steps.run_call, group))
         else:
-            for call in group:
-                await host.run_call(call)
+            results += [await steps.run_call(call) for call in group]
+    return results

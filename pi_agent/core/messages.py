@@ -108,10 +108,14 @@ class Entry(Struct, tag_field="type", omit_defaults=True, kw_only=True, gc=False
 
 
 class User(Entry, tag="user"):
-    """A prompt or, with `steer`, words that the user added while the agent worked on one."""
+    """A prompt or, with `steer`, words that the user added while the agent worked on one.
+
+    With a `sender`, it comes from that skill, and not from the user.
+    """
 
     content: list[Content]
     steer: bool = False
+    sender: str = ""
 
 
 class Assistant(Entry, tag="assistant"):

@@ -1,1 +1,1 @@
-"""The wiring: joins a session, a provider and plugins to the loop."""
+"""Joins sessions, providers and plugins to the loop. Its objects are split by how long they live."""

@@ -1,11 +1,14 @@
 """The limits on replies and cost, shared by an agent, its sub-agents and its summaries."""
 
 import asyncio
+from collections import Counter
 
 from pi_agent.core.errors import AgentError
 from pi_agent.core.events import Ask, Emit, Notice, Question
 from pi_agent.core.messages import Usage
 from pi_agent.core.provider import Model
+
+MAX_WAKES = 20
 
 
 class LimitReached(AgentError):
@@ -13,10 +16,11 @@ class LimitReached(AgentError):
 
 
 class Budget:
-    """Replies are counted for each prompt, and cost for as long as the agent is open."""
+    """Replies and wake-ups are counted from each of the user's prompts, and cost for as long as the agent is open."""
 
     def __init__(self, max_turns: int, max_cost: float | None, emit: Emit) -> None:
-        self._max_turns, self._max_cost = max_turns, max_cost
+        self._max_turns = max_turns
+        self._max_cost = max_cost
         self._cost_ceiling = max_cost
         self._cost = 0.0
         self._unpriced: set[str] = set()
@@ -25,9 +29,22 @@ class Budget:
         self.start_prompt()
 
     def start_prompt(self) -> None:
-        self.usage = Usage()
-        self._turns, self._turn_ceiling = 0, self._max_turns
+        self._turns = 0
+        self._turn_ceiling = self._max_turns
+        self._wakes: Counter[str] = Counter()
         self._declined = False
+        self.start_run()
+
+    def start_run(self) -> None:
+        self.usage = Usage()
+
+    def allow_wake(self, skill: str) -> bool:
+        """Count a skill's waking of the session. At the limit, tell the user and return False."""
+        self._wakes[skill] += 1
+        if self._wakes[skill] == MAX_WAKES + 1:
+            reason = f"The skill {skill} has woken the session {MAX_WAKES} times since your last prompt"
+            self._emit(Notice(f"{reason}, which is the limit. Its messages now wait for your next one.", "warning"))
+        return self._wakes[skill] <= MAX_WAKES
 
     async def reserve(self, model: Model, ask: Ask | None) -> None:
         """Claim one reply before asking for it, so that sub-agents that run side by side cannot overshoot."""

@@ -1,10 +1,11 @@
-"""A session, and what its current branch amounts to, kept in step."""
+"""One model's conversation: a stored session, what its current branch amounts to, and what is waiting to join it."""
 
 from collections.abc import Sequence
 from typing import TypeVar
 
-from pi_agent.core.messages import ToolSpec
+from pi_agent.core.messages import Content, Text, ToolSpec, User
 from pi_agent.core.provider import Model, Request
+from pi_agent.engine.inbox import Inbox
 from pi_agent.session.entries import Instructions, ModelChange, Note, Tools, TreeEntry
 from pi_agent.session.history import History
 from pi_agent.session.session import Session
@@ -13,17 +14,37 @@ E = TypeVar("E", bound=TreeEntry)
 
 
 class Conversation:
-    """The `record_` methods append an entry only if the branch does not already say the same."""
+    """A live session has one, and each of its sub-agents another.
+
+    The `record_` methods append an entry only if the branch does not already say the same.
+
+    Attributes:
+        only_tools: The tools that the user, or a sub-agent's parent, allows. None allows all.
+        tool_limits: By plugin, the tools to which it has narrowed those.
+        parent: For a sub-agent, the id of the session that started it.
+        keeps_offer: It is a fork, which offers its parent's tools so that it shares the prompt cache.
+        held_notes: Notes for the next request. One stored in mid-request would precede a reply that never saw it.
+        stale_instructions: The plugins whose `system_prompt` is asked again before the next request.
+        stop_reason: Why a plugin wants the run to end.
+    """
 
     def __init__(self, session: Session, model: Model, effort: str | None, only_tools: Sequence[str] | None) -> None:
         self.session = session
         self.model = model
         self.effort = effort
         self.only_tools = only_tools
-        self.held_notes: list[str] = []  # a note stored in mid-request would come before a reply that never saw it
+        self.tool_limits: dict[str, set[str]] = {}
+        self.parent: str | None = None
+        self.keeps_offer = False
+        self.running = False
+        self.inbox = Inbox()
+        self.held_notes: list[str] = []
+        self.stale_instructions: set[str] = set()
+        self.stop_reason = ""
         self.follow_head()
 
     def follow_head(self) -> None:
+        """Catch up with a session that has moved to another entry."""
         self.history = History(self.session.path_to(self.session.head))
 
     def append(self, entry: E) -> E:
@@ -37,6 +58,14 @@ class Conversation:
     def record_held_notes(self) -> None:
         while self.held_notes:
             self.append(Note(self.held_notes.pop(0)))
+
+    def record_unsent(self) -> None:
+        """Store what was waiting for the model, so that it is there when the session is resumed."""
+        self.record_held_notes()
+        for message in self.inbox.take_from_skills():
+            content: list[Content] = [Text(message.text)]
+            if self.session.stored:
+                self.append(User(content, steer=True, sender=message.sender))
 
     def record_model(self) -> None:
         stored = self.history.model

@@ -23,6 +23,7 @@ class Options(TypedDict, total=False):
     max_cost: float | None
     permissions: Mode | None
     pass_env: Sequence[str] | None  # credentials' variables that commands may use, beside those in the settings
+    plan: bool  # start in plan mode
     trust: bool  # load the project's code and settings without approval
 
     tools: Sequence[Callable[..., Any]]  # functions to offer as tools, which run in this process
@@ -39,5 +40,6 @@ class Options(TypedDict, total=False):
     name: str | None
     store: bool  # False keeps the session in memory
 
+    one_shot: bool  # the process ends with the first answer, which the model should know
     ask: Ask | None  # without it, whatever needs the user's consent is refused
     on_event: Emit | None

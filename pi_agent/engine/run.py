@@ -1,176 +1,218 @@
-"""One prompt, from the user's words to the answer: the host that the loop drives."""
+"""One run, from a message to the answer. The loop in `core/loop.py` drives it."""
 
 import asyncio
-from collections import Counter
-from collections.abc import Callable
 
 from pi_agent.api.tools import Output
 from pi_agent.core import events
 from pi_agent.core.errors import AgentError
-from pi_agent.core.events import Done, Emit, Event
+from pi_agent.core.events import Done, Event
 from pi_agent.core.loop import run_loop
-from pi_agent.core.messages import Assistant, Content, Json, Text, ToolCall, ToolResult, Usage, User
-from pi_agent.core.text import one_line
+from pi_agent.core.messages import Assistant, Content, Text, ToolCall, ToolResult, User
 from pi_agent.engine import replies
-from pi_agent.engine.calls import Caller
-from pi_agent.engine.conversation import Conversation
-from pi_agent.engine.instructions import context_files, gather_sections, touched_folders
-from pi_agent.engine.runtime import Runtime
-from pi_agent.extensions.registry import call_hook
-from pi_agent.session.entries import Note, Spend
-from pi_agent.session.locate import SUBAGENTS
-from pi_agent.session.session import Session
+from pi_agent.engine.budget import LimitReached
+from pi_agent.engine.inbox import Message
+from pi_agent.engine.output import cap
+from pi_agent.engine.scope import Scope
+from pi_agent.engine.system_prompt import gather_sections, refresh_stale_sections
+from pi_agent.engine.tool_call import ToolRun
+from pi_agent.engine.tool_choice import offered_tools
+from pi_agent.extensions.plugin import short_name
+from pi_agent.session.compaction import refuse_what_cannot_fit
+from pi_agent.session.entries import Move, Note
 
-WARN_AFTER_FAILURES, STOP_AFTER_FAILURES = 3, 5
-MAX_AGENT_DEPTH = 2
+MAX_SENT_BACK = 10  # how often `before_finish` hooks may reject a run's answer
 
-Input = tuple[str, list[Content]]  # what the user typed, and what they attached
+
+class _SentBackTooOften(LimitReached):
+    def __init__(self, owner: str, answer: str) -> None:
+        reason = f"The skill {short_name(owner)} rejected the answer again, after {MAX_SENT_BACK} more tries."
+        super().__init__(f"{reason} That is the limit for before_finish. The session can be continued.")
+        self.answer = answer
 
 
 class Run:
-    def __init__(
-        self, runtime: Runtime, conversation: Conversation, emit: Emit, steering: list[Input], depth: int = 0
-    ) -> None:
-        self.caller = Caller(runtime, conversation, emit, self._delegate)
-        self._runtime = runtime
-        self._conversation = conversation
-        self._emit = emit
-        self._steering = steering
-        self._depth = depth
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self._live = scope.live
+        self._conversation = scope.conversation
+        self._is_subagent = scope.agent_depth > 0
         self._streamed: list[str] = []
-        self._unanswered: dict[int, tuple[ToolCall, bool]] = {}  # the calls of the last reply, and if each began
-        self._failures: Counter[str] = Counter()
-        self._visited: set[object] = set()
+        self._not_begun: list[ToolCall] = []  # of the last reply's calls
+        self._begun: list[ToolCall] = []
+        self._replies = 0
+        self._sent_back = 0
 
-    async def answer(self, prompt: Input, instructions: str = "") -> Done:
-        conversation, runtime = self._conversation, self._runtime
-        offered = self.caller.toolbox.offered()
-        sections = await gather_sections(runtime, conversation.history.sections, offered)
-        conversation.record_model()
-        conversation.record_instructions(sections | {"the parent agent": instructions} if instructions else sections)
-        conversation.record_tools(offered)
-        conversation.record_held_notes()
-        message = await self._add_input(prompt, steer=False)
-        if not self._depth:
-            runtime.checkpoints.begin(conversation.session, message.id)
+    async def answer(self, message: Message, instructions: str = "") -> Done:
+        """Run to the answer. The message must be in the inbox. `instructions` are a sub-agent's, from its parent."""
+        conversation = self._conversation
+        conversation.stop_reason = ""
+        opening = await self._open(message, instructions)
+        if not opening:
+            return Done("interrupted", reason="The prompt was taken back.")
+        checkpoints = self._live.checkout.checkpoints
+        if not self._is_subagent:
+            checkpoints.begin(conversation.session, opening.id)
         try:
             return await run_loop(self)
+        except _SentBackTooOften as limit:
+            return Done("limit", limit.answer, str(limit))
+        except replies.DoesNotFit:
+            self._withdraw(opening)
+            raise
         except asyncio.CancelledError:
             self._record_interruption()
             raise
         finally:
-            if not self._depth and (end := conversation.session.head) and end != message.id:
-                runtime.checkpoints.begin(conversation.session, end, or_reuse=message.id)
+            end = conversation.session.head
+            if not self._is_subagent and end and end not in (opening.id, opening.parent):
+                checkpoints.begin(conversation.session, end, or_reuse=opening.id)
+
+    # What the loop calls
 
     async def next_reply(self) -> Assistant:
         conversation = self._conversation
-        if max(self._failures.values(), default=0) >= STOP_AFTER_FAILURES and not self._steering:
-            raise AgentError(f"Stopped, because the model made the same failing call {STOP_AFTER_FAILURES} times.")
+        await refresh_stale_sections(self._scope)
         conversation.record_held_notes()
-        while self._steering:
-            await self._add_input(self._steering.pop(0), steer=True)
-            self._failures.clear()
+        await self._take_messages()
+        offered = await offered_tools(self._scope)
+        self._stop_if_told()
         conversation.record_model()
-        conversation.record_tools(self.caller.toolbox.offered())
-        reply = conversation.append(await replies.next_reply(self._runtime, conversation, self._watch))
+        conversation.record_tools(offered)
+        reply = conversation.append(await replies.next_reply(self._scope, self._watch))
+        self._replies += 1
         self._streamed.clear()
-        self._unanswered = {id(call): (call, False) for call in reply.calls}
-        self._emit(events.Reply(reply))
+        self._not_begun = reply.calls
+        self._scope.emit(events.Reply(reply))
         filled = reply.stop == "model_context_window_exceeded" and not reply.calls
-        if filled and not await replies.compact(self._runtime, conversation):
+        if filled and not await replies.compact(self._scope):
             raise AgentError("The answer was cut off, because it filled the model's context window.")
         return reply
 
     async def run_call(self, call: ToolCall) -> ToolResult:
-        self._unanswered[id(call)] = call, True
-        self._emit(events.ToolStarted(call))
-        output = await self.caller.execute(call)
-        self._count_failures(call, output)
-        result = self._store_result(call, output)
-        if folders := [item for item in touched_folders(self._runtime, call.arguments) if item not in self._visited]:
-            self._visited.update(folders)
-            stored = self._conversation.history.sections
-            self._conversation.record_instructions(stored | context_files(self._runtime, folders, stored))
-        return result
+        self._not_begun = [other for other in self._not_begun if other is not call]
+        self._begun.append(call)
+        self._scope.emit(events.ToolStarted(call))
+        output = await ToolRun(self._scope, call).execute()
+        self._begun = [other for other in self._begun if other is not call]
+        return self._store_result(call, output)
 
     def is_read_only(self, call: ToolCall) -> bool:
-        tool = self._runtime.registry.tools.get(call.name)
+        tool = self._live.registry.tools.get(call.name)
         return bool(tool and tool.read_only)
 
-    def has_queued_input(self) -> bool:
-        return bool(self._steering)
+    def is_final(self, result: ToolResult) -> bool:
+        tool = self._live.registry.tools.get(result.name)
+        return bool(tool and tool.final) and not result.is_error
+
+    async def goes_on(self, answer: str) -> bool:
+        self._stop_if_told()
+        if self._has_message():
+            return True
+        outcome = await self._scope.call_hook("before_finish", {"text": answer, "subagent": self._is_subagent})
+        self._stop_if_told()
+        if not outcome.value:
+            return self._has_message()
+        if self._sent_back == MAX_SENT_BACK:
+            raise _SentBackTooOften(outcome.owner, answer)
+        self._sent_back += 1
+        text = cap(self._live.checkout.clean(outcome.value), self._live.paths)
+        self._conversation.inbox.add(Message(text, sender=short_name(outcome.owner)))
+        return True
+
+    # Messages
+
+    async def _open(self, message: Message, instructions: str) -> User | None:
+        """Store the instructions, the tools and the message. Nothing is stored unless they can fit the model."""
+        conversation = self._conversation
+        content = await self._content_of(message)
+        sections = await gather_sections(self._scope)
+        if instructions:
+            sections["the parent agent"] = instructions
+        offered = await offered_tools(self._scope)
+        self._stop_if_told()
+        refuse_what_cannot_fit(sections, content, conversation.model)
+        conversation.record_model()
+        conversation.record_instructions(sections)
+        conversation.record_tools(offered)
+        conversation.record_held_notes()
+        opening = self._store_message(message, content, steer=False)
+        if opening and not message.sender:
+            conversation.inbox.release()
+        return opening
+
+    async def _take_messages(self) -> None:
+        conversation = self._conversation
+        for message in conversation.inbox.due("now"):
+            content = await self._content_of(message)
+            refuse_what_cannot_fit({}, content, conversation.model)
+            if self._store_message(message, content, steer=True) and not message.sender:
+                conversation.stop_reason = ""  # the user has stepped in
+
+    def _has_message(self) -> bool:
+        """Whether a message should keep a run going that has its answer. For a skill, that counts as waking."""
+        inbox = self._conversation.inbox
+        senders = dict.fromkeys(message.sender for message in inbox.due("now"))
+        if "" in senders:
+            return True
+        for sender in senders:
+            if self._live.budget.allow_wake(sender):
+                return True
+            inbox.hold(sender)
+        return False
+
+    async def _content_of(self, message: Message) -> list[Content]:
+        text = message.text
+        if not message.sender and not self._is_subagent:
+            text = (await self._scope.call_hook("transform_input", {"text": text})).value
+        blocks = [Text(text), *message.attachments] if text else message.attachments
+        clean = self._live.checkout.clean
+        return [Text(clean(block.text)) if isinstance(block, Text) else block for block in blocks]
+
+    def _store_message(self, message: Message, content: list[Content], *, steer: bool) -> User | None:
+        """Move a message from the inbox to the log, unless the user has taken it back meanwhile."""
+        inbox = self._conversation.inbox
+        if message not in inbox:
+            return None
+        entry = self._conversation.append(User(content, steer, message.sender))
+        inbox.remove(message)
+        self._scope.emit(events.UserMessage(entry))
+        return entry
+
+    def _withdraw(self, opening: User) -> None:
+        """Leave a prompt that never fitted on a branch of its own, so that no later one pays to summarise it."""
+        if not self._replies:
+            self._conversation.session.append(Move(opening.parent, with_files=True))
+            self._conversation.follow_head()
+
+    # The rest
+
+    def _stop_if_told(self) -> None:
+        if self._conversation.stop_reason:
+            raise AgentError(self._conversation.stop_reason)
 
     def _watch(self, event: Event) -> None:
         if isinstance(event, events.TextDelta):
             self._streamed.append(event.text)
         elif isinstance(event, events.Retry):
             self._streamed.clear()
-        elif isinstance(event, events.ToolCallBegun) and event.name in ("write", "edit") and self._runtime.skills.roots:
-            self._runtime.skills.workers.warm_up()  # it may be a skill, and the model is slower than a worker's start
-        self._emit(event)
-
-    async def _add_input(self, given: Input, *, steer: bool) -> User:
-        text, attachments = given
-        for owner, hook in self._runtime.registry.implementations("transform_input") if not self._depth else ():
-            try:
-                text = text if (changed := await call_hook(hook, text=text)) is None else str(changed)
-            except Exception as error:
-                raise AgentError(f"The prompt was not sent, as transform_input of {owner} failed: {error}") from None
-        blocks: list[Content] = [Text(text), *attachments] if text else attachments
-        content = [Text(self._runtime.clean(block.text)) if isinstance(block, Text) else block for block in blocks]
-        message = self._conversation.append(User(content, steer))
-        self._emit(events.UserMessage(message))
-        return message
-
-    def _count_failures(self, call: ToolCall, output: Output) -> None:
-        """A change clears the count, as the same test may rightly fail after each of several edits."""
-        if not output.is_error:
-            if not self.is_read_only(call):
-                self._failures.clear()
-            return
-        self._failures[key := repr((call.name, call.arguments))] += 1
-        if (count := self._failures[key]) >= WARN_AFTER_FAILURES:
-            output.content.append(Text(f"This same call has failed {count} times. Change course, or the run stops."))
+        elif isinstance(event, events.ToolCallBegun) and event.name in ("write", "edit"):
+            self._live.checkout.skills.expect_change()
+        if not (self._is_subagent and isinstance(event, events.TextDelta | events.ThinkingDelta)):
+            self._scope.emit(event)
 
     def _store_result(self, call: ToolCall, output: Output) -> ToolResult:
         result = self._conversation.append(ToolResult(call.id, call.name, output.content, output.is_error, output.diff))
-        self._unanswered.pop(id(call), None)
-        self._emit(events.ToolFinished(result))
+        self._scope.emit(events.ToolFinished(result))
         return result
 
     def _record_interruption(self) -> None:
-        for call, began in list(self._unanswered.values()):
-            outcome = "while this call ran, so it may have done part of its work" if began else "before this call ran"
-            self._store_result(call, Output.error(f"The user interrupted {outcome}."))
-        if (text := "".join(self._streamed)).strip():
+        for call in self._begun:
+            text = "The user interrupted while this call ran, so it may have done part of its work."
+            self._store_result(call, Output.error(text))
+        for call in self._not_begun:
+            self._store_result(call, Output.error("The user interrupted before this call ran."))
+        said = "".join(self._streamed)
+        if said.strip():
             model = self._conversation.model
-            self._conversation.append(Assistant([Text(text)], provider=model.provider, model=model.id))
+            self._conversation.append(Assistant([Text(said)], provider=model.provider, model=model.id))
             self._conversation.append(Note("The user interrupted that reply."))
-
-    async def _delegate(self, request: Json, progress: Callable[[str], None]) -> str:
-        """Run a sub-agent, in a linked session of its own, under the same permissions and budget."""
-        runtime, parent = self._runtime, self._conversation
-        if self._depth >= MAX_AGENT_DEPTH:
-            raise AgentError(f"Sub-agents may be only {MAX_AGENT_DEPTH} deep. Do the task yourself.")
-
-        def relay(event: Event) -> None:
-            if isinstance(event, events.ToolStarted):
-                progress(f"{event.call.name} {one_line(' '.join(map(str, event.call.arguments.values())))}\n")
-            elif isinstance(event, events.Retry):
-                progress(f"Retrying: {event.reason}\n")
-
-        only = parent.only_tools
-        if request["tools"] is not None:
-            only = [self.caller.toolbox.get(name).spec.name for name in request["tools"]]
-        folder = runtime.session_folder / SUBAGENTS if runtime.session_folder and parent.session.stored else None
-        session = Session.create(folder, runtime.paths.project, origin=parent.session.id)
-        try:
-            child = Run(runtime, Conversation(session, parent.model, parent.effort, only), relay, [], self._depth + 1)
-            done = await child.answer((request["task"], []), request["instructions"])
-        finally:
-            session.close()
-            if session.usage != Usage():
-                parent.session.append(Spend(session.usage, session.id))
-        if done.outcome != "finished":
-            raise AgentError(f"The sub-agent did not finish: {done.reason}")
-        return done.text

@@ -1,56 +1,159 @@
-"""Runs functions that live in the agent's own process: built-ins, installed plugins and the Python API's."""
+"""Runs plugins that live in the agent's own process: built-ins, installed packages and the Python API's.
+
+A context's methods block, so a function that takes one runs in a thread. Built-in hooks and `async def` built-ins are
+spared that, for speed, and use only the methods that answer at once.
+"""
 
 import asyncio
+import concurrent.futures
 import inspect
+import threading
 from collections.abc import Callable
 from typing import Any
 
-from pi_agent.api.decorators import Context, Prompt
-from pi_agent.api.functions import Function, resolved, to_output, to_reply
-from pi_agent.api.tools import Call, Command, Output, Tool
+from pi_agent.api.context import Context, end_call
+from pi_agent.api.functions import Function, resolved, to_command_result, to_output
+from pi_agent.api.hooks import SPECS
+from pi_agent.api.tools import Call, Command, CommandResult, Hook, HookOptions, Output, Tool
 from pi_agent.core.errors import AgentError
 from pi_agent.core.messages import Json
+from pi_agent.extensions.plugin import Plugin
+from pi_agent.extensions.rank import Rank
+from pi_agent.extensions.reading import read_plugin
 
 
-def as_tool(target: Tool | Callable[..., Any]) -> Tool:
+def load_plugin(name: str, source: object, rank: Rank) -> Plugin:
+    """Make a plugin of an object or a module."""
+    declared = read_plugin(source)
+    return Plugin(
+        name,
+        rank,
+        [as_tool(target, rank) for target in declared.tools],
+        [_as_command(target, rank) for target in declared.commands],
+        {hook: _as_hook(hook, target, options, rank) for hook, (target, options) in declared.hooks.items()},
+        declared.providers,
+    )
+
+
+def as_tool(target: Tool | Callable[..., Any], rank: Rank) -> Tool:
     if isinstance(target, Tool):
         return target
     function = Function(target)
 
     async def run(arguments: Json, call: Call) -> Output:
-        return to_output(await _run(function, function.bind(arguments), call))
+        return to_output(await _run_function(function, function.bind(arguments), call, rank))
 
-    return Tool(function.spec, run, function.options.read_only, function.options.replace)
+    async def validate(arguments: Json) -> Json:
+        return function.validate(arguments)
+
+    options = function.options
+    return Tool(
+        function.spec,
+        run,
+        read_only=options.read_only,
+        replace=options.replace,
+        final=options.final,
+        hidden=options.hidden,
+        limited_by="itself" if rank.is_ours else "nothing",
+        validate=validate,
+    )
 
 
-def as_command(target: Command | Callable[..., Any]) -> Command:
+def _as_command(target: Command | Callable[..., Any], rank: Rank) -> Command:
     if isinstance(target, Command):
         return target
     function = Function(target)
 
-    async def run(text: str, call: Call) -> str | Prompt | None:
-        return to_reply(await _run(function, function.bind_text(text), call))
+    async def run(text: str, call: Call) -> CommandResult:
+        return to_command_result(await _run_function(function, function.bind_text(text), call, rank))
 
-    return Command(function.name, function.summary, run)
+    return Command(function.command_name, function.summary, run)
 
 
-async def _run(function: Function, arguments: Json, call: Call) -> Any:
-    loop = asyncio.get_running_loop()
+def _as_hook(name: str, target: Callable[..., Any], options: HookOptions, rank: Rank) -> Hook:
+    contexts = ["context"] if "context" in options.parameters else []
+    if inspect.iscoroutinefunction(target):
+        in_thread = bool(contexts) and not rank.is_ours
+    else:
+        in_thread = SPECS[name].slow or (bool(contexts) and not rank.is_ours)
 
-    def request(method: str, parameters: Json) -> Any:
-        return asyncio.run_coroutine_threadsafe(call.serve(method, parameters), loop).result()
+    async def run(arguments: Json, call: Call) -> Any:
+        return await _run(target, arguments, contexts, call, in_thread=in_thread)
 
-    def in_thread() -> object:
+    return Hook(options, run)
+
+
+async def _run_function(function: Function, arguments: Json, call: Call, rank: Rank) -> Any:
+    arguments |= {name: call for name, kind in function.injected.items() if kind is Call}
+    contexts = [name for name, kind in function.injected.items() if kind is not Call]
+    on_loop = inspect.iscoroutinefunction(function.target) and (rank.is_ours or not contexts)
+    return await _run(function.target, arguments, contexts, call, in_thread=not on_loop)
+
+
+async def _run(target: Callable[..., Any], arguments: Json, contexts: list[str], call: Call, *, in_thread: bool) -> Any:
+    """Call a function. `contexts` names its parameters that take a context."""
+    if not contexts:
+        return await resolved(await _in_thread(target, arguments) if in_thread else target(**arguments))
+    requests = _Requests(call)
+    context = Context(call.project, request=requests.send, session_id=call.session_id)
+    arguments = arguments | dict.fromkeys(contexts, context)
+    try:
+        if in_thread:
+            result = await _in_thread(target, arguments, then=lambda: end_call(context))
+        else:
+            result = await resolved(target(**arguments))
+            end_call(context)
+    except asyncio.CancelledError:
+        call.abandon()  # a thread cannot be stopped, but it can be cut off
+        raise
+    except Exception:
+        requests.call = call.afterwards()
+        raise
+    requests.call = call.afterwards()
+    return result
+
+
+async def _in_thread(target: Callable[..., Any], arguments: Json, then: Callable[[], None] | None = None) -> Any:
+    """With `then`, the function uses a context, so what it awaits runs in the thread too."""
+
+    def work() -> Any:
         try:
-            result = function.target(**arguments)
-            # A context's methods block, so a function that has one cannot share the agent's loop.
-            return asyncio.run(resolved(result)) if has_context else result
+            result = target(**arguments)
+            if then:
+                if inspect.isawaitable(result) or inspect.isasyncgen(result):
+                    result = asyncio.run(resolved(result))
+                then()
         except SystemExit as error:
-            raise AgentError(f"{function.name} called sys.exit({error.code!r}).") from None
+            raise AgentError(f"{target.__name__} called sys.exit({error.code!r}).") from None
+        return result
 
-    for name, kind in function.injected.items():
-        arguments[name] = call if kind is Call else Context(call.project, call.state, request)
-    has_context = any(kind is not Call for kind in function.injected.values())
-    if inspect.iscoroutinefunction(function.target) and not has_context:
-        return await function.target(**arguments)
-    return await resolved(await asyncio.to_thread(in_thread))
+    return await asyncio.to_thread(work)
+
+
+class _Requests:
+    """Carries a context's requests from any thread to the agent's loop."""
+
+    def __init__(self, call: Call) -> None:
+        self.call = call
+        self._loop = asyncio.get_running_loop()
+        self._loop_thread = threading.get_ident()
+
+    def send(self, method: str, parameters: Json) -> Any:
+        if self._loop.is_closed():
+            raise AgentError("This context's session has ended.")
+        if threading.get_ident() == self._loop_thread:
+            return self._at_once(method, parameters)
+        try:
+            return asyncio.run_coroutine_threadsafe(self._awaited(method, parameters), self._loop).result()
+        except concurrent.futures.CancelledError:
+            raise AgentError("The user interrupted this, or the session has ended.") from None
+
+    async def _awaited(self, method: str, parameters: Json) -> Any:
+        return await resolved(self.call.serve(method, parameters))
+
+    def _at_once(self, method: str, parameters: Json) -> Any:
+        result = self.call.serve(method, parameters)
+        if isinstance(result, asyncio.Task):
+            result.cancel()
+            raise AgentError(f"context.{method} waits, so call it in a thread: `await asyncio.to_thread(...)`.")
+        return result

@@ -13,3 +13,8 @@ class Rank(IntEnum):
     PACK = 4
     INSTALLED = 5
     SERVER = 6
+    FALLBACK = 7  # built in, but any other plugin comes first
+
+    @property
+    def is_ours(self) -> bool:
+        return self in (Rank.BUILT_IN, Rank.FALLBACK)

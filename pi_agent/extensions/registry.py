@@ -1,102 +1,146 @@
-"""The one plugin manager: every tool, command, provider and hook reaches the agent through it."""
+"""Holds the plugins, and settles whose tool, command or hook comes first."""
 
 import re
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 import pluggy
 
-from pi_agent.api.functions import resolved
-from pi_agent.api.tools import Command, Tool
+from pi_agent.api.decorators import hookimpl
+from pi_agent.api.tools import Command, Hook, Tool
 from pi_agent.core.events import Emit, Notice
 from pi_agent.core.messages import ToolSpec
 from pi_agent.core.provider import ProviderSource
 from pi_agent.core.text import TOO_DEEP, is_too_deep
-from pi_agent.extensions import hooks
-from pi_agent.extensions.inprocess import as_command, as_tool
+from pi_agent.extensions.inprocess import load_plugin
+from pi_agent.extensions.plugin import Plugin
 from pi_agent.extensions.rank import Rank
 
 _MAX_SPEC_CHARACTERS = 100_000
 
 
 @dataclass
-class _Plugin:
-    rank: Rank
-    name: str
-    hooks: dict[str, pluggy.HookImpl]
-    tools: list[Tool] = field(default_factory=list)
-    commands: list[Command] = field(default_factory=list)
+class _Settled:
+    """What the plugins come to together.
+
+    Attributes:
+        replaced: The built-in tools whose names other tools have taken.
+        set_aside: Why a tool is not offered, by its plugin and its name.
+    """
+
+    plugins: dict[str, Plugin] = field(default_factory=dict)
+    tools: dict[str, Tool] = field(default_factory=dict)
+    replaced: dict[str, Tool] = field(default_factory=dict)
+    set_aside: dict[tuple[str, str], str] = field(default_factory=dict)
+    hooks: dict[str, list[Hook]] = field(default_factory=dict)
 
 
 class Registry:
-    def __init__(self, emit: Emit) -> None:
-        self._emit = emit
-        self._manager = hooks.new_manager()
-        self._plugins: dict[str, _Plugin] = {}
-        self._resolved: tuple[dict[str, Tool], list[_Plugin]] | None = None
-        self.set_aside: dict[tuple[str, str], str] = {}  # why a plugin's tool is not offered, by plugin and tool
+    """A session's registry also shows the plugins of its `parents`, which are the checkout's and the host's."""
 
-    def add(self, name: str, plugin: object, rank: Rank) -> None:
-        """Register a plugin, in place of any other of this name. Add it again when its tools change."""
-        self.remove(name)
-        found = hooks.register(self._manager, plugin, name)
-        entry = self._plugins[name] = _Plugin(rank, name, found)
-        limits = {"limited_by": "itself"} if rank is Rank.BUILT_IN else {}
-        entry.tools = [replace(as_tool(item), owner=name, **limits) for item in hooks.declared(plugin, found, "tool")]  # type: ignore[arg-type]
-        entry.commands = [replace(as_command(item), owner=name) for item in hooks.declared(plugin, found, "command")]
+    def __init__(self, emit: Emit, parents: Sequence["Registry"] = ()) -> None:
+        self._emit = emit
+        self._sources = [self, *parents]
+        self._own: dict[str, Plugin] = {}
+        self._changes = 0
+        self._last = _Settled()
+        self._changes_at_last = 0
+
+    def add(self, name: str, source: object, rank: Rank) -> None:
+        """Register an object or a module that runs in this process, in place of any plugin of that name."""
+        self.put(load_plugin(name, source, rank))
+
+    def put(self, plugin: Plugin) -> None:
+        self._own[plugin.name] = plugin
+        self._changes += 1
 
     def remove(self, name: str) -> None:
-        if self._plugins.pop(name, None):
-            self._manager.unregister(name=name)
-        self._resolved = None
+        if self._own.pop(name, None):
+            self._changes += 1
+
+    @property
+    def plugins(self) -> dict[str, Plugin]:
+        """In order of precedence. It is the same dict for as long as no plugin changes."""
+        return self._settled().plugins
 
     @property
     def tools(self) -> dict[str, Tool]:
-        return self._resolve()[0]
+        return self._settled().tools
+
+    @property
+    def replaced(self) -> dict[str, Tool]:
+        return self._settled().replaced
+
+    @property
+    def set_aside(self) -> dict[tuple[str, str], str]:
+        return self._settled().set_aside
 
     @property
     def commands(self) -> dict[str, Command]:
-        return {command.name: command for plugin in self._resolve()[1][::-1] for command in plugin.commands}
+        return {command.name: command for plugin in reversed(self.plugins.values()) for command in plugin.commands}
 
     @property
     def providers(self) -> dict[str, ProviderSource]:
         """Unlike a tool, a provider may take a built-in one's name: the user installed it to that end."""
-        sources = [hooks.invoke(hook, {}) or () for _, hook in self.implementations("register_providers")]
-        return {source.name: source for group in sources for source in group}
+        return {source.name: source for plugin in self.plugins.values() for source in plugin.providers}
 
-    def rank_of(self, name: str) -> Rank:
-        return self._plugins[name].rank
+    def hooks(self, name: str) -> list[Hook]:
+        """The implementations of a hook, in the order in which they are called."""
+        return self._settled().hooks.get(name, [])
 
-    def implementations(self, hook: str) -> list[tuple[str, pluggy.HookImpl]]:
-        """In a fixed order, where pluggy's own would change with every reload."""
-        return [(plugin.name, plugin.hooks[hook]) for plugin in self._resolve()[1] if hook in plugin.hooks]
-
-    def _resolve(self) -> tuple[dict[str, Tool], list[_Plugin]]:
-        if self._resolved is None:
-            plugins = sorted(self._plugins.values(), key=lambda plugin: (plugin.rank, plugin.name))
-            tools: dict[str, Tool] = {}
-            reported, self.set_aside = self.set_aside, {}
-            for tool in (tool for plugin in plugins for tool in plugin.tools):
-                if problem := spec_problem(tool.spec) or self._conflict(tool, tools.get(tool.spec.name)):
-                    self.set_aside[tool.owner, tool.spec.name] = problem
-                else:
-                    tools[tool.spec.name] = tool
-            self._resolved = tools, [plugin for plugin in plugins if plugin.hooks or plugin.commands]
-            for (owner, name), problem in self.set_aside.items() - reported.items():
+    def _settled(self) -> _Settled:
+        changes = sum(source._changes for source in self._sources)
+        if changes != self._changes_at_last:
+            reported = self._last.set_aside
+            self._last = _settle([plugin for source in self._sources for plugin in source._own.values()])
+            self._changes_at_last = changes
+            for (owner, name), problem in self._last.set_aside.items() - reported.items():
                 self._emit(Notice(f"The tool {name!r} of {owner} is set aside: {problem}", "warning"))
-        return self._resolved
-
-    def _conflict(self, tool: Tool, holder: Tool | None) -> str:
-        if holder is None:
-            return ""
-        if self.rank_of(holder.owner) is not Rank.BUILT_IN:
-            return f"{holder.owner} has a tool of that name, and comes first."
-        return "" if tool.replace else "it is built in. Use @tool(replace=True) to replace it."
+        return self._last
 
 
-async def call_hook(hook: pluggy.HookImpl, **arguments: Any) -> Any:
-    """pluggy cannot await, so hooks are called one by one, through this."""
-    return await resolved(hooks.invoke(hook, arguments))
+def _settle(plugins: list[Plugin]) -> _Settled:
+    plugins.sort(key=lambda plugin: (plugin.rank, plugin.name))
+    settled = _Settled({plugin.name: plugin for plugin in plugins}, hooks=_order_hooks(plugins))
+    for plugin in plugins:
+        for tool in plugin.tools:
+            name = tool.spec.name
+            holder = settled.tools.get(name)
+            if holder and plugin.rank is Rank.FALLBACK:
+                continue
+            if problem := spec_problem(tool.spec) or _conflict(tool, holder, settled.plugins):
+                settled.set_aside[plugin.name, name] = problem
+                continue
+            if holder:
+                settled.replaced[name] = holder
+            settled.tools[name] = tool
+    return settled
+
+
+def _conflict(tool: Tool, holder: Tool | None, plugins: dict[str, Plugin]) -> str:
+    if holder is None:
+        return ""
+    if plugins[holder.owner].rank is not Rank.BUILT_IN:
+        return f"{holder.owner} has a tool of that name, and comes first."
+    return "" if tool.replace else "it is built in. Use @tool(replace=True) to replace it."
+
+
+def _order_hooks(plugins: list[Plugin]) -> dict[str, list[Hook]]:
+    """Have pluggy put the implementations in order, with `tryfirst` and `trylast`.
+
+    pluggy cannot await, so what it calls only hands over the implementation, which the dispatcher then awaits.
+    """
+
+    def handing_over(hook: Hook) -> object:
+        return hookimpl(tryfirst=hook.options.tryfirst, trylast=hook.options.trylast)(lambda: hook)
+
+    manager = pluggy.PluginManager("pi_agent")
+    for plugin in reversed(plugins):  # pluggy calls the last one first
+        if plugin.hooks:
+            handlers = {name: handing_over(hook) for name, hook in plugin.hooks.items()}
+            manager.register(SimpleNamespace(**handlers), plugin.name)
+    return {name: caller() for name, caller in vars(manager.hook).items()}
 
 
 def spec_problem(spec: ToolSpec) -> str:

@@ -7,7 +7,7 @@ import sys
 import msgspec
 
 from pi_agent.core.errors import explain
-from pi_agent.core.events import Done, Event
+from pi_agent.core.events import Done, Event, Outcome, Started, is_inside_subagent
 from pi_agent.core.messages import Text
 from pi_agent.core.text import printable, well_formed_json
 from pi_agent.engine.agent import Agent
@@ -19,40 +19,81 @@ EXIT_CODES = {"finished": 0, "failed": 1, "limit": 3, "interrupted": 130}
 
 
 async def run_headless(options: Options, prompt: str, piped: str, *, as_json: bool) -> int:
-    """Piped text is data: it holds no command and no mention."""
-    task, ended = asyncio.current_task(), False
-    failure: OSError | None = None
+    """Run one prompt, and return the exit code. Piped text is data: it holds no command and no mention."""
+    printer = _Printer(as_json)
+    try:
+        async with Agent.open(**options | {"on_event": printer.hear, "one_shot": True}) as agent:
+            attachments = await attachments_for(agent, prompt)
+            done = await agent.prompt(prompt, [*attachments, Text(piped)] if piped.strip() else attachments)
+            if done.outcome == "finished":
+                await agent.wait_until_idle()
+            printer.finish()
+    except asyncio.CancelledError:
+        printer.finish()
+        return EXIT_CODES["failed" if printer.failure else "interrupted"]
+    if printer.failure and not isinstance(printer.failure, BrokenPipeError):
+        return EXIT_CODES["failed"]
+    return EXIT_CODES[printer.outcome]
 
-    def write(data: bytes) -> None:
-        nonlocal failure
+
+class _Printer:
+    """Writes the answers, or every event. A skill can start further runs, so the last `done` is held back for the end.
+
+    Attributes:
+        failure: Why stdout cannot be written, if it cannot.
+    """
+
+    def __init__(self, as_json: bool) -> None:
+        self.outcome: Outcome = "finished"
+        self.failure: OSError | None = None
+        self._as_json = as_json
+        self._task = asyncio.current_task()
+        self._held: Done | None = None
+        self._finished = False
+
+    def hear(self, event: Event) -> None:
+        if is_inside_subagent(event):
+            return
+        if isinstance(event, Started):
+            self._write_held()
+        if isinstance(event, Done):
+            self.outcome = event.outcome
+            self._held = event
+            return
+        if self._as_json and not self._finished:
+            self._write(_json_line(event))
+        if not self.failure:
+            report(event)
+
+    def finish(self) -> None:
+        """Write the last answer. What happens as the session closes goes only to stderr."""
+        self._finished = True
+        self._write_held()
+
+    def _write_held(self) -> None:
+        done = self._held
+        self._held = None
+        if not done:
+            return
+        if self._as_json:
+            self._write(_json_line(done))
+        elif done.text:
+            text = printable(done.text) if sys.stdout.isatty() else done.text
+            self._write(text.removesuffix("\n").encode() + b"\n")
+        if not self.failure:
+            report(done)
+
+    def _write(self, data: bytes) -> None:
         try:
             sys.stdout.buffer.write(data)
             sys.stdout.buffer.flush()
         except OSError as error:
-            failure = error
+            self.failure = error
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             if not isinstance(error, BrokenPipeError):
                 warn(f"The output cannot be written: {explain(error)}.")
-            if task and not ended:
-                task.cancel()
-
-    def show(event: Event) -> None:
-        nonlocal ended
-        is_late, ended = ended, ended or isinstance(event, Done)  # the last checkpoint outlasts the run
-        if as_json and not is_late:
-            write(_json_line(event))
-        elif isinstance(event, Done) and event.text:
-            write((printable(event.text) if sys.stdout.isatty() else event.text).removesuffix("\n").encode() + b"\n")
-        if not failure:
-            report(event)
-
-    try:
-        async with Agent.open(**options | {"on_event": show}) as agent:
-            attachments = await attachments_for(agent, prompt)
-            done = await agent.prompt(prompt, [*attachments, Text(piped)] if piped.strip() else attachments)
-    except asyncio.CancelledError:
-        return EXIT_CODES["failed" if failure else "interrupted"]
-    return EXIT_CODES["failed" if failure and not isinstance(failure, BrokenPipeError) else done.outcome]
+            if self._task and not self._finished:
+                self._task.cancel()
 
 
 def _json_line(event: Event) -> bytes:

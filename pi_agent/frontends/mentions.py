@@ -15,7 +15,7 @@ async def attachments_for(agent: Agent, text: str) -> list[Content]:
     files: dict[str, None] = {}
     for quoted, bare in _MENTION.findall(text):
         spellings = [quoted] if quoted else [bare, bare.rstrip(".,;:!?)")]
-        found = [path for path in spellings if os.path.isfile(agent.runtime.paths.cwd / os.path.expanduser(path))]
+        found = [path for path in spellings if os.path.isfile(agent.paths.cwd / os.path.expanduser(path))]
         files |= dict.fromkeys(found[:1])
     return [block for path in files for block in await _attach(agent, path)]
 

@@ -23,5 +23,7 @@ def report(event: Event) -> None:
         warn(f"The skill {event.name}: {event.detail}")
     elif isinstance(event, events.Status) and event.text and ": " not in event.text:
         warn(f"{event.text}…")
-    elif isinstance(event, Done) and event.reason:
+    elif isinstance(event, events.Shown) and event.key is None:
+        warn(f"{event.skill}: {event.text}")
+    elif isinstance(event, Done) and event.reason and not event.parent_call:
         warn(event.reason)

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
 
+from pi_agent.config.settings import Mode
 from pi_agent.core.messages import Assistant, Entry, ToolResult, ToolSpec, Usage, User
 from pi_agent.core.provider import Remedy
 
@@ -76,6 +77,12 @@ class Label(Mark, tag="label"):
     label: str
 
 
+class Permissions(Mark, tag="permissions"):
+    """The user narrowed the permissions to this mode, or lifted that with None."""
+
+    mode: Mode | None
+
+
 class Move(Mark, tag="move"):
     """The next entry becomes a child of `to`, or a new root."""
 
@@ -99,4 +106,4 @@ class Spend(Mark, tag="spend"):
 
 
 TreeEntry = User | Assistant | ToolResult | Instructions | Tools | Note | ModelChange | Recovery | Compaction | State
-Line = TreeEntry | Name | Label | Move | Checkpoint | Spend
+Line = TreeEntry | Name | Label | Permissions | Move | Checkpoint | Spend

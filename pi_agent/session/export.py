@@ -174,6 +174,12 @@ def _facts(session: Session) -> str:
 
 
 def _heading(entry: TreeEntry, row: Row) -> str:
-    detail = entry.model if isinstance(entry, Assistant) else entry.name if isinstance(entry, ToolResult) else ""
+    detail = ""
+    if isinstance(entry, Assistant):
+        detail = entry.model
+    elif isinstance(entry, ToolResult):
+        detail = entry.name
+    elif isinstance(entry, User):
+        detail = entry.sender
     pieces = [row.role.replace("_", " ").capitalize(), detail, row.id, row.label and f"[{row.label}]"]
     return one_line(" · ".join(filter(None, pieces)), 200)

@@ -9,10 +9,11 @@ from typing import TypeVar
 
 import msgspec
 
+from pi_agent.config.settings import Mode
 from pi_agent.core.errors import AgentError
 from pi_agent.core.messages import Assistant, Entry, Usage, User
 from pi_agent.core.text import well_formed, well_formed_json
-from pi_agent.session.entries import VERSION, Checkpoint, Header, Label, Line, Move, Name, Spend, TreeEntry
+from pi_agent.session.entries import VERSION, Checkpoint, Header, Label, Line, Move, Name, Permissions, Spend, TreeEntry
 from pi_agent.session.log import LogWriter, read_log
 
 L = TypeVar("L", bound=Line)
@@ -31,6 +32,7 @@ class Session:
         self.with_files = False  # the project's files are the position's own, and were not kept from another
         self.restored_from: str | None = None
         self.name = ""
+        self.narrowed_mode: Mode | None = None
         self.labels: dict[str, str] = {}
         self.checkpoints: dict[str, str] = {}
         self.first_checkpoints: dict[str, str] = {}  # as a run left the files, before any edits that its tip took
@@ -90,6 +92,8 @@ class Session:
         lines += [
             Checkpoint(*item) for item in dict.fromkeys([*self.first_checkpoints.items(), *self.checkpoints.items()])
         ]
+        if self.narrowed_mode:
+            lines.append(Permissions(self.narrowed_mode))
         copy.extend([*lines, Name(self.name)] if self.name else lines)
         return copy
 
@@ -135,6 +139,8 @@ class Session:
                 self.restored_from = None
         elif isinstance(line, Move):
             self.head, self.with_files, self.restored_from = line.to, line.with_files, line.restored_from
+        elif isinstance(line, Permissions):
+            self.narrowed_mode = line.mode
         elif isinstance(line, Name):
             self.name = line.name
         elif isinstance(line, Checkpoint):

@@ -63,14 +63,16 @@ def is_conversation(entry: TreeEntry) -> bool:
 
 
 def role_of(entry: TreeEntry) -> str:
+    if isinstance(entry, User) and entry.sender:
+        return "skill"
     return str(entry.__struct_config__.tag)
 
 
 def typed_text(entry: TreeEntry) -> str:
     """A user's own words, which come before whatever they attached."""
-    return (
-        next((block.text for block in entry.content if isinstance(block, Text)), "") if isinstance(entry, User) else ""
-    )
+    if not isinstance(entry, User) or entry.sender:
+        return ""
+    return next((block.text for block in entry.content if isinstance(block, Text)), "")
 
 
 def entry_text(entry: TreeEntry) -> str:

@@ -15,6 +15,7 @@ from pi_agent.core.messages import (
     ToolResult,
     ToolSpec,
     User,
+    text_of,
 )
 from pi_agent.core.provider import AssistantTurn, ToolsTurn, Turn, UserTurn
 from pi_agent.session.entries import Compaction, Instructions, Note, Tools, TreeEntry
@@ -45,6 +46,8 @@ class TurnBuilder:
             self._add_reply(entry, thinking)
         elif isinstance(entry, ToolResult):
             self._add_result(entry, images)
+        elif isinstance(entry, User) and entry.sender:
+            self._content.append(_from_skill(entry))
         elif isinstance(entry, User):
             self._content += _presentable(entry.content, images)
         elif isinstance(entry, Tools):
@@ -123,6 +126,13 @@ def note_for(entry: TreeEntry) -> str:
     if isinstance(entry, Compaction):
         return f"The conversation so far was replaced by this summary.\n\n{entry.summary}"
     return entry.text.strip() if isinstance(entry, Note) and not entry.silent else ""
+
+
+def _from_skill(message: User) -> Text:
+    """Mark a skill's message as such, in a frame that its text cannot close."""
+    text = re.sub(r"(?i)<(?=\s*/?\s*(skill-message|system-note))", "&lt;", text_of(message.content))
+    sender = re.sub(r'["<>\n]', "_", message.sender)
+    return Text(f'<skill-message from="{sender}" note="automatic, not from the user">\n{text}\n</skill-message>')
 
 
 def _is_replayable(block: ReplyBlock, own: bool, thinking: bool) -> bool:

@@ -3,7 +3,6 @@
 import asyncio
 import enum
 import json
-import re
 from typing import Annotated
 
 import pytest
@@ -15,10 +14,11 @@ from pi_agent import call as scripted_call
 from pi_agent.api.functions import Function
 from pi_agent.config.paths import GUIDE
 from tests.support import KEY, call
-from tests.support.skills import put, skill, write
+from tests.support.skills import examples_in, put, skill, write
 from tests.support.wheels import index_of
 
-EXAMPLES = dict(re.findall(r"```python\n# (skills/\S+)\n(.*?)```", GUIDE.read_text(), re.DOTALL))
+REFERENCE = GUIDE.with_name("reference.md")
+EXAMPLES = examples_in(GUIDE) | examples_in(REFERENCE)
 
 
 def example(*prefixes):
@@ -30,10 +30,10 @@ def needing(requirement, body, name="probe"):
 
 
 def test_every_example_in_the_guide_runs(pi, server, project, paths, scratch):
-    assert len(EXAMPLES) == GUIDE.read_text().count("```python")
+    """Those that act between calls have tests of their own, in test_examples.py."""
     # A stand-in for the real package, so that the test needs no network.
     index = index_of(scratch, {("humanize", "4.0"): "def naturalsize(n, binary): return f'{n / 1e6} MB'"})
-    put(paths.home, EXAMPLES)
+    put(paths.home, example("skills/urgent", "skills/sizes", "skills/picture", "skills/review", "skills/house"))
     put(project, {"a.txt": "password hunter2"})
     Image.new("RGB", (3000, 30)).save(project / "wide.png")
     server.script(
@@ -41,17 +41,15 @@ def test_every_example_in_the_guide_runs(pi, server, project, paths, scratch):
             call("top_tasks", tasks=[{"title": "later"}, {"title": "now", "priority": "high"}], count=1),
             call("natural_size", count=5_000_000),
             call("show_picture", path="wide.png"),
-            call("bash", command="git push --force"),
             call("review", path="a.txt"),
         ],
         "Looks fine.",
         "Done.",
     )
     assert pi("-p", "/explain this pls", env=index).stdout == "Done.\n"
-    tasks, size, picture, push, review = server.results()
+    tasks, size, picture, review = server.results()
     assert (tasks.text, size.text, review.text) == ('["now"]', "5.0 MB", "Review 1: Looks fine.")
     assert len(picture.images) == 1
-    assert (push.is_error, push.text) == (True, "Blocked by user:house_rules: No force pushes.")
     assert server.user_text(0) == "Explain this please in plain words."
     assert "Use British spelling." in server.system(0)
     assert (server.tool_names(1), server.user_text(1)) == (["read"], "Review this:\npassword [password]")
@@ -75,7 +73,7 @@ def test_observers_commands_questions_and_state_that_follows_the_branch(paths, p
             answers.append((await agent.prompt("two")).text)
             await agent.branch(after_one)
             answers.append((await agent.prompt("three")).text)
-            await agent.runtime.bus.close()  # waits for the observers
+            await agent.wait_until_idle()
             return answers, await agent.run_command("/runs")
 
     assert asyncio.run(scenario()) == (["Review 1: fine", "Review 2: fine", "Review 2: fine"], "3 so far")
@@ -129,9 +127,11 @@ def test_a_guard_that_crashes_fails_closed(pi, server, paths, project, crash, ho
 def test_calls_from_a_skill_meet_the_same_guards_and_cannot_recurse_for_ever(pi, server, paths):
     relay = skill("return context.call_tool(name, **given)", parameters="name: str, given: dict, context: Context")
     endless = skill("return context.call_tool('endless')", "endless", "context: Context")
-    put(paths.home, example("skills/house_rules") | {"skills/p.py": relay + endless})
-    server.script([call("probe", name="bash", given={"command": "git push --force"}), call("endless")], "Done.")
-    pi("-p", "go")
+    put(paths.home, example("skills/tests_must_pass") | {"skills/p.py": relay + endless})
+    server.script([call("probe", name="bash", given={"command": "git push --force"}), call("endless")])
+    pi("-p", "go", "--max-turns", "1")
+    server.script("Done.")
+    pi("-c", "-p", "more", "--no-skills")
     assert "No force pushes" in server.results()[0].text
     assert "only 8 deep" in server.results()[1].text
 

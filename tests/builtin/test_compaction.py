@@ -85,7 +85,6 @@ def test_only_a_whole_summary_is_stored_and_it_counts_against_the_budget(server,
             with pytest.raises(AgentError, match="no whole summary"):
                 await agent.compact()
             assert await agent.compact("the parser")
-            assert agent.runtime.budget.usage.cost > 0
             assert agent.session.usage.cost > before
             await agent.prompt("three")
 
@@ -93,3 +92,24 @@ def test_only_a_whole_summary_is_stored_and_it_counts_against_the_budget(server,
     assert "the parser" in server.user_text(-2)
     assert "WHOLE" in server.user_text()
     assert "HALF" not in server.user_text()
+
+
+def test_input_that_cannot_fit_is_refused_before_any_request(pi, server, project):
+    play(server, "long " * 500, "Two.")
+    pi("-p", "first")
+    piped = pi("-c", "-p", "look", input="a line of a log\n" * 560_000)
+    assert (piped.returncode, "8,960,006 bytes" in piped.stderr) == (1, True)
+    put(project, {"AGENTS.md": "rule\n" * 10_000_000})
+    assert "AGENTS.md has 50,000,000 bytes" in pi("-c", "-p", "look").stderr
+    (project / "AGENTS.md").unlink()
+    assert len(server.requests) == 1
+    assert pi("-c", "-p", "short").stdout == "Two.\n" and "a line" not in server.user_text()
+
+
+def test_a_compaction_that_gains_nothing_is_not_tried(pi, server):
+    play(server, "long " * 500, "Two.", "Three.")
+    pi("-p", "first"), pi("-c", "-p", "second")
+    server.context_limit = 6_000
+    assert "do not fit" in pi("-c", "-p", input="word " * 10_000).stderr
+    assert pi("-c", "-p", "short").stdout == "Three.\n"
+    assert not any(map(is_summary, server.requests))

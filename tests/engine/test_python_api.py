@@ -70,10 +70,11 @@ def test_cancel_returns_queued_text_and_keeps_what_was_said(project):
         async with Agent.open(cwd=project, model=model) as agent:
             async for event in agent.stream("go"):
                 if isinstance(event, events.TextDelta):
-                    with pytest.raises(AgentError, match="still working"):
-                        await agent.prompt("meanwhile")
+                    meanwhile = asyncio.create_task(agent.prompt("meanwhile"))
+                    await asyncio.sleep(0)
                     agent.steer("queued")
-                    assert agent.cancel() == ["queued"]
+                    assert agent.cancel() == ["queued", "meanwhile"]
+                    assert (await meanwhile).outcome == "interrupted"
             assert event.outcome == "interrupted"
             await agent.prompt("again")
 

@@ -273,10 +273,10 @@ def test_a_person_does_not_wait_for_a_slow_server(project):
         options = {"model": ScriptedModel("Early."), "mcp_servers": {"slow": STDIO | slow}, "ask": nobody_answers}
         async with Agent.open(cwd=project, **options) as agent:
             assert (await agent.prompt("Go")).text == "Early."
-            assert "mcp__slow__echo" not in agent.runtime.registry.tools
+            assert "mcp__slow__echo" not in agent.tools
             (project / "go").touch()
-            await agent.runtime.servers.settle()
-            assert "mcp__slow__echo" in agent.runtime.registry.tools
+            await agent.wait_for_servers()
+            assert "mcp__slow__echo" in agent.tools
 
     asyncio.run(main())
 

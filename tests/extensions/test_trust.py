@@ -162,7 +162,7 @@ def test_the_user_is_asked_once_and_sees_what_the_skill_declares(project, answer
 
     async def tools():
         async with Agent.open(cwd=project, model=ScriptedModel(), ask=ask) as agent:
-            return agent.runtime.registry.tools
+            return agent.tools
 
     assert ["probe" in asyncio.run(tools()) for _ in range(2)] == [loaded, loaded]
     assert len(questions) == 1

@@ -22,11 +22,6 @@ from tests.support.skills import WORD_COUNT, put
 pytestmark = [pytest.mark.anyio, pytest.mark.skipif(not find_backend(), reason="This system has no sandbox.")]
 
 
-@pytest.fixture
-def anyio_backend():
-    return "asyncio"
-
-
 class Editor:
     """Answers each question with the next of `answers`, a kind of option. With none left, it never answers."""
 
@@ -180,10 +175,10 @@ async def test_cancel_ends_a_reply_a_command_or_a_question(launch, server, proje
             editor.updates.clear()
             running = asyncio.create_task(editor.say(session, "Go"))
             await editor.until(under_way)
-            with pytest.raises(RequestError, match="still working"):
-                await editor.say(session, "Meanwhile")
+            waiting = asyncio.create_task(editor.say(session, "Meanwhile"))
+            await asyncio.sleep(0.05)
             await editor.agent.cancel(session_id=session)
-            assert await running == "cancelled"
+            assert (await running, await waiting) == ("cancelled", "cancelled")
         assert [result.status for result in editor.results()] == ["failed"]
         assert (await editor.say(session, "Go"), editor.text()) == ("end_turn", "Still here.")
     assert not (project / "never").exists()

@@ -20,7 +20,7 @@ from pi_agent.extensions.trust import Trust
 from pi_agent.extensions.workers.pool import Workers
 from pi_agent.extensions.workers.proxy import SkillProxy
 
-_MARKS_A_TOOL = re.compile(r"^@tool\b", re.MULTILINE)
+_MARKS_A_TOOL = re.compile(r"^@(tool|command|hookimpl)\b", re.MULTILINE)
 
 
 @dataclass
@@ -56,18 +56,22 @@ class Skills:
     def all(self) -> list[Skill]:
         return [skill for skill in self._known.values() if skill.status != "ignored"]
 
-    async def set_roots(self, roots: list[Root], *, retry: bool = False) -> list[SkillChanged]:
-        """With `retry`, skills that did not load get another try, though they have not changed."""
+    def set_roots(self, roots: list[Root], *, retry: bool = False) -> None:
+        """Say where the next refresh looks. With `retry`, skills that did not load get another try."""
         if retry or roots != self.roots:
             self.roots, self._scan = roots, None
         if retry:
             self.vetting.retry_after = time.time()
             for skill in (skill for skill in self.all if skill.status != "live"):
                 skill.found.stamps, skill.bundle = [], None
-        return await self.refresh()
 
-    async def refresh(self, after: ToolCall | None = None, owner: str = "") -> list[SkillChanged]:
-        """Load what has changed. `after` is the call that has just run, of a tool of the plugin `owner`."""
+    async def refresh(
+        self, after: ToolCall | None = None, owner: str = "", *, seen_by: Registry | None = None
+    ) -> list[SkillChanged]:
+        """Load what has changed. `after` is the call that has just run, of a tool of the plugin `owner`.
+
+        A skill's tools are reported as they stand in `seen_by`, a session's registry, which has the built-ins too.
+        """
         async with self._refreshing:
             if self._scan and not self._scan.is_stale():
                 return []
@@ -82,12 +86,21 @@ class Skills:
             for skill in changed:
                 skill.problem += plugin.shadowing(skill.document) if skill.document else ""
             self._registry.add("SKILL.md files", plugin, Rank.PACK)
-            changes += [self._report(skill) for skill in changed]
+            changes += [self._report(skill, seen_by or self._registry) for skill in changed]
             self._scan = scan
         for change in filter(None, changes):
             if not starting or change.status == "failed" or (change.status == "live" and change.detail):
                 self._emit(change)
         return list(filter(None, changes))
+
+    def expect_change(self) -> None:
+        """A file is about to be written. It may be a skill, and the model is slower than a worker's start."""
+        if self.roots:
+            self.workers.warm_up()
+
+    async def with_threads(self) -> list[str]:
+        """The names of the skills that have a timer or a thread running."""
+        return [skill.found.name for skill in self.all if skill.proxy and await skill.proxy.has_threads()]
 
     def misplaced(self, call: ToolCall) -> str:
         """Advice for a call that wrote what looks like a skill, to a place that holds none."""
@@ -163,18 +176,18 @@ class Skills:
         if old.proxy and old.proxy is not proxy:
             old.proxy.stop()
         if proxy:
-            self._registry.add(old.found.key, proxy, old.found.root.rank)
+            self._registry.put(proxy.plugin)
         else:
             self._registry.remove(old.found.key)
 
-    def _report(self, skill: Skill) -> SkillChanged | None:
+    def _report(self, skill: Skill, registry: Registry) -> SkillChanged | None:
         if skill.status == "ignored":
             return None
-        notes, tools = [skill.problem], self._registry.tools
+        notes, tools = [skill.problem], registry.tools
         if skill.proxy:
             names = [entry.spec.name for entry in skill.proxy.manifest.tools]
             skill.tools = [name for name in names if name in tools and tools[name].owner == skill.found.key]
-            aside = {name: self._registry.set_aside.get((skill.found.key, name)) for name in names}
+            aside = {name: registry.set_aside.get((skill.found.key, name)) for name in names}
             notes += [f"The tool {name!r} is set aside: {why}" for name, why in aside.items() if why]
             notes += skill.proxy.manifest.problems
             notes += ["The last good version stays live."] * (skill.status != "live")

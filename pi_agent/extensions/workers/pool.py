@@ -1,12 +1,14 @@
-"""The workers of one agent."""
+"""The workers of one folder's skills."""
 
 import asyncio
+from collections.abc import Coroutine
 from pathlib import Path
+from typing import Any
 
 from pi_agent.config.keys import Keys
 from pi_agent.config.paths import Paths
 from pi_agent.core.events import Emit
-from pi_agent.extensions.workers.supervision import Worker
+from pi_agent.extensions.workers.worker import Worker
 from pi_agent.sandbox.launcher import Launcher
 
 
@@ -20,6 +22,7 @@ class Workers:
         self.emit = emit
         self._spare: asyncio.Task[Worker] | None = None
         self._started: list[Worker] = []
+        self._background: set[asyncio.Task[None]] = set()
 
     def warm_up(self) -> None:
         self._spare = self._spare or asyncio.create_task(self._start(None))
@@ -36,8 +39,20 @@ class Workers:
         self._started = [*(other for other in self._started if other.alive), worker]
         return worker
 
+    def in_background(self, work: Coroutine[Any, Any, None]) -> None:
+        """Run work that nobody waits for, such as a restart. It is cancelled when the pool closes."""
+        task = asyncio.create_task(work)
+        self._background.add(task)
+        task.add_done_callback(self._background.discard)
+
     async def close(self) -> None:
-        """End every worker. A skill starts another when it is next called."""
+        for task in self._background:
+            task.cancel()
+        await asyncio.gather(*self._background, return_exceptions=True)
+        await self.end_all()
+
+    async def end_all(self) -> None:
+        """End every worker. A skill starts another when it is next needed."""
         if spare := self._spare:
             self._spare = None
             await asyncio.gather(spare, return_exceptions=True)

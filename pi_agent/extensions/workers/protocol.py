@@ -2,39 +2,74 @@
 
 from typing import Any
 
-from msgspec import Struct
+import msgspec
+from msgspec import Struct, field
 
+from pi_agent.api.tools import HookOptions
 from pi_agent.core.messages import Json, ToolSpec
+from pi_agent.core.text import well_formed_json
 
 MAX_MESSAGE_BYTES = 64 * 2**20
 
 
-class Request(Struct, tag=True):
-    """Either side may send one. From the worker, `within` names the agent's request on whose behalf it asks."""
+class Order(Struct, tag=True):
+    """From the agent: load the skill, or run one of its functions. `method` is one of `LoadedSkill`'s.
+
+    `session` is the top session that the order comes from, and `session_id` a sub-agent's if it comes from one.
+    """
 
     id: int
     method: str
     parameters: Json
-    within: int = 0
+    session: str = ""
+    session_id: str = ""
+
+
+class Stop(Struct, tag=True):
+    """From the agent: give up this order, which has timed out or was interrupted."""
+
+    order: int
+
+
+class ContextRequest(Struct, tag=True):
+    """From the worker: carry out a method of the context that came with an order, which may have ended since."""
+
+    id: int
+    method: str
+    parameters: Json
+    order: int
+    session: str
 
 
 class Response(Struct, tag=True):
+    """The answer to an order or a request. From the worker, `threads` counts those that the skill has running."""
+
     id: int
     result: Any = None
     error: str | None = None
+    threads: int = 0
 
 
 class ToolEntry(Struct):
     spec: ToolSpec
     read_only: bool
     replace: bool
+    final: bool
+    hidden: bool
     timeout: float
 
 
 class Manifest(Struct):
     """All that the agent needs to know of a skill without running it."""
 
-    tools: list[ToolEntry]
-    commands: dict[str, str]
-    hooks: list[str]
-    problems: list[str]
+    tools: list[ToolEntry] = field(default_factory=list)
+    commands: dict[str, str] = field(default_factory=dict)
+    hooks: dict[str, HookOptions] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+
+
+def encode(message: Order | Stop | ContextRequest | Response) -> bytes:
+    try:
+        return msgspec.json.encode(message) + b"\n"
+    except UnicodeEncodeError:
+        return msgspec.json.encode(well_formed_json(msgspec.to_builtins(message))) + b"\n"

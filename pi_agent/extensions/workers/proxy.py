@@ -4,8 +4,8 @@ import asyncio
 import os
 import re
 import sys
-from collections.abc import Awaitable
-from functools import partial
+import time
+from functools import cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -13,31 +13,35 @@ from zlib import crc32
 
 import msgspec
 
-from pi_agent.api.decorators import Prompt, hookimpl
-from pi_agent.api.tools import Call, Command, Output, Tool
-from pi_agent.core.errors import AgentError
-from pi_agent.core.events import Status
+from pi_agent.api.decorators import Draft, Prompt
+from pi_agent.api.hooks import SPECS
+from pi_agent.api.tools import Call, Command, CommandResult, Hook, Output, Tool
+from pi_agent.core.errors import AgentError, explain
+from pi_agent.core.events import Notice, Status
 from pi_agent.core.files import write_atomically
 from pi_agent.core.messages import Json
 from pi_agent.extensions.bundle import Bundle
 from pi_agent.extensions.discovery import Found
+from pi_agent.extensions.plugin import Plugin
 from pi_agent.extensions.workers.environments import ensure_packages
 from pi_agent.extensions.workers.pool import Workers
 from pi_agent.extensions.workers.protocol import Manifest, ToolEntry
-from pi_agent.extensions.workers.supervision import WORKER_COMMAND, Worker, worker_environment
+from pi_agent.extensions.workers.worker import WORKER_COMMAND, Worker, worker_environment
 
 IMPORT_SECONDS = 10
-HOOK_SECONDS = 10
 COMMAND_SECONDS = TEST_SECONDS = 120
-_MANIFEST_FORMAT = 1
+FIRST_RESTART_SECONDS = 0.25  # each restart waits twice as long as the one before
+MAX_RESTARTS = 10
+_HEALTHY_SECONDS = 60  # a worker that lasted this long starts the count of restarts again
+_MANIFEST_FORMAT = 2
 
 
 class SkillProxy:
-    """Has the same hooks as the skill, and forwards them to a worker that starts on first use."""
+    """Forwards calls to the skill's worker, which starts on first use."""
 
     def __init__(self, found: Found, bundle: Bundle, workers: Workers) -> None:
         self.bundle = bundle
-        self.manifest = Manifest([], {}, [], [])
+        self.manifest = Manifest()
         self._found = found
         self._workers = workers
         self._pins = found.root.pins.get(found.name, ())
@@ -45,10 +49,20 @@ class SkillProxy:
         self._manifest_file = workers.paths.snapshots / f"{bundle.digest}.{setting:x}.json"
         self._worker: Worker | None = None
         self._starting = asyncio.Lock()
+        self._started_in: list[Call] = []  # a context for each session in which `on_start` has run
+        self._restarts = 0
 
-    def __dir__(self) -> list[str]:
-        """pluggy looks for hooks here."""
-        return ["register_tools", *["register_commands"] * bool(self.manifest.commands), *self.manifest.hooks]
+    @cached_property
+    def plugin(self) -> Plugin:
+        """What the registry holds. It needs the manifest."""
+        manifest = self.manifest
+        return Plugin(
+            self._found.key,
+            self._found.root.rank,
+            [self._as_tool(entry) for entry in manifest.tools],
+            [Command(name, about, partial(self._run_command, name)) for name, about in manifest.commands.items()],
+            {name: Hook(options, partial(self._run_hook, name)) for name, options in manifest.hooks.items()},
+        )
 
     @property
     def failure_file(self) -> Path:
@@ -78,15 +92,16 @@ class SkillProxy:
         write_atomically(self._manifest_file, msgspec.json.encode(self.manifest))
 
     async def run_tests(self) -> str:
-        """In a copy that is thrown away, so that they neither depend on this project nor change it."""
+        """Run the tests in a copy that is thrown away, so that they neither depend on this project nor change it."""
         variables = worker_environment(await self._packages(), self.bundle.needs().env)
-        command, run = [*WORKER_COMMAND, self.bundle.entry, *self.bundle.tests], self._workers.launcher.run
+        command = [*WORKER_COMMAND, "test", self.bundle.entry, *self.bundle.tests]
         self._workers.emit(Status(f"Testing {self._found.name}"))
         try:
             with TemporaryDirectory(suffix=self.bundle.digest, ignore_cleanup_errors=True) as folder:
-                self.bundle.write_to(copy := Path(folder))
+                copy = Path(folder)
+                self.bundle.write_to(copy)
                 granted = self._workers.keys.without_keys(variables)  # with the credentials that were approved
-                code, output = await run(
+                code, output = await self._workers.launcher.run(
                     command, timeout=TEST_SECONDS, env={}, granted=granted, cwd=copy, writable=[copy]
                 )
         finally:
@@ -96,93 +111,127 @@ class SkillProxy:
             raise AgentError(f"Its tests {f'took over {TEST_SECONDS} s' if code is None else 'failed'}:\n{output}")
         return output
 
+    async def has_threads(self) -> bool:
+        """Whether the skill has a timer or a thread running."""
+        worker = self._worker
+        if not (worker and worker.alive and worker.threads):
+            return False
+        try:
+            await worker.order("nothing", {}, timeout=1)
+        except AgentError:
+            return True
+        return worker.threads > 0
+
     def stop(self) -> None:
+        """End the worker, and do not restart it."""
+        self._started_in.clear()
+        vars(self).pop("plugin", None)  # it refers back to this, which would keep the snapshot from being cleaned
         if self._worker:
-            self._worker.stop()
+            self._worker.kill()
 
-    @hookimpl
-    def register_tools(self) -> list[Tool]:
-        return [
-            Tool(entry.spec, partial(self._run_tool, entry), entry.read_only, entry.replace, limited_by="sandbox")
-            for entry in self.manifest.tools
-        ]
+    # Calls
 
-    @hookimpl
-    def register_commands(self) -> list[Command]:
-        return [
-            Command(name, about, partial(self._run_command, name)) for name, about in self.manifest.commands.items()
-        ]
+    def _as_tool(self, entry: ToolEntry) -> Tool:
+        async def run(arguments: Json, call: Call) -> Output:
+            result = await self._order("tool", {"name": entry.spec.name, "arguments": arguments}, entry.timeout, call)
+            return msgspec.convert(result, Output)
 
-    @hookimpl
-    def system_prompt(self, project: str, current: str) -> Awaitable[Any]:
-        return self._hook("system_prompt", project=project, current=current)
+        async def validate(arguments: Json) -> Json:
+            parameters = {"name": entry.spec.name, "arguments": arguments}
+            return dict(await self._order("validate", parameters, entry.timeout))
 
-    @hookimpl
-    def transform_input(self, text: str) -> Awaitable[Any]:
-        return self._hook("transform_input", text=text)
+        return Tool(entry.spec, run, entry.read_only, entry.replace, entry.final, entry.hidden, "sandbox", validate)
 
-    @hookimpl
-    def before_tool_call(self, name: str, arguments: Json) -> Awaitable[Any]:
-        return self._hook("before_tool_call", name=name, arguments=arguments)
+    async def _run_command(self, name: str, text: str, call: Call) -> CommandResult:
+        result: Json | str | None = await self._order("command", {"name": name, "text": text}, COMMAND_SECONDS, call)
+        if not isinstance(result, dict):
+            return result
+        return Draft(result["text"]) if result["kind"] == "Draft" else Prompt(result["text"])
 
-    @hookimpl
-    def after_tool_call(self, name: str, arguments: Json, result: str, is_error: bool) -> Awaitable[Any]:
-        return self._hook("after_tool_call", name=name, arguments=arguments, result=result, is_error=is_error)
+    async def _run_hook(self, name: str, arguments: Json, call: Call) -> Any:
+        worker = await self._running()
+        if name == "on_start":
+            self._started_in = [other for other in self._started_in if other.is_open]
+            self._started_in.append(call.afterwards())
+        return await self._send(worker, "hook", {"name": name, "arguments": arguments}, SPECS[name].seconds, call)
 
-    @hookimpl
-    def on_event(self, event: Json) -> Awaitable[Any]:
-        return self._hook("on_event", event=event)
-
-    async def _hook(self, hook: str, /, **arguments: object) -> Any:
-        return await self._request("hook", {"name": hook, "arguments": arguments}, HOOK_SECONDS)
-
-    async def _run_tool(self, entry: ToolEntry, arguments: Json, call: Call) -> Output:
-        result = await self._request("tool", {"name": entry.spec.name, "arguments": arguments}, entry.timeout, call)
-        return msgspec.convert(result, Output)
-
-    async def _run_command(self, name: str, text: str, call: Call) -> str | Prompt | None:
-        result = await self._request("command", {"name": name, "text": text}, COMMAND_SECONDS, call)
-        return Prompt(result["text"]) if isinstance(result, dict) else result
-
-    async def _request(self, method: str, parameters: Json, timeout: float, call: Call | None = None) -> Any:
+    async def _order(self, method: str, parameters: Json, timeout: float, call: Call | None = None) -> Any:
         return await self._send(await self._running(), method, parameters, timeout, call)
 
     async def _send(self, worker: Worker, method: str, parameters: Json, timeout: float, call: Call | None) -> Any:
-        context = {"project": str(self._workers.paths.project), "state": call.state if call else {}}
         try:
-            result, state = await worker.request(method, parameters | context, timeout, call)
+            return await worker.order(method, parameters, timeout, call)
         except AgentError as error:
             text = self._with_real_paths(str(error))
-            if denial := self._workers.launcher.policy.explain_denial(text, failed=True):
-                worker.stop()  # a file that is newer than its sandbox may be open to the next one
+            denial = self._workers.launcher.policy.explain_denial(text, failed=True)
+            if denial and not worker.threads:
+                worker.retire()  # a file that is newer than its sandbox may be open to the next one
             raise AgentError(f"{text}\n{denial}".strip()) from None
-        if call:
-            call.state = state
-        return result
+
+    # The worker's life
 
     async def _running(self) -> Worker:
+        """The skill's worker. A new one first hears `on_start` for each session that the old one served."""
         async with self._starting:
-            if not (self._worker and self._worker.alive):
-                packages, wanted = await self._packages(), self.bundle.needs().env
-                given = {name: os.environ[name] for name in wanted if name in os.environ}
-                entry = self.bundle.snapshot(self._workers.paths.snapshots) / self.bundle.entry
-                worker = self._worker = await self._workers.take(packages)
-                load = {
-                    "entry": str(entry),
-                    "origin": str(self._found.folder),
-                    "variables": self._workers.keys.without_keys(given),
-                }
-                try:
-                    manifest = await self._send(worker, "load", load, IMPORT_SECONDS * (3 if packages else 1), None)
-                except AgentError:
-                    worker.stop()
-                    raise
-                self.manifest = msgspec.convert(manifest, Manifest)
-            return self._worker
+            if self._worker and self._worker.alive:
+                return self._worker
+            worker = await self._start_worker()
+        worker.ended.add_done_callback(partial(self._plan_restart, time.monotonic()))
+        for call in [call for call in self._started_in if call.is_open]:
+            parameters = {"name": "on_start", "arguments": {}}
+            try:
+                await self._send(worker, "hook", parameters, SPECS["on_start"].seconds, call.afterwards())
+            except AgentError as error:
+                self._warn(f"on_start of {self._found.key} failed: {error}")
+        return worker
+
+    async def _start_worker(self) -> Worker:
+        packages = await self._packages()
+        given = {name: os.environ[name] for name in self.bundle.needs().env if name in os.environ}
+        entry = self.bundle.snapshot(self._workers.paths.snapshots) / self.bundle.entry
+        worker = self._worker = await self._workers.take(packages)
+        load = {
+            "entry": str(entry),
+            "origin": str(self._found.folder),
+            "variables": self._workers.keys.without_keys(given),
+        }
+        try:
+            manifest = await self._send(worker, "load", load, IMPORT_SECONDS * (3 if packages else 1), None)
+        except AgentError:
+            worker.kill()
+            raise
+        self.manifest = msgspec.convert(manifest, Manifest)
+        return worker
+
+    def _plan_restart(self, started_at: float, ended: "asyncio.Task[str]") -> None:
+        """A skill with `on_start` may have timers or watchers, so it does not wait for its next call."""
+        if ended.cancelled() or not any(call.is_open for call in self._started_in):
+            return
+        if time.monotonic() - started_at > _HEALTHY_SECONDS:
+            self._restarts = 0
+        if self._restarts >= MAX_RESTARTS:
+            self._warn(f"The skill {self._found.name} keeps ending, so it now starts only when it is called.")
+            return
+        delay = FIRST_RESTART_SECONDS * 2**self._restarts
+        self._restarts += 1
+        if crash := ended.result():
+            self._warn(f"The skill {self._found.name} restarts in {delay:g} s. Its process {crash}")
+        self._workers.in_background(self._restart(delay))
+
+    async def _restart(self, delay: float) -> None:
+        await asyncio.sleep(delay)
+        try:
+            if any(call.is_open for call in self._started_in):
+                await self._running()
+        except (AgentError, OSError) as error:
+            self._warn(f"The skill {self._found.name} could not restart: {explain(error)}")
 
     async def _packages(self) -> Path | None:
         workers = self._workers
         return await ensure_packages(self.bundle.needs(), self._pins, workers.paths, workers.launcher, workers.emit)
+
+    def _warn(self, text: str) -> None:
+        self._workers.emit(Notice(self._with_real_paths(text), "warning"))
 
     def _with_real_paths(self, text: str) -> str:
         return re.sub(rf"[^\s\"']*{self.bundle.digest}", lambda _: self._workers.paths.short(self._found.folder), text)

@@ -1,179 +1,250 @@
-"""The process in which one skill runs, or in which its tests do."""
+"""The agent's side of a worker process. Whatever the worker does, an order ends in a result or an AgentError."""
 
-import faulthandler
-import gc
-import inspect
+from __future__ import annotations
+
+import asyncio
 import itertools
 import os
-import queue
+import signal
 import socket
 import sys
-import threading
-from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from pi_agent.api.decorators import Context
-from pi_agent.api.functions import Function, describe_exception, resolved, to_output, to_reply
-from pi_agent.core.errors import AgentError
+from pi_agent.api.tools import Call
+from pi_agent.core.errors import AgentError, explain
 from pi_agent.core.messages import Json
-from pi_agent.core.text import TOO_DEEP, is_too_deep, well_formed_json
-from pi_agent.extensions import hooks
-from pi_agent.extensions.workers.importing import import_skill
-from pi_agent.extensions.workers.protocol import MAX_MESSAGE_BYTES, Manifest, Request, Response, ToolEntry
+from pi_agent.core.text import printable
+from pi_agent.extensions.workers.environments import worker_variables
+from pi_agent.extensions.workers.protocol import MAX_MESSAGE_BYTES, ContextRequest, Order, Response, Stop, encode
+from pi_agent.sandbox.launcher import Launcher
+from pi_agent.sandbox.processes import Process
 
-_IMPORT_ADVICE = """
-A helper module needs a folder, skills/NAME/, with the skill in skill.py. A package needs this header:
-# /// script
-# dependencies = ["PACKAGE"]
-# ///"""
+# -P keeps the project off the path, where its files would shadow real modules. Imports make no garbage.
+_BOOT = "import gc; gc.disable(); from pi_agent.extensions.workers.child import main; main()"
+WORKER_COMMAND = [sys.executable, "-P", "-u", "-c", _BOOT]
+STOP_SECONDS = 2.0  # in which a call must give up, or its worker is replaced
+_LAST_OUTPUT_BYTES = 3_000
 
 
-class Skill:
-    """Each public method serves the request of that name."""
+def worker_environment(packages: Path | None, declared: tuple[str, ...] = ()) -> dict[str, str]:
+    variables = worker_variables(declared) | {"PYDANTIC_DISABLE_PLUGINS": "__all__"}
+    if packages:
+        variables |= {"PYTHONPATH": str(packages), "PATH": os.pathsep.join([f"{packages}/bin", *os.get_exec_path()])}
+    return variables
+
+
+@dataclass
+class _OpenOrder:
+    """An order that awaits its response. Its clock stops while the skill waits for the user, a tool or a model."""
+
+    response: asyncio.Future[Response]
+    call: Call | None
+    clock: asyncio.Timeout
+    seconds_left: float = 0.0
+    waits: int = 0
+
+    def pause(self) -> None:
+        if not self.waits:
+            self.seconds_left = (self.clock.when() or 0) - asyncio.get_running_loop().time()
+            self.clock.reschedule(None)
+        self.waits += 1
+
+    def resume(self) -> None:
+        self.waits -= 1
+        if not self.waits and not self.response.done():
+            self.clock.reschedule(asyncio.get_running_loop().time() + self.seconds_left)
+
+
+class Worker(asyncio.Protocol):
+    """As a protocol, it receives what the worker prints, and keeps the end for the report of a crash.
+
+    Attributes:
+        alive: Whether it takes new orders.
+        threads: How many timers and threads the skill had running at its last response.
+        ended: Ends with the process. Its result describes a crash, and is empty if the agent ended the process.
+    """
+
+    ended: asyncio.Task[str]
+    _process: Process
+    _printing: asyncio.ReadTransport
+    _writer: asyncio.StreamWriter
+    _listening: asyncio.Task[None]
 
     def __init__(self) -> None:
-        self._functions: dict[tuple[str, str], Function] = {}
-        self._runners = threading.local()
-
-    def load(self, _: Context, entry: str, origin: str, variables: dict[str, str]) -> Manifest:
-        os.environ.update(variables)
-        module = import_skill(entry, origin)
-        self._hooks = hooks.register(hooks.new_manager(), module, "skill")
-        if "register_providers" in self._hooks:
-            raise AgentError("Only an installed plugin can register providers.")
-        manifest = Manifest([], {}, [name for name in self._hooks if not name.startswith("register_")], [])
-        for target in hooks.declared(module, self._hooks, "tool"):
-            try:
-                function = Function(target)
-                options = function.options
-                manifest.tools.append(
-                    ToolEntry(function.spec, bool(options.read_only), bool(options.replace), options.timeout)
-                )
-                self._functions["tool", function.name] = function
-            except Exception as error:
-                manifest.problems.append(f"The tool {target.__name__!r} is set aside: {type(error).__name__}: {error}")
-        for function in map(Function, hooks.declared(module, self._hooks, "command")):
-            manifest.commands[function.name] = function.summary
-            self._functions["command", function.name] = function
-        if manifest.problems and not manifest.tools:
-            raise AgentError("\n".join(manifest.problems))
-        if not (manifest.tools or manifest.commands or manifest.hooks):
-            manifest.problems.append("It registers nothing. Put @tool on a function at the top level of the module.")
-        return manifest
-
-    def tool(self, context: Context, name: str, arguments: Json) -> object:
-        function = self._functions["tool", name]
-        return to_output(self._call(function, function.bind(arguments), context))
-
-    def command(self, context: Context, name: str, text: str) -> object:
-        function = self._functions["command", name]
-        return to_reply(self._call(function, function.bind_text(text), context))
-
-    def hook(self, _: Context, name: str, arguments: Json) -> object:
-        return self._awaited(hooks.invoke(self._hooks[name], arguments))
-
-    def _call(self, function: Function, arguments: Json, context: Context) -> object:
-        return self._awaited(function.target(**arguments, **dict.fromkeys(function.injected, context)))
-
-    def _awaited(self, result: Any) -> object:
-        if not (inspect.isawaitable(result) or inspect.isasyncgen(result)):
-            return result
-        import asyncio
-
-        # One loop for each thread, so that a client made in one call still works in the next.
-        return vars(self._runners).setdefault("runner", asyncio.Runner()).run(resolved(result))
-
-
-class Server:
-    def __init__(self, channel: socket.socket) -> None:
-        self._channel = channel
-        self._skill = Skill()
-        self._sending = threading.Lock()
-        self._main_is_busy = threading.Lock()
-        self._for_main: queue.SimpleQueue[Request] = queue.SimpleQueue()
-        self._awaiting: dict[int, queue.SimpleQueue[Response]] = {}
+        self.alive = True
+        self.threads = 0
+        self._killed = False
+        self._orders: dict[int, _OpenOrder] = {}
+        self._stopping: set[int] = set()  # orders that were given up, and still run
+        self._sessions: dict[str, Call] = {}  # serves a context whose order has ended
+        self._tasks: set[asyncio.Task[Any]] = set()  # what the agent is doing for the skill
         self._ids = itertools.count(1)
+        self._output = b""
 
-    def serve(self) -> None:
-        """Calls run on the main thread, which signals and sqlite need, unless another call is using it."""
-        threading.Thread(target=self._listen, daemon=True).start()
-        while True:
-            response = self._respond(self._for_main.get())
-            self._main_is_busy.release()
-            self._send(response)
-
-    def _listen(self) -> None:
-        decode = msgspec.json.Decoder(Request | Response).decode
-        for message in map(decode, self._channel.makefile("rb")):
-            if isinstance(message, Response):
-                self._awaiting.pop(message.id).put(message)
-            elif self._main_is_busy.acquire(blocking=False):
-                self._for_main.put(message)
-            else:
-                threading.Thread(target=lambda request: self._send(self._respond(request)), args=[message]).start()
-        os._exit(0)
-
-    def _respond(self, request: Request) -> bytes:
-        parameters = request.parameters
-        context = Context(Path(parameters.pop("project")), parameters.pop("state"), partial(self._ask, request.id))
-        method: Callable[..., object] = getattr(self._skill, request.method)
+    @classmethod
+    async def start(cls, launcher: Launcher, packages: Path | None) -> Worker:
+        worker = cls()
+        ours, theirs = socket.socketpair()
+        read_end, write_end = os.pipe()
+        output = open(read_end, "rb", buffering=0)  # noqa: SIM115 - its transport closes it
         try:
-            return _encode(Response(request.id, [method(context, **parameters), context.state]))
-        except BaseException as error:
-            advice = _IMPORT_ADVICE if isinstance(error, ModuleNotFoundError) else ""
-            return _encode(Response(request.id, error=describe_exception(error) + advice))
+            with theirs, open(write_end, "wb"):
+                command = [*WORKER_COMMAND, "serve", str(launcher.policy.paths.project)]
+                environment = worker_environment(packages)
+                process = await launcher.spawn(command, stdin=theirs.fileno(), output=write_end, env=environment)
+        except BaseException:
+            ours.close()
+            output.close()
+            raise
+        worker._process = process
+        worker._printing, _ = await asyncio.get_running_loop().connect_read_pipe(lambda: worker, output)
+        reader, worker._writer = await asyncio.open_unix_connection(sock=ours, limit=MAX_MESSAGE_BYTES)
+        worker._listening = asyncio.create_task(worker._listen(reader))
+        worker.ended = asyncio.create_task(worker._watch_process())
+        return worker
 
-    def _ask(self, within: int, method: str, parameters: Json) -> Any:
-        request = Request(next(self._ids), method, parameters, within)
-        answers = self._awaiting[request.id] = queue.SimpleQueue()
-        self._send(_encode(request))
-        if (response := answers.get()).error is not None:
+    async def order(self, method: str, parameters: Json, timeout: float, call: Call | None = None) -> Any:
+        """Have the worker carry out one of `LoadedSkill`'s methods, and return the result."""
+        if not self.alive:
+            raise AgentError(f"The skill's process has ended.{self._last_output()}")
+        order = Order(next(self._ids), method, parameters)
+        if call:
+            self._remember_session(order, call)
+        waiting = _OpenOrder(asyncio.get_running_loop().create_future(), call, asyncio.timeout(timeout))
+        self._orders[order.id] = waiting
+        try:
+            async with waiting.clock:
+                self._writer.write(encode(order))
+                response = await waiting.response
+        except TimeoutError:
+            self._give_up(order.id, call)
+            doing = "Importing the skill" if method == "load" else "The call"
+            raise AgentError(f"{doing} took over {timeout:g} s, and was stopped.{self._last_output()}") from None
+        except asyncio.CancelledError:
+            self._give_up(order.id, call)
+            raise
+        finally:
+            del self._orders[order.id]
+            if not self.alive and not self._orders:
+                self.kill()
+        if response.error is not None:
             raise AgentError(response.error)
         return response.result
 
-    def _send(self, data: bytes) -> None:
-        with self._sending:
-            self._channel.sendall(data + b"\n")
+    def retire(self) -> None:
+        """Take no new orders, and end once the open ones have."""
+        self.alive = False
+        if not self._orders:
+            self.kill()
 
+    def kill(self) -> None:
+        self.alive = False
+        self._killed = self._killed or self._process.code is None
+        self._process.kill()
 
-def _encode(message: Request | Response) -> bytes:
-    values = [*message.parameters.values()] if isinstance(message, Request) else message.result
-    if isinstance(values, list) and any(map(is_too_deep, values)):
-        raise AgentError(f"The skill's state, or what it passed to its context, is {TOO_DEEP}.")
-    data = msgspec.json.encode(well_formed_json(msgspec.to_builtins(message)))
-    if len(data) >= MAX_MESSAGE_BYTES:
-        raise AgentError(f"The result is over {MAX_MESSAGE_BYTES >> 20} MB. Write it to a file, and return the path.")
-    return data
+    async def close(self) -> None:
+        self.kill()
+        await asyncio.wait([self._listening, self.ended])
 
+    def data_received(self, data: bytes) -> None:
+        self._output = (self._output + data)[-_LAST_OUTPUT_BYTES:]
 
-def run_tests(entry: str, *tests: str) -> int:
-    """The working directory is a copy of the skill."""
-    import pytest
+    def _last_output(self) -> str:
+        text = printable(self._output.decode(errors="replace")).strip()
+        return f" Its last output:\n{text}" if text else ""
 
-    class Preload:
-        def pytest_sessionstart(self) -> None:
-            import_skill(os.path.abspath(entry), os.getcwd())
+    def _remember_session(self, order: Order, call: Call) -> None:
+        afterwards = call.afterwards()
+        order.session = afterwards.session_id
+        order.session_id = call.session_id
+        if order.session not in self._sessions:
+            self._sessions = {session: known for session, known in self._sessions.items() if known.is_open}
+        self._sessions[order.session] = afterwards
 
-    isolated = ["-c", os.devnull, "--rootdir=.", "--confcutdir=.", "--import-mode=importlib", "-p", "no:cacheprovider"]
-    if "PYTHONPATH" not in os.environ:  # only a skill with dependencies can have asked for a plugin
-        os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-    return pytest.main([*isolated, "-q", "--no-header", "--tb=short", "--color=no", *tests], [Preload()])
+    def _give_up(self, order: int, call: Call | None) -> None:
+        """Stop an order. Ending the process is the surest way, and is used unless the skill has other work."""
+        if call:
+            call.abandon()
+        if len(self._orders) == 1 and not self.threads:
+            self.kill()
+            return
+        self._stopping.add(order)
+        self._writer.write(encode(Stop(order)))
+        asyncio.get_running_loop().call_later(STOP_SECONDS, self._retire_if_stuck, order)
 
+    def _retire_if_stuck(self, order: int) -> None:
+        if order in self._stopping:
+            self.retire()
 
-def main() -> None:
-    faulthandler.enable()
-    sys.dont_write_bytecode = True
-    if sys.argv[1:]:
-        gc.enable()
-        sys.exit(run_tests(*sys.argv[1:]))
-    # Standard input is the socket. It moves, so that neither input() nor a child process can touch it.
-    channel = socket.socket(fileno=os.dup(0))
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    Function(lambda warm_up=0: None).spec  # noqa: B018 - a spare worker loads all of pydantic while it waits
-    gc.freeze()
-    gc.enable()
-    Server(channel).serve()
+    async def _listen(self, reader: asyncio.StreamReader) -> None:
+        decode = msgspec.json.Decoder(ContextRequest | Response).decode
+        try:
+            while line := await reader.readline():
+                message = decode(line)
+                if isinstance(message, Response):
+                    self._receive(message)
+                else:
+                    self._serve(message)
+        except (ValueError, RecursionError, msgspec.DecodeError):
+            self.kill()
+        except OSError:
+            pass  # it has died, and `_watch_process` says how
+        self.alive = False
+
+    def _receive(self, response: Response) -> None:
+        self.threads = response.threads
+        self._stopping.discard(response.id)
+        waiting = self._orders.get(response.id)
+        if waiting and not waiting.response.done():
+            waiting.response.set_result(response)
+
+    def _serve(self, request: ContextRequest) -> None:
+        waiting = self._orders.get(request.order)
+        call = waiting.call if waiting else self._sessions.get(request.session)
+        try:
+            if not call or request.order in self._stopping or (waiting and waiting.clock.expired()):
+                raise AgentError("This context's call was stopped, or its session has ended.")
+            result = call.serve(request.method, request.parameters)
+        except Exception as error:
+            self._writer.write(encode(Response(request.id, error=explain(error))))
+            return
+        if not isinstance(result, asyncio.Task):
+            self._writer.write(encode(Response(request.id, result)))
+            return
+        if waiting:
+            waiting.pause()
+        self._tasks.add(result)
+        result.add_done_callback(lambda task: self._respond(request, task, waiting))
+
+    def _respond(self, request: ContextRequest, task: asyncio.Task[Any], waiting: _OpenOrder | None) -> None:
+        self._tasks.discard(task)
+        if task.cancelled():
+            response = Response(request.id, error="The user interrupted this, or the session has ended.")
+        elif error := task.exception():
+            response = Response(request.id, error=explain(error))
+        else:
+            response = Response(request.id, task.result())
+        if not self._writer.is_closing():
+            self._writer.write(encode(response))
+        if waiting:
+            waiting.resume()
+
+    async def _watch_process(self) -> str:
+        try:
+            code = await self._process.wait()
+            await asyncio.sleep(0)  # lets its last words arrive
+        finally:
+            self.kill()
+            self._writer.close()
+            self._printing.close()
+            for task in self._tasks:
+                task.cancel()
+        cause = f"was killed ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
+        error = f"The skill's process {cause}. It restarts on the next call.{self._last_output()}"
+        for order in self._orders:
+            self._receive(Response(order, error=error))
+        return "" if self._killed else f"{cause}.{self._last_output()}"

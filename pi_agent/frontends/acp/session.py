@@ -9,9 +9,9 @@ import acp
 from acp import schema
 
 from pi_agent.config.paths import Paths
-from pi_agent.config.settings import MODES, load_settings
+from pi_agent.config.settings import MODES, checked_mode, load_settings
 from pi_agent.core import events
-from pi_agent.core.errors import AgentError, suggest
+from pi_agent.core.errors import AgentError
 from pi_agent.core.images import fit_image
 from pi_agent.core.messages import Assistant, Content, Image, Text
 from pi_agent.engine.agent import Agent
@@ -35,7 +35,7 @@ class EditorSession:
         self._last_reply: Assistant | None = None
         self._outbox: asyncio.Queue[Any] = asyncio.Queue()
         self._in_turn, self._asked = asyncio.Event(), asyncio.Event()
-        self._turn: asyncio.Task[events.Done] | None = None
+        self._turns: set[asyncio.Task[Any]] = set()
         self._sending: asyncio.Task[None] | None = None
         self._agent: Agent | None = None
         self._exits = AsyncExitStack()
@@ -49,6 +49,9 @@ class EditorSession:
             self._opening.result()
 
     async def replay(self, stored: Session) -> None:
+        """Show a stored session, and take over the mode to which it was narrowed."""
+        if stored.narrowed_mode and MODES.index(stored.narrowed_mode) <= MODES.index(self._mode):
+            await self.set_mode(stored.narrowed_mode)
         for entry in stored.path_to(stored.head):
             for update in self._translator.replay(entry):
                 await self._editor.session_update(self._id, update)
@@ -62,38 +65,40 @@ class EditorSession:
         return schema.SessionModeState(current_mode_id=self._mode, available_modes=modes)
 
     async def set_mode(self, mode: str) -> None:
-        if mode not in MODES:
-            raise AgentError(f"There is no permission mode {mode!r}. {suggest(mode, list(MODES))}")
-        self._mode, self._mode_is_chosen = mode, True
+        self._mode = checked_mode(mode)
+        self._mode_is_chosen = True
         if self._agent:
-            await self._agent.set_permissions(mode)
+            await self._agent.set_permissions(self._mode)
 
     async def prompt(self, blocks: list[Any]) -> schema.StopReason:
-        if self._turn:
-            raise AgentError("The session is still working on a prompt. Wait for it, or cancel it first.")
-        self._turn, self._last_reply = asyncio.create_task(self._run(blocks)), None
+        """A prompt that arrives during another waits its turn in the session's queue."""
+        turn = asyncio.create_task(self._run(blocks))
+        self._turns.add(turn)
         self._in_turn.set()
         try:
-            done = await self._turn
+            done, reply = await turn
         except asyncio.CancelledError:
-            done = events.Done("interrupted")
+            return "cancelled"
         finally:
-            self._in_turn.clear()
-            self._turn = None
+            self._turns.remove(turn)
+            if not self._turns:
+                self._in_turn.clear()
             self._announce_commands()
             await self._outbox.join()
         if done.outcome != "failed":
             return updates.STOP_REASONS[done.outcome]
-        if (reply := self._last_reply) and reply.stop in ("refusal", "max_tokens"):
+        if reply and reply.stop in ("refusal", "max_tokens"):
             return "refusal" if reply.stop == "refusal" else "max_tokens"
         raise AgentError(done.reason)
 
     def cancel(self) -> None:
-        if self._turn:
-            self._turn.cancel()
+        for turn in self._turns:
+            turn.cancel()
+        if self._agent:
+            self._agent.cancel()  # a skill may have started a run of its own
 
     async def close(self) -> None:
-        work = [task for task in (self._turn, self._opening) if task]
+        work = [*self._turns, self._opening]
         for task in work:
             task.cancel()
         await asyncio.gather(*work, return_exceptions=True)
@@ -107,27 +112,37 @@ class EditorSession:
         agent = self._agent = await self._exits.enter_async_context(opened)
         if self._mode_is_chosen:
             await agent.set_permissions(self._mode)
-        elif (mode := agent.runtime.policy.mode) != self._mode:  # narrowed by the project's settings
+        elif (mode := agent.permissions) != self._mode:  # narrowed by the project's settings
             self._mode = mode
             self._outbox.put_nowait(schema.CurrentModeUpdate(current_mode_id=mode))
         self._announce_commands()
         return agent
 
-    async def _run(self, blocks: list[Any]) -> events.Done:
+    async def _run(self, blocks: list[Any]) -> tuple[events.Done, Assistant | None]:
         text, attachments = await asyncio.to_thread(_read_prompt, blocks)
         agent = await asyncio.shield(self._opening)
-        await agent.runtime.servers.settle()  # the editor's own servers are often what the prompt is about
+        await agent.wait_for_servers()  # the editor's own servers are often what the prompt is about
         done = await agent.prompt(text, attachments)
-        if done.text and not self._last_reply:  # a command's result, which was not streamed
-            self._outbox.put_nowait(updates.said(done.text))
-        return done
+        return done, self._last_reply
 
     def _hear(self, event: events.Event) -> None:
         for update in self._translator.live(event):
             self._outbox.put_nowait(update)
-        if isinstance(event, events.Reply) and self._agent:
+        if event.parent_call or not self._agent:
+            return
+        if isinstance(event, events.Started):
+            self._last_reply = None
+        elif isinstance(event, events.Reply):
             self._last_reply = event.message
             self._outbox.put_nowait(updates.usage(self._agent))
+        elif isinstance(event, events.Done):
+            self._finish_run(event)
+
+    def _finish_run(self, done: events.Done) -> None:
+        if done.text and (not self._last_reply or self._last_reply.calls):  # a command's or a final tool's result
+            self._outbox.put_nowait(updates.said(done.text))
+        if done.reason and not self._turns:  # a skill started the run, so no request awaits its outcome
+            self._hear(events.Notice(done.reason, "warning"))
 
     async def _ask(self, question: events.Question) -> str | None:
         self._asked.set()

@@ -10,7 +10,7 @@ from typing import Any
 from acp import schema
 
 from pi_agent.core import events
-from pi_agent.core.messages import Assistant, Content, Text, Thinking, ToolCall, ToolResult, User
+from pi_agent.core.messages import Assistant, Content, Text, Thinking, ToolCall, ToolResult, User, text_of
 from pi_agent.core.text import fenced, one_line, printable, well_formed, well_formed_json
 from pi_agent.engine.agent import Agent
 from pi_agent.extensions.skills.loader import describe
@@ -36,8 +36,11 @@ class Translator:
         self._calls: dict[str, ToolCall] = {}  # those that await a result
         self._output: dict[str, str] = {}  # of those that are running
         self._in_question: set[str] = set()
+        self._cards: set[str] = set()
 
     def live(self, event: events.Event) -> Iterator[Any]:
+        if events.is_inside_subagent(event):
+            return
         match event:
             case events.TextDelta(text):
                 yield said(text)
@@ -45,7 +48,17 @@ class Translator:
                 yield schema.AgentThoughtChunk(content=_block(Text(text)))
             case events.Reply(message):
                 yield from map(self._announce, message.calls)
+            case events.UserMessage(message) if message.sender:
+                yield from self.replay(message)
+            case events.Shown(skill, text, None):
+                yield said(f"\n\n{printable(text)}\n\n")
+            case events.Shown(skill, text, key):
+                yield self._card(f"panel-{skill}-{key}", skill, text)
+            case events.SkillStatus(skill, text):
+                yield self._card(f"status-{skill}", f"{skill}: {text}" if text else skill, "")
             case events.ToolStarted(call):
+                if call.id not in self._calls:  # a skill or a sub-agent made it
+                    yield self._announce(call)
                 self._output[call.id] = ""
                 yield schema.ToolCallProgress(tool_call_id=call.id, status="in_progress")
             case events.ToolProgress(call_id, text) if call_id in self._output.keys() - self._in_question:
@@ -64,7 +77,9 @@ class Translator:
                 yield self._notice(text, level)
 
     def replay(self, entry: object) -> Iterator[Any]:
-        if isinstance(entry, User):
+        if isinstance(entry, User) and entry.sender:
+            yield self._notice(f"Message from the skill {entry.sender}\n{text_of(entry.content)}", "info")
+        elif isinstance(entry, User):
             yield from (schema.UserMessageChunk(content=_block(block)) for block in entry.content)
         elif isinstance(entry, Assistant):
             for block in entry.content:
@@ -86,8 +101,7 @@ class Translator:
     @contextmanager
     def asking(self, question: events.Question, send: Callable[[Any], None]) -> Iterator[schema.ToolCallUpdate]:
         """The protocol asks only about tool calls. Any other question is shown as a call of its own."""
-        running = list(self._output) if question.kind == "permission" else []
-        call = self._calls[running[0]] if len(running) == 1 else None
+        call = self._calls.get(question.call_id) if question.kind == "permission" else None
         call_id, title = call.id if call else f"question-{question.id}", one_line(question.title, 500)
         diffs = self._diffs(call, question.detail) if call and question.syntax == "diff" else []
         detail: list[Any] = [_literal(Text(question.detail), question.syntax)] if question.detail else []
@@ -113,6 +127,14 @@ class Translator:
             locations=[schema.ToolCallLocation(path=path, line=line)] if path else [],
             raw_input=well_formed_json(call.arguments),
         )
+
+    def _card(self, id: str, title: str, markdown: str) -> Any:
+        """The protocol has no panels, so one is a finished call, whose content is replaced."""
+        content: list[Any] = [schema.ContentToolCallContent(content=_block(Text(markdown)))] if markdown else []
+        if id in self._cards:
+            return schema.ToolCallProgress(tool_call_id=id, title=title, content=content)
+        self._cards.add(id)
+        return schema.ToolCallStart(tool_call_id=id, title=title, kind="think", status="completed", content=content)
 
     def _path(self, call: ToolCall) -> str:
         path = call.arguments.get("path") if call.name in _TOOL_KINDS else None
@@ -144,7 +166,7 @@ def choices(question: events.Question) -> list[schema.PermissionOption]:
 
 def commands(agent: Agent) -> schema.AvailableCommandsUpdate:
     hint = schema.AvailableCommandInput(schema.UnstructuredCommandInput(hint="text"))
-    known = agent.runtime.registry.commands.values()
+    known = agent.commands.values()
     listed = [schema.AvailableCommand(name=item.name, description=item.description, input=hint) for item in known]
     return schema.AvailableCommandsUpdate(available_commands=listed)
 
@@ -152,7 +174,7 @@ def commands(agent: Agent) -> schema.AvailableCommandsUpdate:
 def usage(agent: Agent) -> schema.UsageUpdate:
     dollars = agent.session.usage.cost
     cost = None if dollars is None else schema.Cost(amount=dollars, currency="USD")
-    return schema.UsageUpdate(used=agent.conversation.history.tokens, size=agent.model.context, cost=cost)
+    return schema.UsageUpdate(used=agent.history.tokens, size=agent.model.context, cost=cost)
 
 
 def _title(call: ToolCall) -> str:

@@ -1,8 +1,8 @@
-"""Carries out what the keys ask for. One job runs at a time, and what is sent meanwhile steers it or waits."""
+"""Carries out what the keys ask for. What is sent during a run steers it, or waits in the session's queue."""
 
 import asyncio
 import os
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import IO, Any, cast
 
 from rich.text import Text
@@ -25,6 +25,7 @@ from pi_agent.frontends.terminal.dialogs import Dialogs
 from pi_agent.frontends.terminal.editor import Action
 from pi_agent.frontends.terminal.history import append_history, load_history
 from pi_agent.frontends.terminal.menu import Choice
+from pi_agent.frontends.terminal.panels import Panels
 from pi_agent.frontends.terminal.screen import Screen
 from pi_agent.frontends.terminal.session_commands import SessionCommands
 from pi_agent.frontends.terminal.status import Activity, status_line
@@ -40,15 +41,16 @@ class Chat:
     agent: Agent
 
     def __init__(self, screen: Screen) -> None:
-        self.screen, self.editor = screen, screen.editor
+        self.screen = screen
+        self.editor = screen.editor
         self.transcript = Transcript(new_console(cast(IO[str], screen), force_terminal=True), fold_hint=" (Ctrl-O)")
         self.dialogs = Dialogs(screen, self.transcript)
         self._activity = Activity()
-        self._job: asyncio.Task[object] | None = None
-        self._tasks: set[asyncio.Task[object]] = set()  # the job, and commands that run beside it
-        self._waiting: list[str] = []  # unlike the agent's follow-ups, these can be commands, and wait for any job
-        self._shells = 0
+        self._panels = Panels(self.transcript)
+        self._tasks: set[asyncio.Task[object]] = set()  # all that the keys have started, queued or not
+        self._beside: set[asyncio.Task[object]] = set()  # those that run at once, beside the queue
         self._context_tokens = 0
+        self._is_open = False
         self._tick: asyncio.TimerHandle | None = None
 
     async def run(self, options: Options, prompt: str, *, pick: bool) -> None:
@@ -58,9 +60,11 @@ class Chat:
         ours: Options = {"ask": self.dialogs.ask, "on_event": self._show, "plugins": [AgentCommands(self), sessions]}
         greet(self.transcript, options)
         async with Agent.open(**options | ours) as self.agent:
+            self._is_open = True
             self._equip_editor()
-            self._waiting += [prompt] if prompt.strip() else []
-            self._start(self._begin(sessions, pick=pick, fork=options.get("fork", False)))
+            self._enqueue(lambda: self._begin(sessions, pick=pick, fork=options.get("fork", False)))
+            if prompt.strip():
+                self._queue(prompt)
             try:
                 while (action := await self.editor.actions.get())[0] != "quit":
                     self._act(*action)
@@ -68,121 +72,122 @@ class Chat:
                 await self._leave()
 
     async def _begin(self, sessions: SessionCommands, *, pick: bool, fork: bool) -> None:
+        agent = self.agent
         if not (pick and await sessions.choose_session(fork=fork)):
-            self.transcript.replay(self.agent.session.path_to(self.agent.session.head))
-        if self.agent.runtime.models.sources[self.agent.model.provider].needs:
+            self.transcript.replay(agent.session.path_to(agent.session.head))
+        if agent.providers[agent.model.provider].needs:
             await connect_a_model(self)
-        if not self.agent.runtime.models.sources[self.agent.model.provider].needs:
-            # A failure to connect is reported by the first prompt.
-            connecting = self.agent.runtime.models.connect(self.agent.model)
-            connecting.add_done_callback(lambda task: task.cancelled() or task.exception())
+        if not agent.providers[agent.model.provider].needs:
+            agent.connect()
 
     def _equip_editor(self) -> None:
-        editor, runtime = self.editor, self.agent.runtime
-        completer = Completer(runtime.paths.cwd, lambda: runtime.registry.commands, self.screen.refresh)
+        editor = self.editor
+        agent = self.agent
+        completer = Completer(agent.paths.cwd, lambda: agent.commands, self.screen.refresh)
         completer.refresh()
-        editor.suggest, editor.heard = completer.suggest, True
-        editor.status = lambda width: status_line(self.agent, self._context_tokens, width)
-        for text in load_history(runtime.paths.home / "history"):
+        editor.suggest = completer.suggest
+        editor.heard = True
+        editor.is_busy = lambda: agent.busy or bool(self._beside)
+        editor.status = lambda width: status_line(agent, self._context_tokens, self._panels.statuses, width)
+        for text in load_history(agent.paths.home / "history"):
             editor.buffer.history.append_string(text)
         editor.buffer.reset(editor.buffer.document)  # which makes it read its history again
 
     async def _leave(self) -> None:
-        self._waiting.clear()
+        self.agent.cancel()
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        session = self.agent.session
-        if session.stored:
-            self.transcript.write(
-                [Text.assemble(("Resume with ", "dim"), f"pi-agent --session {printable(session.id)}")]
-            )
+        if self.agent.session.stored:
+            resume = f"pi-agent --session {printable(self.agent.session.id)}"
+            self.transcript.write([Text.assemble(("Resume with ", "dim"), resume)])
 
     def _act(self, action: Action, text: str) -> None:
         match action:
             case "interrupt":
-                self._return_queued(self.agent.cancel())
-                for task in self._tasks:
+                self._put_back(self.agent.cancel())
+                for task in self._beside:
                     task.cancel()
             case "dequeue":
-                self._return_queued(self.agent.take_queued())
+                self._put_back(self.agent.take_queued())
             case "shortcut":
-                self._spawn(self._command(text, echo=False))
+                self._run_beside(self._command(text, echo=False))
             case "search_history":
-                self._spawn(self._search_history())
+                self._run_beside(self._search_history())
             case "paste_image":
-                self._spawn(self._paste_image())
+                self._run_beside(self._paste_image())
             case _:
-                self._spawn(self._send(text, follow_up=action == "follow_up"))
+                self._send(text, follow_up=action == "follow_up")
         self.screen.app.invalidate()
 
-    async def _send(self, text: str, *, follow_up: bool) -> None:
+    def _send(self, text: str, *, follow_up: bool) -> None:
         try:
-            append_history(self.agent.runtime.paths.home / "history", self.agent.runtime.clean(text))
+            append_history(self.agent.paths.home / "history", self.agent.clean(text))
         except OSError as error:
             self.transcript.note(f"The history was not saved: {explain(error)}", "!", "yellow")
-        if text in ("/quit", "/exit") and not follow_up:
-            await self._command(text)  # whatever job is running
-        elif self.agent.busy and not follow_up and text.startswith("!"):
-            await self._shell(text)
-        elif self.agent.busy and not follow_up:
-            if prompt := await self._command(text):
-                await self._steer(prompt.text)
+        if follow_up:
+            self._queue(text)
+        elif self.agent.running and text.startswith("!"):
+            self._run_beside(self._shell(text))
+        elif self.agent.running or text in ("/quit", "/exit"):
+            self._run_beside(self._steer(text))
         else:
             self._queue(text)
 
     async def _steer(self, text: str) -> None:
-        attachments = await self._attachments(text)
-        if self.agent.busy:
-            self.agent.steer(text, attachments)
+        """Run a command at once, or add a message to the run."""
+        prompt = await self._command(text)
+        if not prompt:
+            return
+        attachments = await self._attachments(prompt.text)
+        if self.agent.running:
+            self.agent.steer(prompt.text, attachments)
         else:  # it finished while the files were read
-            self._queue(text)
+            self._queue(prompt.text)
 
     def _queue(self, text: str) -> None:
-        self._waiting.append(text)
-        self._next_job()
+        self._enqueue(lambda: self._carry_out(text), text)
 
-    def _next_job(self) -> None:
-        if self._waiting and not self._job:
-            self._start(self._carry_out(self._waiting.pop(0)))
+    def _enqueue(self, work: Callable[[], Work], text: str = "") -> None:
+        async def shown_as_work() -> object:
+            self._activity.start()
+            self.screen.app.invalidate()
+            return await work()
 
-    def _start(self, work: Work) -> None:
+        self._watch(self.agent.enqueue(shown_as_work, text))
+
+    def _run_beside(self, work: Work) -> None:
+        task = asyncio.create_task(work)
+        self._beside.add(task)
+        self._watch(task)
+
+    def _watch(self, task: asyncio.Task[object]) -> None:
+        """Show its failure, if it fails."""
+
         def ended(_: object) -> None:
-            self._job, self.editor.busy = None, bool(self._shells)
-            self._next_job()
-
-        self._job, self.editor.busy = self._spawn(work), True
-        self._job.add_done_callback(ended)
-        self._activity.start()
-
-    def _spawn(self, work: Work) -> asyncio.Task[object]:
-        def ended(task: asyncio.Task[object]) -> None:
             self._tasks.discard(task)
+            self._beside.discard(task)
             if not task.cancelled() and (error := task.exception()):
-                self.transcript.note(
-                    explain(error) if isinstance(error, OSError) else describe_exception(error), "✗", "red"
-                )
-            self._context_tokens = self.agent.conversation.history.tokens
+                text = explain(error) if isinstance(error, OSError) else describe_exception(error)
+                self.transcript.note(text, "✗", "red")
+            self._context_tokens = self.agent.history.tokens
             self.screen.app.invalidate()
 
-        self._tasks.add(task := asyncio.create_task(work))
+        self._tasks.add(task)
         task.add_done_callback(ended)
-        return task
 
     async def _carry_out(self, text: str) -> None:
         if text.startswith("!"):
             await self._shell(text)
             return
         if text.startswith("/"):
-            await self.agent.runtime.load_skills()
+            await self.agent.load_skills()
         if prompt := await self._command(text):
-            done = await self.agent.prompt(prompt.text, await self._attachments(prompt.text))
-            if done.outcome != "finished":
-                self._return_queued(self.agent.cancel())
+            await self.agent.prompt(prompt.text, await self._attachments(prompt.text))
 
     async def _command(self, text: str, *, echo: bool = True) -> Prompt | None:
         """Run it, if it is a command. Returns what is to go to the model."""
-        is_known = text.startswith("/") and text.split()[0][1:] in self.agent.runtime.registry.commands
+        is_known = text.startswith("/") and text.split()[0][1:] in self.agent.commands
         if echo and is_known:
             self.transcript.echo(text)
         try:
@@ -191,11 +196,9 @@ class Chat:
             if not is_known:
                 self.editor.put_back(text)
             raise
-        if isinstance(result, Prompt):
-            return result
-        if result:
+        if isinstance(result, str) and result:
             self.transcript.note(result, style="")
-        return None
+        return result if isinstance(result, Prompt) else None
 
     async def _attachments(self, text: str) -> list[Content]:
         try:
@@ -210,19 +213,15 @@ class Chat:
             raise AgentError("Put a command after the !, such as !git status.")
         call, code, output = ToolCall(os.urandom(6).hex(), "!", {"command": command}), None, "Interrupted."
         self._show(events.ToolStarted(call))
-        self._shells += 1
         try:
             code, output = await self.agent.shell(
                 command, lambda text: self._show(events.ToolProgress(call.id, text)), share=not line.startswith("!!")
             )
             output = output.rstrip() + f"\n[Exit code {code}.]" * (code != 0)
         finally:
-            self._shells -= 1
-            self.editor.busy = bool(self._job or self._shells)
             self._show(events.ToolFinished(ToolResult(call.id, call.name, [TextBlock(output.lstrip("\n"))], code != 0)))
 
-    def _return_queued(self, steering: list[str]) -> None:
-        texts, self._waiting = [*steering, *self._waiting], []
+    def _put_back(self, texts: list[str]) -> None:
         if texts:
             self.editor.put_back(*texts)
 
@@ -232,31 +231,49 @@ class Chat:
             self.editor.put_back(text)
 
     async def _paste_image(self) -> None:
-        path = await asyncio.to_thread(clipboard.save_image, self.agent.runtime.paths.cache / "pasted")
+        path = await asyncio.to_thread(clipboard.save_image, self.agent.paths.cache / "pasted")
         self.editor.paste(f' @"{path}" ')
 
     def _show(self, event: Event) -> None:
         self._activity.follow(event)
+        self._panels.follow(event)
         self.transcript.show(event)
-        if isinstance(event, events.Reply):
-            self._context_tokens = self.agent.conversation.history.tokens
+        if self._is_open and not event.parent_call:
+            self._follow(event)
         self.screen.refresh()
 
+    def _follow(self, event: Event) -> None:
+        match event:
+            case events.Reply() | events.Moved():
+                self._context_tokens = self.agent.history.tokens
+            case events.Draft(text):
+                self.editor.put_back(printable(text))
+            case events.Done(outcome) if outcome != "finished":
+                self._put_back(self.agent.take_queued())
+
     def _live(self) -> str:
-        console, (height, width) = self.transcript.console, self.screen.size
+        """All that is drawn between the scrollback and the editor."""
+        console = self.transcript.console
+        height, width = self.screen.size
         console.width = width
         if self.screen.dialog:
             return _BLANK_ROW  # so that nothing stands between a question and its detail
         rows = [*self.transcript.unfinished()[-max(2, height // 3) :], Text()]
-        if self._job or self._activity.long_work:
+        rows += self._panels.rows(max(2, height // 3))
+        is_busy = self._is_open and self.agent.busy
+        if is_busy or self._activity.long_work:
             rows.append(self._activity.line(width))
             if self._tick:
                 self._tick.cancel()
             self._tick = asyncio.get_running_loop().call_later(0.1, self.screen.app.invalidate)
-        if self._job:
-            queued = [f"steer: {text}" for text in self.agent.queued] + [f"next: {text}" for text in self._waiting]
-            queued[_QUEUED_ROWS:] = [f"and {len(queued) - _QUEUED_ROWS} more"] * (len(queued) > _QUEUED_ROWS)
-            rows += [Text(f"  {one_line(text, width - 3)}", "dim") for text in queued]
+        if is_busy:
+            rows += [Text(f"  {one_line(text, width - 3)}", "dim") for text in self._queued_lines()]
         with console.capture() as capture:
             console.print(Text("\n").join(rows), soft_wrap=True, end="")
         return capture.get() or _BLANK_ROW
+
+    def _queued_lines(self) -> list[str]:
+        lines = [f"steer: {text}" for text in self.agent.steering] + [f"next: {text}" for text in self.agent.waiting]
+        if len(lines) > _QUEUED_ROWS:
+            return [*lines[:_QUEUED_ROWS], f"and {len(lines) - _QUEUED_ROWS} more"]
+        return lines

@@ -55,7 +55,7 @@ class AgentCommands:
     @command
     async def help(self) -> None:
         """List the commands and the keys."""
-        commands = sorted(self._chat.agent.runtime.registry.commands.items())
+        commands = sorted(self._chat.agent.commands.items())
         rows = [(f"/{name}", one_line(item.description, 120)) for name, item in commands]
         self._chat.transcript.table([*rows, ("", ""), *_KEYS.items()])
 
@@ -63,17 +63,20 @@ class AgentCommands:
     async def model(self, name: str) -> str | None:
         """Choose the model."""
         agent = self._chat.agent
-        sources = agent.runtime.models.sources.values()
+        sources = agent.providers.values()
         ready = {f"{item.name}/{model_id}": "" for item in sources if not item.needs for model_id in item.model_ids}
         title = "Model (for another, /model PROVIDER/ID)"
         name = name or await self._choose(title, {agent.model.name: ""} | ready, agent.model.name)
-        return await agent.commands.model(name) if name else None
+        if not name:
+            return None
+        agent.set_model(name)
+        return agent.describe_model()
 
     @command
     async def effort(self, level: str) -> str | None:
         """Choose how hard the model thinks."""
         agent = self._chat.agent
-        levels, now = ["auto", *(item for item in EFFORTS if item in agent.model.efforts)], agent.conversation.effort
+        levels, now = ["auto", *(item for item in EFFORTS if item in agent.model.efforts)], agent.effort
         if not agent.model.efforts:
             raise AgentError(f"{agent.model.name} has no levels of effort.")
         if cycling := level == "next":
@@ -86,9 +89,11 @@ class AgentCommands:
     async def permissions(self, mode: str) -> str | None:
         """Choose what tools may do."""
         agent = self._chat.agent
-        if not (mode := mode or await self._choose("Permissions", _MODES, agent.runtime.policy.mode)):
+        if not (mode := mode or await self._choose("Permissions", _MODES, agent.permissions)):
             return None
         await agent.set_permissions(cast(Mode, mode))
+        if agent.narrowed_by:
+            return f"Permissions: {mode}, but {agent.permissions} for as long as {agent.narrowed_by[0]} asks for that."
         return f"Permissions: {mode}. {_MODES[mode]}"
 
     @command
@@ -99,7 +104,7 @@ class AgentCommands:
     @command
     async def skills(self) -> str | None:
         """List the skills and their tools."""
-        skills = self._chat.agent.runtime.skills.all
+        skills = self._chat.agent.skills
         if not skills:
             return "No skill is loaded. Ask for a tool, and the agent writes one."
         self._chat.transcript.table(
@@ -112,13 +117,15 @@ class AgentCommands:
     async def context(self) -> str:
         """Show what fills the context window."""
         agent, sizes = self._chat.agent, Counter[str]()
-        history, tools = agent.conversation.history, agent.runtime.registry.tools
+        history, tools = agent.history, agent.tools
         for source, text in history.sections.items():
-            sizes[f"Instructions: {agent.runtime.paths.short(Path(source))}"] += estimate_tokens(Text(text))
+            sizes[f"Instructions: {agent.paths.short(Path(source))}"] += estimate_tokens(Text(text))
         for name, spec in history.tools.items():
             sizes[f"Tools: {tools[name].owner if name in tools else 'other'}"] += estimate_tokens(spec)
         for entry in history.visible:
             kind = {User: "Your messages", Assistant: "Replies"}.get(type(entry), "Notes and summaries")
+            if isinstance(entry, User) and entry.sender:
+                kind = f"Messages from {entry.sender}"
             sizes[f"Results: {entry.name}" if isinstance(entry, ToolResult) else kind] += estimate_tokens(entry)
         if not (total := sizes.total()):
             return f"Nothing has been sent yet. The window holds {agent.model.context:,} tokens."

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 
 from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.document import Document
 from prompt_toolkit.filters import Condition
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
@@ -41,11 +42,16 @@ class Dialogs:
                 await asyncio.sleep(0.05)
             lines = self._transcript.detail(question)
             title = question.title + (f" ({lines:,} lines above)" if lines > self._screen.size.rows // 2 else "")
-            kind = _Options if question.options else _Input
-            dialog = kind(self._screen, title, [Choice(option, option) for option in question.options])
+            dialog: _Dialog
+            if question.options:
+                dialog = _Options(self._screen, title, [Choice(option, option) for option in question.options])
+            else:
+                dialog = _Input(self._screen, title, [], draft=question.draft)
             dialog.deaf_until = time.monotonic() + GUARD_SECONDS
             answer = await dialog.run()
-        self._transcript.note(f"{question.title} {'Dismissed.' if answer is None else answer}", "?")
+        shown = "Dismissed." if answer is None else answer
+        gap = "\n" if "\n" in shown else " "
+        self._transcript.note(f"{question.title}{gap}{shown}", "?")
         return answer
 
     async def secret(self, title: str) -> str | None:
@@ -140,15 +146,27 @@ class _Options(_Dialog):
 
 
 class _Input(_Dialog):
-    def __init__(self, screen: Screen, title: str, choices: Sequence[Choice], *, hidden: bool = False) -> None:
+    def __init__(
+        self, screen: Screen, title: str, choices: Sequence[Choice], *, hidden: bool = False, draft: str = ""
+    ) -> None:
         super().__init__(screen, title, choices)
-        self._buffer = Buffer(multiline=False, read_only=Condition(lambda: not self._is_listening()))
+        is_deaf = Condition(lambda: not self._is_listening())
+        self._buffer = Buffer(document=Document(printable(draft)), multiline=bool(draft), read_only=is_deaf)
+        if draft:
+            self.hint = "Enter answers · Ctrl-J new line · Ctrl-G editor · Esc dismisses"
+            self._keys.add("c-j")(lambda _: self._buffer.insert_text("\n"))
+            self._keys.add("c-g")(self._edit_outside)
+            self._keys.add("up")(lambda _: self._buffer.cursor_up())
+            self._keys.add("down")(lambda _: self._buffer.cursor_down())
         control = BufferControl(self._buffer, [PasswordProcessor("•")] if hidden else [], key_bindings=self._keys)
         self._windows = [input_window(control)]
 
     def _accept(self) -> None:
         if text := self._buffer.text.strip():
             self._finish(text)
+
+    def _edit_outside(self, _: KeyPressEvent) -> None:
+        self._buffer.open_in_editor()
 
 
 class _Picker(_Input):

@@ -65,7 +65,7 @@ class Editor:
         self.suggest: Callable[[str], list[Choice]] = lambda _: []
         self.status: Callable[[int], AnyFormattedText] = lambda _: ""
         self.heard = False  # whether anything reads `actions` yet
-        self.busy = False
+        self.is_busy: Callable[[], bool] = lambda: False
         self.last_typed = 0.0
         self._selected: int | None = None  # in the menu, which is closed while this is None
         self._pastes: dict[str, str] = {}
@@ -139,13 +139,13 @@ class Editor:
         self.buffer.open_in_editor()
 
     def _escape(self, _: KeyPressEvent) -> None:
-        if self.busy:
+        if self.is_busy():
             self.actions.put_nowait(("interrupt", ""))
         elif not self.buffer.text and self._is_second("escape"):
             self.actions.put_nowait(("send", "/tree"))
 
     def _control_c(self, event: KeyPressEvent) -> None:
-        if self.busy:
+        if self.is_busy():
             self.actions.put_nowait(("interrupt", ""))
         elif self.buffer.text:
             self.buffer.text = self._whole_text()

@@ -16,6 +16,8 @@ _LONGEST_TABLE = 60  # rows; a longer table is drawn in parts
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable("strikethrough")
 _INLINE_STYLES = {"strong": "bold", "em": "italic", "s": "strike", "a": "underline"}
 
+_CHECKBOXES = {"[ ] ": "○ ", "[>] ": "◐ ", "[x] ": "✓ ", "[X] ": "✓ "}
+
 _MARKUP = re.compile(r"[*_`~\[<&\\]")
 _FENCE = re.compile(r"\s*(`{3,}(?=[^`]*$)|~{3,})\s*(\S*)")
 _RULE = re.compile(r" {0,3}([-*_])( *\1){2,} *")
@@ -154,11 +156,16 @@ class MarkdownStream:
             return text + inline(line), first, margin
         start = _START.match(line := line.expandtabs(4))
         assert start
-        text, item = inline(line[start.end() :]), start["item"] or ""
+        item = start["item"] or ""
+        words = line[start.end() :]
+        marker = f"{item} " if item else ""
+        if len(item) == 1:
+            marker = _CHECKBOXES.get(words[:4], "• ")
+            words = words if marker == "• " else words[4:]
+        text = inline(words)
         if start["heading"]:
             text.stylize("bold underline" if start["heading"] == "#" else "bold")
         margin = ("│ " * start["quote"].count(">") + start["indent"])[: self._console.width // 2]
-        marker = item and ("• " if len(item) == 1 else f"{item} ")
         return text, margin + marker, margin + " " * len(marker)
 
     def _end_table(self) -> list[Text]:

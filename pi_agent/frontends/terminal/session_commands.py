@@ -100,7 +100,7 @@ class SessionCommands:
         from pi_agent.session.export import export
 
         agent = self._chat.agent
-        paths = agent.runtime.paths
+        paths = agent.paths
         output = paths.cwd / os.path.expanduser(file or f"session-{agent.session.id}.html")
         choices = [Choice("", "Keep it"), Choice("yes", "Replace it")]
         if output.exists() and not await self._chat.dialogs.pick(f"{paths.short(output)} exists.", choices):
@@ -112,9 +112,7 @@ class SessionCommands:
         agent, now = self._chat.agent, time.time()
         agent.require_idle()
         if not reference:
-            found = list_sessions(
-                agent.runtime.paths, warn=lambda text: self._chat.transcript.note(text, "!", "yellow")
-            )
+            found = list_sessions(agent.paths, warn=lambda text: self._chat.transcript.note(text, "!", "yellow"))
             choices = [
                 Choice(
                     item.path,

@@ -1,6 +1,7 @@
 """What the agent is doing now, and the status line."""
 
 import time
+from collections.abc import Iterable
 
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 from rich.text import Text
@@ -23,7 +24,11 @@ class Activity:
         self._since, self._doing = time.monotonic(), "Working"
 
     def follow(self, event: Event) -> None:
+        if event.parent_call:
+            return
         match event:
+            case events.Started():
+                self.start()
             case events.ThinkingDelta():
                 self._doing = "Thinking"
             case events.TextDelta():
@@ -49,10 +54,10 @@ class Activity:
         return Text.assemble((_SPINNER[int(seconds * 10) % len(_SPINNER)], "cyan"), f" {doing}", (tail, "dim"))
 
 
-def status_line(agent: Agent, context_tokens: int, width: int) -> StyleAndTextTuples:
+def status_line(agent: Agent, context_tokens: int, from_skills: Iterable[str], width: int) -> StyleAndTextTuples:
     """On a narrow terminal it takes a second row, rather than leave anything out."""
-    usage, mode, filled = agent.session.usage, agent.runtime.policy.mode, context_tokens / agent.model.context
-    effort = f" ({agent.conversation.effort or 'auto'})" if agent.model.efforts else ""
+    usage, mode, filled = agent.session.usage, agent.permissions, context_tokens / agent.model.context
+    effort = f" ({agent.effort or 'auto'})" if agent.model.efforts else ""
     parts = [
         ("dim", agent.model.name.removeprefix("anthropic/") + effort),
         ("ansired", "full access") if mode == "full" else ("dim", mode),
@@ -60,6 +65,7 @@ def status_line(agent: Agent, context_tokens: int, width: int) -> StyleAndTextTu
         ("dim", f"{usage.cache_read / usage.prompt:.0%} cached" if usage.prompt else ""),
         ("dim", dollars(usage) if usage.cost else ""),
         ("dim", agent.session.name),
+        *(("ansicyan", text) for text in from_skills),
     ]
     line: StyleAndTextTuples = []
     used = 0

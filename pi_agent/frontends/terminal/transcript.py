@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Sequence
+from itertools import dropwhile
 from typing import IO
 
 from rich.console import Console
@@ -44,10 +45,14 @@ class Transcript:
         self._thinking = False
         self._running: dict[str, tuple[ToolCall, str]] = {}  # each call, with the end of its output
         self._skills: list[events.SkillChanged] = []  # held until the call that changed them has its line
+        self._within: set[str] = set()  # the calls that those have made
+        self._session = ""
         self._reviewed = ""
         self._in_list = False  # the last thing written was one line, which the next such line may follow closely
 
     def show(self, event: Event) -> None:
+        if event.parent_call and self._is_part_of_a_shown_call(event):
+            return
         match event:
             case events.TextDelta(text):
                 self._feed(text, thinking=False)
@@ -55,6 +60,8 @@ class Transcript:
                 self._feed(text, thinking=True)
             case events.ToolCallBegun() | events.Reply():
                 self._end_stream()
+            case events.Started():
+                self._session = event.session
             case events.UserMessage(message):
                 self._prompt(message)
             case events.ToolStarted(call):
@@ -65,6 +72,8 @@ class Transcript:
             case events.ToolFinished(result):
                 call, _ = self._running.pop(result.call_id, (ToolCall("", result.name, {}), ""))
                 self.result(call, result)
+            case events.Shown(_, text, None):
+                self.write(self.markdown(text))
             case events.SkillChanged():
                 self._skills.append(event)
             case events.Retry(reason, attempt, delay):
@@ -79,6 +88,11 @@ class Transcript:
                     self.note(reason, *(("✗", "red") if outcome == "failed" else ("■", "yellow")))
         while self._skills and not self._running:
             self._skill(self._skills.pop(0))
+
+    def markdown(self, text: str) -> list[Text]:
+        stream = MarkdownStream(self.console)
+        rows = [*stream.feed(text), *stream.close()]
+        return list(dropwhile(lambda row: not row.plain, rows))
 
     def unfinished(self) -> list[Text]:
         rows = self._styled(self._stream.unfinished()) if self._stream else []
@@ -175,6 +189,19 @@ class Transcript:
         if self._stream:
             self._stream.gap = True
 
+    def _is_part_of_a_shown_call(self, event: Event) -> bool:
+        """What a running call does through others stays in its row. A timer's or a command's calls get their own."""
+        if isinstance(event, events.ToolStarted) and event.parent_call in self._running.keys() | self._within:
+            self._within.add(event.call.id)
+            return True
+        if isinstance(event, events.ToolFinished) and event.result.call_id in self._within:
+            self._within.remove(event.result.call_id)
+            return True
+        if isinstance(event, events.ToolProgress) and event.call_id in self._within and event.session == self._session:
+            self.show(events.ToolProgress(event.parent_call or "", event.text))
+            return True
+        return events.is_inside_subagent(event)
+
     def _print(self, rows: list[Text]) -> None:
         if rows:
             self.console.print(Text("\n").join(rows), soft_wrap=True)
@@ -197,6 +224,11 @@ class Transcript:
         return rows
 
     def _prompt(self, message: User) -> None:
+        if message.sender:
+            lines = printable(text_of(message.content)).strip().split("\n")
+            self.note(f"{message.sender}: {one_line(lines[0], 300)}", "◇", "cyan")
+            self._print([self._cropped(line) for line in lines[1:][-_OUTPUT_LINES:]])
+            return
         self.echo(text_of(message.content[:1]))
         for block in message.content[1:]:
             if not isinstance(block, Image) and block.text.startswith('<file path="'):

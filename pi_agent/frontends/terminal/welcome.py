@@ -29,7 +29,7 @@ def greet(transcript: Transcript, options: Options) -> None:
 
 async def connect_a_model(chat: "Chat") -> None:
     agent = chat.agent
-    while (source := agent.runtime.models.sources[agent.model.provider]).needs:
+    while (source := agent.providers[agent.model.provider]).needs:
         options = ["Store a key"] * bool(source.key_variable) + ["Use a local server", "Play the demo", "Not now"]
         match await chat.dialogs.ask(Question(f"{agent.model.name} is not set up. {source.needs}", options)):
             case "Store a key":
@@ -44,8 +44,8 @@ async def connect_a_model(chat: "Chat") -> None:
 
 
 async def store_key(chat: "Chat") -> None:
-    runtime = chat.agent.runtime
-    source = runtime.models.sources[chat.agent.model.provider]
+    agent = chat.agent
+    source = agent.providers[agent.model.provider]
     if not (variable := source.key_variable):
         raise AgentError(f"{source.name} takes no key. {source.needs}")
     if not (key := await chat.dialogs.secret(f"Paste your {variable}. It is not shown.")):
@@ -53,10 +53,9 @@ async def store_key(chat: "Chat") -> None:
     if not (key.isascii() and key.isprintable()) or " " in key:
         chat.transcript.note("That is not a key: one has no spaces, and only ASCII. Nothing was stored.", "✗", "red")
         return
-    runtime.keys.store(variable, key)
-    await runtime.models.close()
-    chat.transcript.note(f"Stored in {runtime.paths.home / 'keys.toml'}, which only you can read.", "✓", "green")
-    if runtime.keys.get(variable) != key:
+    is_used = await agent.store_key(variable, key)
+    chat.transcript.note(f"Stored in {agent.paths.home / 'keys.toml'}, which only you can read.", "✓", "green")
+    if not is_used:
         chat.transcript.note(f"{variable} is also set in the environment, and that one wins.", "!", "yellow")
 
 
@@ -64,5 +63,5 @@ async def _use_local_server(chat: "Chat") -> None:
     server = await chat.dialogs.pick("Which server?", [Choice(*item) for item in _LOCAL_SERVERS.items()])
     if server and (model := await chat.dialogs.ask(Question("Which model does it serve?"))):
         chat.agent.set_model(f"{server}/{model}")
-        settings = chat.agent.runtime.paths.home / "config.toml"
+        settings = chat.agent.paths.home / "config.toml"
         chat.transcript.note(f'To keep this choice, put model = "{chat.agent.model.name}" in {settings}.', style="")

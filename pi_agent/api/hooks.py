@@ -1,0 +1,180 @@
+"""Every hook, declared once: its signature, how the answers of several plugins combine, and what a failure does.
+
+The dispatcher, the workers and the error messages all follow from these declarations. To add a hook, declare it here
+and call it in the engine.
+
+An implementation may leave out parameters, and None changes nothing. All but the `register_` hooks may be `async def`.
+"""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+import msgspec
+import pluggy
+
+from pi_agent.api.context import Context
+from pi_agent.core.errors import AgentError
+from pi_agent.core.text import one_line
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_hookspec = pluggy.HookspecMarker("pi_agent")
+
+
+@dataclass(frozen=True)
+class HookSpec:
+    """A hook's declaration.
+
+    Attributes:
+        combine: What the answers of several plugins come to.
+            register: The hook is asked once, as the plugin loads.
+            observe: There are no answers.
+            collect: Every answer counts.
+            first: The first answer counts, and later plugins are not asked.
+            chain: Each answer replaces the argument that `replaces` names, for the next plugin and for the agent.
+            veto: A string blocks. Anything else is chained, and the plugins before it then judge the new value.
+        on_failure: What an exception does. "warn" tells the user and goes on. "next" does so too, unless no plugin is
+            left to ask. Any other text is the error that stops the action, with `{owner}` and `{error}` filled in.
+        slow: It may take a while, so in the agent's process it runs in a thread.
+        seconds: How long a skill's implementation may take, not counting waits on its context.
+        opt_in: A parameter. While it is true, only the implementations that take it are called.
+    """
+
+    function: Callable[..., Any]
+    combine: Literal["register", "observe", "collect", "first", "chain", "veto"]
+    on_failure: str = "warn"
+    replaces: str = ""
+    slow: bool = False
+    seconds: float = 10
+    opt_in: str = ""
+
+    def usable(self, answer: Any) -> Any:
+        """An implementation's answer, or None if it has none. Raises AgentError for one that would be ignored."""
+        if answer is None or answer is False or (not answer and self.combine != "chain"):
+            return None
+        try:
+            return msgspec.convert(answer, self.function.__annotations__["return"])
+        except msgspec.ValidationError:
+            problem = f"It returned {one_line(repr(answer))}, which this hook cannot use."
+            raise AgentError(f"{problem} Write it as:\n{self.form}") from None
+
+    @property
+    def form(self) -> str:
+        """How to write this hook, for a message to someone who got it wrong."""
+        signature = str(inspect.signature(self.function))
+        for noise in ("self, ", "self", "typing.", "pi_agent.api.context."):
+            signature = signature.replace(noise, "")
+        purpose = (inspect.getdoc(self.function) or "").partition("\n")[0]
+        return f'@hookimpl\ndef {self.function.__name__}{signature}:\n    """{purpose}"""'
+
+
+SPECS: dict[str, HookSpec] = {}
+
+
+def hook(combine: Any, **rules: Any) -> Callable[[F], F]:
+    """Declare a hook, to pluggy and to the dispatcher. The arguments are those of `HookSpec`."""
+
+    def declare(function: F) -> F:
+        SPECS[function.__name__] = HookSpec(function, combine, **rules)
+        return _hookspec(function)
+
+    return declare
+
+
+class Hooks:
+    @hook("register")
+    def register_tools(self) -> list[Any] | None:
+        """Return functions to offer as tools. `@tool` is shorthand for this."""
+
+    @hook("register")
+    def register_commands(self) -> list[Any] | None:
+        """Return functions to offer as slash commands. `@command` is shorthand for this."""
+
+    @hook("register")
+    def register_providers(self) -> list[Any] | None:
+        """Return `ProviderSource` objects. Only installed plugins can, because skills never see a key."""
+
+    @hook("observe", slow=True)
+    def on_start(self, context: Context) -> None:
+        """The skill has gone live in a session, or its worker has restarted. Return nothing."""
+
+    @hook("observe", slow=True, seconds=60)
+    def on_end(self, context: Context) -> None:
+        """The session is closing. Return nothing."""
+
+    @hook("observe", opt_in="subagent")
+    def on_event(self, event: dict[str, Any], subagent: bool, context: Context) -> None:
+        """Observe an event. Return nothing: use `context.send` to tell the model, or `context.show` for the user.
+
+        The event has the form that `--mode json` prints. Deltas, progress and what skills show are left out.
+        It hears of sub-agents' steps too. Take `subagent` to hear also of their `started` and `done`.
+        """
+
+    @hook("collect")
+    def system_prompt(
+        self, project: str, current: str, sections: dict[str, str], context: Context
+    ) -> str | dict[str, str] | None:
+        """Return text for the system prompt, or several texts by the name of their source.
+
+        It is asked for at each prompt, and a change is appended to the conversation. `project` is the project's root,
+        `current` is this plugin's text so far, and `sections` holds every text so far, by source.
+        """
+
+    @hook("chain", replaces="tools")
+    def choose_tools(self, tools: list[str], current: list[str], context: Context) -> list[str] | None:
+        """Return the names of the tools to offer in the next request, in place of `tools`.
+
+        `current` is what the last request offered. A tool that is left out can still be called.
+        """
+
+    @hook("chain", replaces="text", on_failure="The prompt was not sent, as transform_input of {owner} failed: {error}")
+    def transform_input(self, text: str, context: Context) -> str | None:
+        """Return text to send in place of what the user typed."""
+
+    @hook(
+        "veto",
+        replaces="arguments",
+        on_failure="Blocked by {owner}: its guard failed, so the call cannot be judged.\n{error}\n"
+        "If that stops you from mending it, the user must edit the skill, or run `pi-agent skills remove`.",
+    )
+    def before_tool_call(
+        self, name: str, arguments: dict[str, Any], nested: bool, context: Context
+    ) -> str | dict[str, Any] | None:
+        """Return a string that says why the call is blocked, a dict of all its new arguments, or None to allow it.
+
+        `arguments` are validated, with defaults filled in. `nested` is true unless a model made the call itself.
+        """
+
+    @hook(
+        "chain",
+        replaces="result",
+        opt_in="refused",
+        on_failure="The call ran, but its result is withheld, as after_tool_call of {owner} failed:\n{error}",
+    )
+    def after_tool_call(
+        self,
+        name: str,
+        arguments: dict[str, Any],
+        result: str,
+        is_error: bool,
+        nested: bool,
+        refused: bool,
+        context: Context,
+    ) -> str | None:
+        """Return text to replace the result's.
+
+        Take `refused` to hear also of calls that did not run.
+        """
+
+    @hook("first", opt_in="subagent", slow=True, seconds=1800)
+    def before_finish(self, text: str, subagent: bool, context: Context) -> str | None:
+        """Return a string that tells the model what is still to do, or None to accept `text` as its answer.
+
+        Take `subagent` to judge the answers of sub-agents too.
+        """
+
+    @hook("first", on_failure="next", slow=True, seconds=600)
+    def before_compact(self, transcript: str, focus: str, context: Context) -> str | None:
+        """Return the summary that replaces `transcript`, or None to leave that to the model."""

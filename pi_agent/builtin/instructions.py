@@ -1,0 +1,83 @@
+"""Puts AGENTS.md files in the system prompt: those above the working directory, and those of folders that get used."""
+
+import os
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from pi_agent.api.context import Context
+from pi_agent.api.decorators import hookimpl
+from pi_agent.config.paths import Paths
+from pi_agent.core.errors import AgentError, explain
+from pi_agent.core.files import read_text
+
+FILE_NAMES = ("AGENTS.override.md", "AGENTS.md", "CLAUDE.md")  # the first that a folder has
+MAX_BYTES = 1_000_000
+_VENDORED = re.compile(r"/(node_modules|site-packages|vendor|third_party|\.git)/")  # whose authors are not the user
+_WORDS = re.compile(r"""'[^']*'|"[^"]*"|[^\s;&|()<>]+""")
+
+
+class InstructionFiles:
+    """`readable` resolves a path, and raises AgentError if it leads to something that tools may not read."""
+
+    def __init__(self, paths: Paths, readable: Callable[[str], Path]) -> None:
+        self._paths = paths
+        self._readable = readable
+        self._newly_used: dict[str, list[Path]] = {}  # by session: folders with a file that it has not been given
+        self._given: dict[str, set[str]] = {}
+
+    @hookimpl
+    def system_prompt(self, sections: dict[str, str], context: Context) -> dict[str, str]:
+        paths = self._paths
+        used_earlier = [Path(source).parent for source in sections if Path(source).is_relative_to(paths.project)]
+        newly_used = self._newly_used.pop(context.session_id, [])
+        files = _files_in([paths.home, *reversed(paths.cwd.parents), paths.cwd, *used_earlier, *newly_used])
+        self._given[context.session_id] = {os.path.realpath(file) for file in files}
+        return {str(file): f"# {file}\n\n{text}" for file in files if (text := self._read(file, context))}
+
+    @hookimpl
+    def after_tool_call(self, arguments: dict[str, Any], nested: bool, context: Context) -> None:
+        if nested:
+            return
+        given = self._given.get(context.session_id, set())
+        for file in _files_in(self._folders_named_in(arguments)):
+            if os.path.realpath(file) not in given:
+                self._newly_used.setdefault(context.session_id, []).append(file.parent)
+                context.refresh_instructions()
+
+    def _read(self, file: Path, context: Context) -> str:
+        try:
+            path = self._readable(str(file))
+            size = path.stat().st_size
+            if size <= MAX_BYTES:
+                return read_text(path).strip()
+            # To go on without the user's rules would be worse than to stop.
+            context.stop(f"{file} has {size:,} bytes, and instructions may have {MAX_BYTES:,}. Shorten it.")
+        except (AgentError, OSError) as error:
+            context.warn(f"Instructions were left out: {explain(error)}")
+        return ""
+
+    def _folders_named_in(self, arguments: dict[str, Any]) -> list[str]:
+        """The project's folders on the way to a call's `path`, or to the paths that its `command` mentions."""
+        project = str(self._paths.project).rstrip("/")
+        words = [word.strip("\"'") for word in _WORDS.findall(str(arguments.get("command", ""))[:2_000])]
+        folders: dict[str, None] = {}
+        for word in [str(arguments.get("path", "")), *words]:
+            path = os.path.normpath(os.path.join(self._paths.cwd, word))
+            chain = []
+            while path.startswith(f"{project}/") and path != "/":
+                chain.append(path)
+                path = os.path.dirname(path)
+            folders |= dict.fromkeys(reversed(chain))
+        return [folder for folder in folders if not _VENDORED.search(folder, len(project)) and os.path.isdir(folder)]
+
+
+def _files_in(folders: Iterable[Path | str]) -> list[Path]:
+    """Each folder's instruction file. One that can be reached in two ways counts once."""
+    files: dict[str, Path] = {}
+    for folder in folders:
+        candidates = (os.path.join(folder, name) for name in FILE_NAMES)
+        if file := next(filter(os.path.isfile, candidates), None):
+            files.setdefault(os.path.realpath(file), Path(file))
+    return list(files.values())

@@ -1,0 +1,118 @@
+"""What belongs to one folder of a project: its sandbox, its skills, its MCP servers and its checkpoints."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from pi_agent.config.secrets import Secrets
+from pi_agent.config.settings import Mode
+from pi_agent.core.events import Emit, SkillChanged
+from pi_agent.core.text import well_formed
+from pi_agent.engine.host import Host
+from pi_agent.engine.listeners import Listeners
+from pi_agent.engine.options import Options
+from pi_agent.engine.project import Project
+from pi_agent.extensions.cache.cleaning import Housekeeping
+from pi_agent.extensions.discovery import Root, own_roots
+from pi_agent.extensions.mcp.servers import Servers
+from pi_agent.extensions.registry import Registry
+from pi_agent.extensions.skills.loader import Skills
+from pi_agent.extensions.workers.pool import Workers
+from pi_agent.sandbox.consent import Consent
+from pi_agent.sandbox.launcher import Launcher
+from pi_agent.sandbox.policy import Policy
+from pi_agent.sandbox.pool import SandboxPool
+
+if TYPE_CHECKING:
+    from pi_agent.session.checkpoints.recorder import Checkpoints
+
+
+class Checkout:
+    """Any number of sessions can share one. It needs no session and no model, so commands use it too.
+
+    Attributes:
+        listeners: They hear what happens here outside any session, such as a skill's reload.
+        policy: What the user allows. A session may narrow its own copy.
+        launcher: Starts what the sessions share: workers, installs and servers.
+    """
+
+    def __init__(self, host: Host, project: Project, listeners: Listeners, options: Options) -> None:
+        self.host = host
+        self.project = project
+        self.paths = project.paths
+        self.listeners = listeners
+        self.housekeeping = Housekeeping(self.paths)
+        self.secrets = Secrets(self.paths, host.keys)
+        self.policy = Policy(self.paths, project.settings)
+        self.sandboxes = SandboxPool(listeners.emit)
+        self.launcher = Launcher(self.policy, Consent(options.get("ask")), host.keys, self.secrets, self.sandboxes)
+        self.registry = Registry(listeners.emit)
+        self.skills = Skills(
+            self.registry, project.trust, Workers(self.paths, host.keys, self.launcher, listeners.emit)
+        )
+        self.servers = Servers(self.paths, host.keys, self.launcher, self.registry, listeners.emit)
+        self._mode_followers: list[Callable[[], None]] = []
+        self._loads_skills = options.get("skills", True)
+
+    @cached_property
+    def checkpoints(self) -> "Checkpoints":
+        from pi_agent.session.checkpoints.recorder import Checkpoints
+
+        return Checkpoints(self.paths, self.listeners.emit, self.project.settings.checkpoints)
+
+    def join(self, hear: Emit, follow_mode: Callable[[], None], *, in_place_of: Emit | None) -> None:
+        """Add a session. It passes events on to its own listener, which then no longer needs to hear them here."""
+        if in_place_of and in_place_of in self.listeners:
+            self.listeners.remove(in_place_of)
+        self.listeners.append(hear)
+        self._mode_followers.append(follow_mode)
+
+    def leave(self, hear: Emit, follow_mode: Callable[[], None]) -> None:
+        self.listeners.remove(hear)
+        self._mode_followers.remove(follow_mode)
+
+    def clean(self, text: str) -> str:
+        """Make text from outside fit to store and to send."""
+        return well_formed(self.secrets.blank(text))
+
+    def skill_roots(self) -> list[Root]:
+        return own_roots(self.paths) + self.project.packs.roots() if self._loads_skills else []
+
+    async def load_skills(self, *, retry: bool = False, seen_by: Registry | None = None) -> list[SkillChanged]:
+        """Load the skills that have changed. Their tools are reported as they stand in the registry `seen_by`."""
+        self.skills.set_roots(self.skill_roots(), retry=retry)
+        return await self.skills.refresh(seen_by=seen_by)
+
+    async def set_mode(self, mode: Mode) -> None:
+        """Apply the user's choice of permissions to every session here."""
+        if mode == self.policy.mode:
+            return
+        self.policy.mode = mode
+        for follow in self._mode_followers:
+            follow()
+        await self.skills.workers.end_all()  # a running process keeps the sandbox that it started in
+
+    async def close(self) -> None:
+        if "checkpoints" in vars(self):
+            await self.checkpoints.close()
+        await self.servers.close()
+        await self.skills.workers.close()
+        await self.sandboxes.close()
+        await self.housekeeping.close()
+
+
+@asynccontextmanager
+async def open_checkout(options: Options) -> AsyncIterator[Checkout]:
+    """Open the folder that the options name, with a host and a project of its own."""
+    listeners = Listeners()
+    if listener := options.get("on_event"):
+        listeners.append(listener)
+    project = await Project.open(options, listeners.emit)
+    host = Host(project.paths, project.settings, listeners.emit)
+    checkout = Checkout(host, project, listeners, options)
+    try:
+        yield checkout
+    finally:
+        await checkout.close()
+        await host.close()

@@ -1,0 +1,145 @@
+"""Opens a live session in a checkout, with the built-in plugins, and closes it again."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from types import SimpleNamespace
+
+import pi_agent.engine.context_methods  # noqa: F401 - it fills in what contexts can do
+from pi_agent.api.decorators import hookimpl
+from pi_agent.builtin.compaction import Summariser
+from pi_agent.builtin.failure_breaker import FailureBreaker
+from pi_agent.builtin.files.seen import SeenFiles
+from pi_agent.builtin.files.tools import FileTools
+from pi_agent.builtin.instructions import InstructionFiles
+from pi_agent.builtin.plan import PlanMode
+from pi_agent.builtin.shell import ShellTools
+from pi_agent.builtin.tool_search import ToolSearch
+from pi_agent.core.events import Notice
+from pi_agent.engine import moves
+from pi_agent.engine.checkout import Checkout
+from pi_agent.engine.commands import CommonCommands, doubt_about_model
+from pi_agent.engine.conversation import Conversation
+from pi_agent.engine.live_session import LiveSession
+from pi_agent.engine.options import Options
+from pi_agent.engine.plugin_call import PluginCall
+from pi_agent.engine.scope import Scope
+from pi_agent.engine.skill_life import end_plugins, load_skills
+from pi_agent.extensions.inprocess import load_plugin
+from pi_agent.extensions.plugin import Plugin
+from pi_agent.extensions.rank import Rank
+from pi_agent.session.entries import Name
+from pi_agent.session.session import Session
+
+_OBSERVER_SECONDS = 3  # that `on_event` hooks get to catch up, as the session closes
+
+
+@asynccontextmanager
+async def open_session(checkout: Checkout, options: Options) -> AsyncIterator[Scope]:
+    """Yield the top scope of a session that is ready for a prompt. Several can be open in one checkout."""
+    scope = _new_scope(checkout, options)
+    live = scope.live
+    if listener := options.get("on_event"):
+        live.listeners.append(listener)
+    checkout.join(live.emit, live.apply_mode, in_place_of=listener)
+    in_a_hurry = True
+    try:
+        await live.queue.run(lambda: _start(scope))
+        yield scope
+        in_a_hurry = False
+    finally:
+        try:
+            await _close(scope, in_a_hurry=in_a_hurry)
+        finally:
+            checkout.leave(live.emit, live.apply_mode)
+
+
+async def wait_until_idle(scope: Scope) -> None:
+    """Wait for the queue, and for whatever the `on_event` hooks add to it."""
+    live = scope.live
+    await live.queue.join()
+    while live.observers.busy:
+        await live.observers.join()
+        await live.queue.join()
+
+
+def _new_scope(checkout: Checkout, options: Options) -> Scope:
+    settings = checkout.project.settings
+    models = checkout.host.models
+    own_plugins = _callers_plugins(options)
+    for plugin in own_plugins:
+        models.sources |= {source.name: source for source in plugin.providers}
+    folder = checkout.project.session_folder() if options.get("store", True) else None
+    session = Session.create(folder, checkout.paths.project, id=options.get("new_session_id"))
+    conversation = Conversation(session, models.resolve(settings.model), settings.effort, options.get("only_tools"))
+    live = LiveSession(checkout, conversation, folder, options)
+    scope = Scope(live, conversation, PluginCall)
+    live.tell_hooks = scope.observe
+    for plugin in own_plugins:
+        live.registry.put(plugin)
+    _add_built_ins(scope)
+    return scope
+
+
+def _callers_plugins(options: Options) -> list[Plugin]:
+    """What a program or an interface brings. A scripted model is a plugin too."""
+    sources = [*options.get("plugins", ()), options.get("model")]
+    named = {
+        f"plugin {number}": source for number, source in enumerate(sources, 1) if not isinstance(source, str | None)
+    }
+    if functions := options.get("tools"):
+        named["the program"] = SimpleNamespace(register_tools=hookimpl(lambda: functions))
+    return [load_plugin(name, source, Rank.PROGRAM) for name, source in named.items()]
+
+
+def _add_built_ins(scope: Scope) -> None:
+    live = scope.live
+    add = live.registry.add
+    options = live.options
+    seen = SeenFiles(live.paths, stored=live.folder is not None)
+    add("files", FileTools(live.policy, live.consent, live.checkout.secrets, seen), Rank.BUILT_IN)
+    add("shell", ShellTools(live.launcher, seen, ends_with_run=options.get("one_shot", False)), Rank.BUILT_IN)
+    add("AGENTS.md", InstructionFiles(live.paths, live.policy.readable), Rank.BUILT_IN)
+    add("compaction", Summariser(), Rank.FALLBACK)
+    add("failure breaker", FailureBreaker(), Rank.FALLBACK)
+    add("plan", PlanMode(start_planning=options.get("plan", False)), Rank.FALLBACK)
+    add("tool search", ToolSearch(), Rank.FALLBACK)
+    add("the agent", CommonCommands(scope), Rank.PROGRAM)  # by its name, after an interface's own commands
+
+
+async def _start(scope: Scope) -> None:
+    live = scope.live
+    options = live.options
+    if options.get("model") and (doubt := doubt_about_model(scope)):
+        scope.emit(Notice(doubt, "warning"))
+    if reference := options.get("session"):
+        await moves.resume(scope, reference, fork=options.get("fork", False))
+    if name := options.get("name"):
+        live.session.append(Name(name))
+    servers = live.checkout.servers
+    await servers.start(live.checkout.project.trust, options.get("mcp_servers") or {})
+    await load_skills(scope)
+    if not live.consent.ask:  # a person can start typing, but a program expects every tool at once
+        await servers.settle()
+
+
+async def _close(scope: Scope, *, in_a_hurry: bool) -> None:
+    """In a hurry, as after Ctrl-C, the last checkpoint gets only a moment to finish."""
+    live = scope.live
+    live.wake_is_queued = True  # so that nothing starts another run
+    try:
+        await live.queue.close()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(live.observers.join(), _OBSERVER_SECONDS)
+        await end_plugins(scope)
+        scope.conversation.record_unsent()
+    finally:
+        live.is_open = False
+        try:
+            await live.queue.close()
+            await live.observers.close()
+            await live.cancel_background()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(live.checkout.checkpoints.settle(), 1 if in_a_hurry else None)
+        finally:
+            live.session.close()

@@ -1,0 +1,116 @@
+"""The agent's side of a plugin's context: checks each request, and hands it to its function in `context_methods`."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import msgspec
+
+from pi_agent.core.errors import AgentError
+from pi_agent.core.events import ToolProgress
+from pi_agent.core.messages import Json
+from pi_agent.engine.conversation import Conversation
+from pi_agent.engine.scope import Scope
+from pi_agent.extensions.plugin import short_name
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+METHODS: dict[str, Callable[..., Any]] = {}
+
+
+def served(function: F) -> F:
+    """Make a function the work of the `Context` method of the same name."""
+    METHODS[function.__name__] = function
+    return function
+
+
+class PluginCall:
+    """One running tool, command or hook of the plugin `owner`. `id` is the tool call's, if there is one."""
+
+    def __init__(self, scope: Scope, owner: str, id: str) -> None:
+        self.live = scope.live
+        self.owner = owner
+        self.id = id
+        self.project = scope.live.paths.project
+        self.session_id = scope.conversation.session.id
+        self._scope = scope
+        self._top_session = scope.live.session
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._abandoned = False
+
+    @property
+    def skill(self) -> str:
+        return short_name(self.owner)
+
+    @property
+    def scope(self) -> Scope:
+        """A sub-agent's hook can outlast the sub-agent, and then belongs to the session itself."""
+        conversation = self._scope.conversation
+        if conversation.parent and not conversation.running:
+            return replace(self._scope.top, inside=self._scope.inside)
+        return self._scope
+
+    @property
+    def conversation(self) -> Conversation:
+        return self.scope.conversation
+
+    @property
+    def is_open(self) -> bool:
+        live = self.live
+        return live.is_open and live.session is self._top_session and self.owner in live.registry.plugins
+
+    def scope_below(self) -> Scope:
+        """The scope of a call or a sub-agent that this one starts."""
+        return replace(self.scope, parent_call=self.id or f"{self.skill}-{os.urandom(4).hex()}")
+
+    def clean(self, text: str) -> str:
+        return self.live.checkout.clean(text)
+
+    def clean_json(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self.clean_json(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.clean_json(item) for item in value]
+        return self.clean(value) if isinstance(value, str) else value
+
+    def progress(self, text: str) -> None:
+        self.scope.emit(ToolProgress(self.id, self.clean(text)))
+
+    def serve(self, method: str, parameters: Json) -> Any:
+        if self._abandoned or not self.is_open:
+            raise AgentError("This context's call was stopped, or its session has ended.")
+        function = METHODS[method]
+        result = function(self, **_checked(function, parameters))
+        if not inspect.iscoroutine(result):
+            return result
+        task = self.live.in_background(result)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def abandon(self) -> None:
+        self._abandoned = True
+        for task in self._tasks:
+            task.cancel()
+
+    def afterwards(self) -> PluginCall:
+        later = PluginCall(self._scope.top, self.owner, "")
+        later._top_session = self._top_session
+        later.session_id = self._top_session.id
+        return later
+
+
+def _checked(function: Callable[..., Any], parameters: Json) -> Json:
+    """The parameters as plain JSON data of the right types, whether they come from a worker or from this process."""
+    checked = {}
+    for name, value in parameters.items():
+        try:
+            checked[name] = msgspec.convert(msgspec.to_builtins(value), function.__annotations__[name])
+        except (msgspec.ValidationError, TypeError) as error:
+            raise AgentError(f"context.{function.__name__} cannot use that `{name}`: {error}.") from None
+    return checked

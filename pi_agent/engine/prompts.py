@@ -1,0 +1,144 @@
+"""Carries out a session's prompts and slash commands, and wakes it for a skill's message."""
+
+import asyncio
+import os
+import re
+import traceback
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from pi_agent.api.decorators import Draft, Prompt
+from pi_agent.core import events
+from pi_agent.core.errors import AgentError, explain, suggest
+from pi_agent.core.events import Done, Notice, Started
+from pi_agent.engine.budget import LimitReached
+from pi_agent.engine.inbox import Message
+from pi_agent.engine.run import Run
+from pi_agent.engine.scope import Scope
+from pi_agent.engine.skill_life import load_skills
+
+_COMMAND = re.compile(r"/([^\s/]+)(?:\s+(.*))?", re.DOTALL)
+
+
+async def answer_prompt(scope: Scope, message: Message) -> Done:
+    """Answer the user's message, then whatever was left for the end of its run. It must be the queue's turn."""
+    scope.conversation.inbox.add_first(message)
+    return await _answer_all(scope, message)
+
+
+def wake(scope: Scope) -> None:
+    """Have the session answer its skills' messages once it is idle, unless a run has taken them by then."""
+    live = scope.live
+
+    async def answer_skills() -> None:
+        live.wake_is_queued = False
+        if live.queue.waiting_texts:  # the user goes first, and the messages can join their prompt
+            wake(scope)
+        elif message := _next_message(scope, from_skills_only=True):
+            await _answer_all(scope, message)
+
+    if not live.wake_is_queued:
+        live.wake_is_queued = True
+        live.when_idle(answer_skills)
+
+
+async def run_command(scope: Scope, line: str) -> str | Prompt | Draft | None:
+    """Run `/NAME TEXT`. Anything else, such as a sentence that begins with a path, comes back as a Prompt."""
+    match = _COMMAND.fullmatch(line.strip())
+    if not match:
+        return Prompt(line)
+    name, text = match.groups("")
+    commands = scope.live.registry.commands
+    if name not in commands:
+        if os.path.exists(f"/{name}"):
+            return Prompt(line)
+        raise AgentError(f"There is no command /{name}. {suggest(name, list(commands))}")
+    if not scope.conversation.running:
+        scope.live.budget.start_prompt()
+    command = commands[name]
+    result = await command.run(text, scope.new_call(scope, command.owner, ""))
+    if isinstance(result, Draft):
+        scope.emit(events.Draft(scope.live.checkout.clean(result.text)))
+    return scope.live.checkout.clean(result) if isinstance(result, str) else result
+
+
+async def supervise(scope: Scope, work: Callable[[], Awaitable[Done]]) -> Done:
+    """Do a run's work. However it ends, the result is a Done, which is not yet emitted."""
+    clean = scope.live.checkout.clean
+    scope.conversation.running = True
+    scope.emit(Started(scope.conversation.model.name))
+    try:
+        return await work()
+    except asyncio.CancelledError:
+        return Done("interrupted", reason="Interrupted.")
+    except LimitReached as error:
+        return Done("limit", reason=str(error))
+    except (AgentError, OSError) as error:
+        return Done("failed", reason=clean(explain(error)))
+    except Exception as error:  # a plugin's bug, or ours, must not end the session
+        return Done("failed", reason=clean("".join(traceback.format_exception(error))))
+    finally:
+        scope.conversation.running = False
+
+
+async def _answer_all(scope: Scope, first: Message) -> Done:
+    done = await _answer_one(scope, first)
+    while done.outcome == "finished" and (message := _next_message(scope)):
+        done = await _answer_one(scope, message)
+    return done
+
+
+async def _answer_one(scope: Scope, message: Message) -> Done:
+    budget = scope.live.budget
+    if message.sender:
+        budget.start_run()  # a skill's runs draw on the replies of the user's last prompt
+    else:
+        budget.start_prompt()
+    done = await supervise(scope, partial(_work_on, scope, message))
+    if done.outcome != "finished":
+        if not message.sender and done.outcome == "failed":
+            scope.conversation.inbox.remove(message)  # its fate is in `done`
+        scope.conversation.inbox.end_unfinished_run()
+    done.usage = budget.usage
+    scope.emit(done)
+    return done
+
+
+async def _work_on(scope: Scope, message: Message) -> Done:
+    live = scope.live
+    if not message.text.strip() and not message.attachments:
+        raise AgentError("The prompt is empty.")
+    live.host.models.connect(scope.conversation.model)
+    await load_skills(scope)
+    if not message.sender and message.text.lstrip().startswith("/"):  # a skill's message runs no command
+        scope.conversation.inbox.remove(message)
+        result = await run_command(scope, message.text)
+        if not isinstance(result, Prompt):
+            return Done("finished", result.text if isinstance(result, Draft) else result or "")
+        message.text = result.text
+        scope.conversation.inbox.add_first(message)
+    _warn_of_missing_tools(scope)
+    done = await Run(scope).answer(message)
+    live.session.sync()
+    return done
+
+
+def _next_message(scope: Scope, *, from_skills_only: bool = False) -> Message | None:
+    """The message that starts the next run. A skill that has woken the session too often must wait for the user."""
+    inbox = scope.conversation.inbox
+    for message in inbox.due("now") + inbox.due("after"):
+        if not message.sender:
+            if not from_skills_only:
+                return message
+        elif message.when != "next_prompt":
+            if scope.live.budget.allow_wake(message.sender):
+                return message
+            inbox.hold(message.sender)
+    return None
+
+
+def _warn_of_missing_tools(scope: Scope) -> None:
+    loaded = scope.live.registry.tools
+    for name in scope.conversation.only_tools or ():
+        if name not in loaded:
+            scope.emit(Notice(f"--tools names {name!r}, which is not loaded. {suggest(name, list(loaded))}", "warning"))

@@ -1,0 +1,54 @@
+"""Tells plugins when they go live in a session, and when it ends."""
+
+from pi_agent.core.events import Notice, SkillChanged
+from pi_agent.core.messages import ToolCall
+from pi_agent.engine.scope import Scope
+
+
+async def load_skills(scope: Scope, *, retry: bool = False) -> None:
+    """Bring the session up to date with the skills on disk."""
+    await scope.live.checkout.load_skills(retry=retry, seen_by=scope.live.registry)
+    await start_new_plugins(scope)
+
+
+async def reload_after(scope: Scope, call: ToolCall, owner: str) -> list[SkillChanged]:
+    """Load the skills that a call of one of `owner`'s tools has changed."""
+    changes = await scope.live.checkout.skills.refresh(call, owner, seen_by=scope.live.registry)
+    if changes:
+        await scope.live.checkout.housekeeping.clean_if_due()
+    await start_new_plugins(scope)
+    return changes
+
+
+async def start_new_plugins(scope: Scope) -> None:
+    """Call `on_start` of each plugin that is new, and take down what a plugin that has gone had put up."""
+    live = scope.live
+    present = live.registry.plugins
+    before = live.started
+    if present is before:
+        return
+    live.started = present
+    for name, plugin in before.items():
+        if present.get(name) is not plugin:
+            live.display.clear(name)
+        if name not in present:  # a new version keeps the limits, so that a reload opens nothing up
+            live.conversation.tool_limits.pop(name, None)
+            live.lift_mode_limits(owner=name)
+    new = {name for name, plugin in present.items() if before.get(name) is not plugin}
+    scope.conversation.stale_instructions |= {name for name in new if "system_prompt" in present[name].hooks}
+    await scope.top.call_hook("on_start", {}, only=new)
+
+
+async def end_plugins(scope: Scope) -> None:
+    """Call `on_end`, and forget all that the plugins had set up for this session."""
+    live = scope.live
+    await scope.call_hook("on_end", {}, only=live.started.keys())
+    if live.options.get("one_shot"):
+        for name in await live.checkout.skills.with_threads():
+            scope.emit(Notice(f"A timer or thread of the skill {name} was cut off, as the run has ended.", "warning"))
+    await live.cancel_background()
+    for name in live.started:
+        live.display.clear(name)
+    live.started = {}
+    live.conversation.tool_limits.clear()
+    live.lift_mode_limits(session_id=live.session.id)

@@ -1,0 +1,88 @@
+"""Gathers the system prompt, as sections named after their sources."""
+
+import sys
+import time
+from collections.abc import Collection
+
+from pi_agent.config.paths import GUIDE
+from pi_agent.engine.scope import Scope
+from pi_agent.engine.tool_choice import allowed_tools
+from pi_agent.extensions.skills.loader import describe
+
+_CUSTOM = "--system-prompt"
+_APPENDED = "--append-system-prompt"
+
+_ROLE = """You are pi-agent, an agent in the user's terminal. Do the task with your tools, check the result, \
+and answer briefly. Read a file before you edit it. A <system-note> comes from the harness, not from the user."""
+
+_EXTENDING = '''# Extending yourself
+Write {skills}/NAME.py, and its tools are live for your next call:
+
+from pi_agent import tool
+
+@tool
+def word_count(text: str) -> int:
+    """Count the words in a text."""
+    return len(text.split())
+
+Write a skill when the user asks for a tool, or when a step will recur; use bash for a one-off. \
+A skill can also change how you work: enforce a standing rule, react to events, set a timer or show a status. \
+Before using those, dependencies, tests or commands, read {guide}'''
+
+_ONE_SHOT = "The process ends with your answer, and so do background jobs and timers. Wait for any that you need."
+_READ_ONLY = "The user chose read-only mode: investigate and plan, as nothing can be changed."
+
+
+async def gather_sections(scope: Scope) -> dict[str, str]:
+    """The instructions as they are now. A custom prompt carries over from the stored ones."""
+    live = scope.live
+    stored = scope.conversation.history.sections
+    custom = live.options.get("system_prompt") or stored.get(_CUSTOM)
+    sections = {_CUSTOM: custom} if custom else {"pi-agent": _ROLE}
+    if not custom and live.checkout.skills.roots and _can_write(scope):
+        folder = live.paths.short(live.paths.project / "skills")
+        sections["the skill guide"] = _EXTENDING.format(skills=folder, guide=GUIDE)
+    sections[_APPENDED] = live.options.get("append_system_prompt") or stored.get(_APPENDED, "")
+    sections |= await _from_plugins(scope, None)
+    failed = [skill for skill in live.checkout.skills.all if skill.status == "failed"]
+    sections["skills that failed"] = "\n\n".join(describe(skill.change()) for skill in failed)
+    today = time.strftime("%Y-%m-%d")
+    sections["the environment"] = f"Date: {today}. System: {sys.platform}. Working directory: {live.paths.cwd}"
+    if live.options.get("one_shot"):
+        sections["the one-off run"] = _ONE_SHOT
+    if live.checkout.policy.mode == "read-only":
+        sections["the permissions"] = _READ_ONLY
+    scope.conversation.stale_instructions.clear()
+    return _cleaned(scope, sections)
+
+
+async def refresh_stale_sections(scope: Scope) -> None:
+    """In mid-run, ask again the plugins that are new or have asked for it."""
+    conversation = scope.conversation
+    stale = set(conversation.stale_instructions)
+    if stale:
+        changed = dict.fromkeys(stale, "") | await _from_plugins(scope, stale)
+        conversation.stale_instructions -= stale
+        conversation.record_instructions(_cleaned(scope, conversation.history.sections | changed))
+
+
+async def _from_plugins(scope: Scope, only: Collection[str] | None) -> dict[str, str]:
+    """A plugin whose hook fails keeps the text that it had."""
+    stored = scope.conversation.history.sections
+    arguments = {"project": str(scope.live.paths.project), "sections": stored}
+    outcome = await scope.call_hook(
+        "system_prompt", arguments, only=only, own_arguments=lambda owner: {"current": stored.get(owner, "")}
+    )
+    sections: dict[str, str] = {}
+    for owner, answer in outcome.answers.items():
+        sections |= answer if isinstance(answer, dict) else {owner: answer}
+    return sections | {owner: stored.get(owner, "") for owner in outcome.failed}
+
+
+def _can_write(scope: Scope) -> bool:
+    """Once the guide is named it stays so, or a plugin that narrows the tools for a while would take it away."""
+    return "write" in allowed_tools(scope) or "the skill guide" in scope.conversation.history.sections
+
+
+def _cleaned(scope: Scope, sections: dict[str, str]) -> dict[str, str]:
+    return {source: scope.live.checkout.clean(text) for source, text in sections.items() if text.strip()}

@@ -1,0 +1,145 @@
+"""The path of every tool call, whoever makes it: guards, permission, the tool, and the cleaning of its result."""
+
+import asyncio
+import base64
+from functools import partial
+
+from pi_agent.api.functions import describe_exception
+from pi_agent.api.tools import Output, Tool
+from pi_agent.core.errors import AgentError, explain
+from pi_agent.core.images import fit_image
+from pi_agent.core.messages import Content, Image, Json, Text, ToolCall, text_of
+from pi_agent.core.text import MAX_BYTES, TOO_DEEP, is_too_deep
+from pi_agent.engine.arguments import as_understood
+from pi_agent.engine.output import cap
+from pi_agent.engine.scope import Scope
+from pi_agent.engine.skill_life import reload_after
+from pi_agent.engine.tool_choice import find_tool
+from pi_agent.extensions.skills.loader import describe
+
+
+class ToolRun:
+    """One call, from its arguments to its result. Any failure becomes an error result.
+
+    Args:
+        tool: The tool to run, if it is not the allowed one of the call's name.
+        nested: A skill or a program made the call, and not a model.
+    """
+
+    def __init__(self, scope: Scope, call: ToolCall, *, tool: Tool | None = None, nested: bool = False) -> None:
+        self._scope = scope
+        self._live = scope.live
+        self._call = call
+        self._tool = tool
+        self._nested = nested
+        self._arguments = call.arguments  # what the tool is given
+        self._understood = call.arguments  # the same, as hooks are shown it
+
+    async def execute(self) -> Output:
+        marker = self._live.running_call.set(self._call.id)
+        try:
+            return await self._execute()
+        finally:
+            self._live.running_call.reset(marker)
+
+    async def _execute(self) -> Output:
+        try:
+            tool = await self._admit()
+        except AgentError as error:
+            return await self._finish(Output.error(str(error)), refused=True, capped=True)
+        checkout = self._live.checkout
+        if not tool.read_only:
+            await checkout.checkpoints.before_change()
+        output = await self._finish(await self._run(tool), refused=False, capped=tool.limited_by != "itself")
+        if not tool.read_only:
+            checkout.skills.vetting.authorship.note(self._call)
+            if not self._scope.nesting:  # a reload could end the very skill that is calling
+                output.content += await self._report_skills(tool)
+        return output
+
+    async def _admit(self) -> Tool:
+        """Find the tool, and have the guards and then the permissions judge the call. Raises AgentError."""
+        if self._call.problem:
+            raise AgentError(self._call.problem)
+        if is_too_deep(self._arguments):
+            raise AgentError(f"This call did not run: its arguments are {TOO_DEEP}.")
+        tool = self._tool or find_tool(self._scope, self._call.name)
+        secrets = self._live.checkout.secrets
+        secrets.watch(self._arguments.values())
+        if tool.limited_by != "itself" and not tool.read_only:
+            secrets.check_arguments(self._arguments)
+        if self._scope.has_hook("before_tool_call"):
+            await self._ask_guards(tool)
+        self._refuse_past_narrowing(tool)
+        await self._live.consent.require(self._live.policy.for_tool(tool, self._arguments))
+        return tool
+
+    async def _ask_guards(self, tool: Tool) -> None:
+        self._understood = await as_understood(tool, self._arguments)
+        given: Json = {"name": self._call.name, "arguments": self._understood, "nested": self._nested}
+        outcome = await self._scope.call_hook(
+            "before_tool_call", given, call_id=self._call.id, check=partial(as_understood, tool)
+        )
+        self._understood = given["arguments"]
+        if not tool.validate:  # nothing says that it would read them as the guards did
+            self._arguments = self._understood
+        elif outcome.owner:
+            self._arguments = outcome.value
+
+    def _refuse_past_narrowing(self, tool: Tool) -> None:
+        """A worker keeps the user's sandbox when a plugin makes the session read-only, so it must not be called."""
+        if self._live.policy.mode != "read-only" or tool.limited_by != "sandbox" or tool.read_only:
+            return
+        others = [owner for owner in self._live.narrowed_by if owner != tool.owner]
+        if others:
+            raise AgentError(f"{self._call.name} may change things, and {others[0]} has made this session read-only.")
+
+    async def _run(self, tool: Tool) -> Output:
+        call = self._scope.new_call(self._scope, tool.owner, self._call.id)
+        try:
+            output = await tool.run(self._arguments, call)
+        except Exception as error:
+            return Output.error(explain(error) if isinstance(error, OSError) else describe_exception(error))
+        if tool.limited_by != "itself":
+            await _fit_images(output)
+        return output
+
+    async def _finish(self, output: Output, *, refused: bool, capped: bool) -> Output:
+        """Blank secrets, let the hooks change the text, and keep it within what the model should be sent."""
+        clean = self._live.checkout.clean
+        text = clean(text_of(output.content))
+        given = {
+            "name": self._call.name,
+            "arguments": self._understood,
+            "result": text,
+            "is_error": output.is_error,
+            "nested": self._nested,
+            "refused": refused,
+        }
+        try:
+            outcome = await self._scope.call_hook("after_tool_call", given, call_id=self._call.id)
+        except AgentError as error:
+            return Output.error(clean(text if refused else str(error)))
+        if outcome.owner:
+            text = clean(outcome.value)
+        if capped or len(text) > 2 * MAX_BYTES:  # a built-in tool keeps within the limit, but a hook may not
+            text = cap(text, self._live.paths)
+        images = [block for block in output.content if isinstance(block, Image)]
+        return Output([Text(text), *images], output.is_error, clean(output.diff))
+
+    async def _report_skills(self, tool: Tool) -> list[Content]:
+        """Reload the skills that the call has changed, and say how that went."""
+        checkout = self._live.checkout
+        changes = await reload_after(self._scope, self._call, tool.owner)
+        parts = [*map(describe, changes), checkout.skills.misplaced(self._call)]
+        report = "\n\n".join(filter(None, parts))
+        return [Text(cap(checkout.clean(report), checkout.paths))] if report else []
+
+
+async def _fit_images(output: Output) -> None:
+    for index, block in enumerate(output.content):
+        if isinstance(block, Image):
+            try:
+                output.content[index] = await asyncio.to_thread(fit_image, base64.b64decode(block.data))
+            except (AgentError, ValueError) as error:  # the call itself has succeeded, and must not be repeated
+                output.content[index] = Text(f"[An image was left out: {error}]")

@@ -1,0 +1,98 @@
+"""Reads what a plugin object or a skill's module declares. It runs in the agent and in workers alike."""
+
+import inspect
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+import pluggy
+
+from pi_agent.api.hooks import SPECS, Hooks
+from pi_agent.api.tools import HookOptions
+from pi_agent.core.errors import AgentError, suggest
+
+
+@dataclass
+class Declared:
+    """A plugin's functions. `hooks` leaves out those that only register things."""
+
+    tools: list[Any]
+    commands: list[Any]
+    providers: list[Any]
+    hooks: dict[str, tuple[Callable[..., Any], HookOptions]]
+
+
+def read_plugin(plugin: object) -> Declared:
+    """Find a plugin's tools, commands and hooks. Raises AgentError, with the right form, for a hook that is wrong."""
+    found = _implementations(plugin)
+    members = [getattr(plugin, name, None) for name in _names_in(plugin)]
+
+    def registered(kind: str) -> list[Any]:
+        marked = [member for member in members if f"pi_agent_{kind}" in getattr(member, "__dict__", ())]
+        hook = found.pop(f"register_{kind}s", None)
+        returned: Any = hook.function() if hook else None
+        return [*marked, *(item for item in returned or () if item not in marked)]
+
+    declared = Declared(registered("tool"), registered("command"), registered("provider"), {})
+    for name, hook in found.items():
+        known = inspect.signature(SPECS[name].function).parameters
+        taken = [parameter for parameter in inspect.signature(hook.function).parameters if parameter in known]
+        declared.hooks[name] = hook.function, HookOptions(taken, hook.tryfirst, hook.trylast)
+    return declared
+
+
+def unmarked_hooks(module: ModuleType) -> list[str]:
+    """A complaint about each function that has a hook's name, and would never be called."""
+    return [
+        f"{name} is never called, because it lacks @hookimpl. Write it as:\n{spec.form}"
+        for name, spec in SPECS.items()
+        if inspect.isfunction(function := vars(module).get(name))
+        and not any(mark.startswith("pi_agent_") for mark in vars(function))
+    ]
+
+
+@cache
+def _inspector() -> pluggy.PluginManager:
+    """A manager that knows the specifications, and holds each plugin only for as long as it takes to check it."""
+    manager = pluggy.PluginManager("pi_agent")
+    manager.add_hookspecs(Hooks)
+    return manager
+
+
+def _implementations(plugin: object) -> dict[str, pluggy.HookImpl]:
+    manager = _inspector()
+    try:
+        manager.register(plugin)
+    except pluggy.PluginValidationError as error:
+        raise AgentError(_explain_signature(str(error))) from None
+    found = {
+        name: implementation
+        for name, caller in vars(manager.hook).items()
+        for implementation in caller.get_hookimpls()
+        if implementation.plugin is plugin
+    }
+    manager.unregister(plugin)
+    for name, implementation in found.items():
+        if name not in SPECS:  # pluggy would pass over it in silence
+            raise AgentError(f"{name!r} is not a hook. {suggest(name, list(SPECS))} The hooks are {', '.join(SPECS)}.")
+        if implementation.wrapper or implementation.hookwrapper:
+            raise AgentError(f"{name!r} cannot be a wrapper. Write it as:\n{SPECS[name].form}")
+    return found
+
+
+def _explain_signature(complaint: str) -> str:
+    found = re.search(r"for hook '(\w+)'.*Argument\(s\) \{(.*?)\}", complaint, re.DOTALL)
+    if not found:
+        return complaint
+    name, unknown = found.groups()
+    return f"The hook {name} has no parameter {unknown}. Take any of these, by these names:\n{SPECS[name].form}"
+
+
+def _names_in(plugin: object) -> list[str]:
+    """In the order in which they were written."""
+    if isinstance(plugin, ModuleType):
+        return list(vars(plugin))
+    return list(dict.fromkeys([*vars(type(plugin)), *dir(plugin)]))
