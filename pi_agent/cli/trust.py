@@ -9,7 +9,8 @@ from pi_agent.core.errors import AgentError, explain
 from pi_agent.extensions.bundle import Bundle
 from pi_agent.extensions.discovery import Scan, own_roots
 from pi_agent.extensions.mcp import config as mcp_config
-from pi_agent.extensions.packs.review import pack_bundles
+from pi_agent.extensions.packs.review import pending_packs
+from pi_agent.extensions.review import APPROVE, question_about
 from pi_agent.extensions.skills.shipped import is_as_shipped
 from pi_agent.extensions.trust import Trust
 from pi_agent.frontends.stderr import warn
@@ -32,10 +33,12 @@ def trust(always: bool, revoke: bool, yes: bool) -> None:
     if always:
         record.approve_folder()
         click.echo(f"Everything in {paths.project} is trusted, now and later. Undo that with --revoke.")
-    elif pending := [bundle for bundle in _project_bundles(paths) if not record.covers(bundle)]:
-        confirm(record.review(pending), yes=yes)
-        for bundle in pending:
-            record.approve(bundle)
+        return
+    pending = [record.propose(bundle) for bundle in _project_bundles(paths) if not record.covers(bundle)]
+    pending += pending_packs(paths, record)
+    if pending:
+        confirm(question_about(pending), yes=yes)
+        record.answer([bundle for proposal in pending for bundle in proposal.bundles], APPROVE)
         click.echo(f"Trusted as they are now: {len(pending)}.")
     else:
         click.echo(f"Nothing in {paths.project} awaits approval.")
@@ -53,4 +56,4 @@ def _project_bundles(paths: Paths) -> list[Bundle]:
                 bundles.append(bundle)
         except (AgentError, OSError) as error:
             warn(f"{found.path} is left out: {explain(error)}")
-    return bundles + pack_bundles(paths)
+    return bundles

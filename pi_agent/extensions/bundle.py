@@ -1,4 +1,4 @@
-"""The content of a skill or a settings file, read once: what is approved, tested and run is these same bytes."""
+"""A skill or a settings file as a tree of files: which of them are code, what it declares, and its snapshot."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import ast
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
@@ -17,13 +17,22 @@ from pi_agent.core.errors import AgentError
 from pi_agent.core.files import drafted, read_bytes, write_new
 from pi_agent.extensions.cache.claims import Claims
 from pi_agent.extensions.discovery import MAX_FILES, Found
+from pi_agent.extensions.tree import Tree
 
 MAX_BYTES = 20_000_000
 MAX_MODULE_BYTES = 4_000_000
 MAX_SETTINGS_BYTES = 1_000_000
 SHARED_FILES = "files"  # in the cache
 _MOST_PARSED = 200_000  # characters; a syntax tree takes hundreds of times the memory of its source
-_DATA = re.compile(r"\.(jsonl?|[ct]sv|txt|log|(db|sqlite3?)(-\w+)?)$")
+# Anything that is not listed counts as code: an archive or a pickle may hold some, and pytest obeys .toml and .ini.
+_DATA_SUFFIXES = r"""
+    jsonl? | ndjson | geojson | ya?ml | xml | [ct]sv | parquet | arrow | feather | (db|sqlite3?)(-\w+)?
+    | txt | log | md | rst | html? | eml | ics | vcf | srt | vtt
+    | pdf | rtf | epub | docx | xlsx? | pptx | od[tsp]
+    | png | jpe?g | gif | webp | avif | heic | bmp | tiff? | ico | svg | [ot]tf | woff2?
+    | mp[34] | m4a | wav | flac | ogg | opus | mov | mkv | webm
+"""
+_DATA = re.compile(rf"\.({_DATA_SUFFIXES})(\.(gz|bz2|xz|zst))?\Z", re.VERBOSE | re.IGNORECASE)
 _SCRIPT_HEADER = re.compile(r"(?m)^# /// script[ \t]*\n((?:#.*\n)*?)# ///[ \t]*$")
 
 
@@ -37,27 +46,19 @@ class Needs:
 
 
 @dataclass(frozen=True)
-class Bundle:
-    name: str
-    files: dict[str, bytes]
-    executable: frozenset[str] = field(default=frozenset(), compare=False)
+class Bundle(Tree):
+    """What is approved, tested and run as one piece."""
 
     @classmethod
     def of_skill(cls, found: Found) -> Bundle:
         if len(found.files) > MAX_FILES or sum(stamp[1] for stamp in found.stamps if stamp) > MAX_BYTES:
             raise AgentError(f"A skill may have up to {MAX_FILES:,} files and {MAX_BYTES // 10**6} MB.")
-        files = {}
-        for name, path in found.files.items():
+        for path in found.files.values():
             # Snapshots are readable in the sandbox, so a link must not carry a private file into one.
             is_link = os.path.islink(path) and path != str(found.path)
             if is_link and not Path(path).resolve().is_relative_to(replace(found, path=found.path.resolve()).folder):
                 raise AgentError(f"{path} is a link that leads out of the skill.")
-            files[name] = read_bytes(Path(path), MAX_MODULE_BYTES if name.endswith(".py") else MAX_BYTES)
-        return cls(
-            found.key,
-            files,
-            frozenset(name for name in files if name[-3:] != ".py" and os.access(found.files[name], os.X_OK)),
-        )
+        return cls.read(found.key, found.files, lambda name: MAX_MODULE_BYTES if name.endswith(".py") else MAX_BYTES)
 
     @classmethod
     def of_file(cls, path: Path) -> Bundle:
@@ -66,7 +67,7 @@ class Bundle:
     @classmethod
     def of_snapshot(cls, name: str, folder: Path) -> Bundle:
         files = (file for file in sorted(folder.rglob("*")) if file.is_file() and "__pycache__" not in file.parts)
-        return cls(name, {str(file.relative_to(folder)): file.read_bytes() for file in files})
+        return cls.read(name, {str(file.relative_to(folder)): file for file in files})
 
     @cached_property
     def entry(self) -> str:
@@ -83,15 +84,15 @@ class Bundle:
         It covers the file's role and not the skill's name, so a renamed skill keeps its approval.
         """
         roles = {name: "skill.py" if name == self.entry and name.endswith(".py") else name for name in self.files}
-        code = [name for name in self.files if not (self.entry == "skill.py" and _DATA.search(name))]
+        code = [name for name in self.files if not self._is_data(name)]
         return {name: sha256(os.fsencode(roles[name]) + b"\0" + self.files[name]).hexdigest() for name in code}
+
+    def _is_data(self, name: str) -> bool:
+        return self.entry == "skill.py" and name != "SKILL.md" and bool(_DATA.search(name))
 
     @cached_property
     def digest(self) -> str:
         return sha256(repr(sorted(self.code.items())).encode()).hexdigest()[:32]
-
-    def text(self, name: str) -> str:
-        return self.files.get(name, b"").decode("utf-8-sig", "replace").replace("\r\n", "\n")
 
     def imports_pi_agent(self) -> bool:
         return any(_imports_pi_agent(self.text(name)) for name in self.files if name.endswith(".py"))
@@ -125,13 +126,6 @@ class Bundle:
                 for name in self.code:
                     _store_once(draft / name, self.files[name], 0o555 if name in self.executable else 0o444, shared)
         return folder
-
-    def write_to(self, folder: Path) -> None:
-        for name, data in self.files.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(data)
-            if name in self.executable:
-                (folder / name).chmod(0o755)
 
 
 def _store_once(path: Path, data: bytes, mode: int, shared: Path) -> None:

@@ -13,15 +13,12 @@ from pi_agent.config.credentials import withheld
 from pi_agent.config.documents import load_toml, save_toml
 from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError
-from pi_agent.core.events import Ask, Effect, Emit, Notice, Question
-from pi_agent.core.text import spelled_out, unified_diff, well_formed
+from pi_agent.core.events import Ask, Emit, Notice, Question
+from pi_agent.core.text import well_formed
 from pi_agent.extensions.bundle import Bundle
+from pi_agent.extensions.review import ALWAYS_TRUST, APPROVE, SKIP, Proposal, question_about
 
 VERSION = 1
-APPROVE = "Trust"
-ALWAYS_TRUST = "Always trust this folder"
-SKIP = "Skip"
-_EFFECTS: dict[str, Effect] = {APPROVE: "allow_once", ALWAYS_TRUST: "allow_always", SKIP: "reject_always"}
 
 
 @dataclass
@@ -94,19 +91,14 @@ class Trust:
         """Reads nothing, so it also clears a record that is damaged."""
         _record_file(paths).unlink(missing_ok=True)
 
+    def propose(self, bundle: Bundle) -> Proposal:
+        """Its code, set against the version that was last approved."""
+        before = self.last_approved(bundle.name)
+        summary = [f"{bundle.name}{requests}"] if (requests := requests_of(bundle)) else []
+        return Proposal(before.only(before.code), bundle.only(bundle.code), summary, [bundle])
+
     def review(self, bundles: list[Bundle]) -> Question:
-        """Shows new content whole, and changed content as a diff."""
-        parts = []
-        for bundle in bundles:
-            before = self.last_approved(bundle.name)
-            parts.append(f"=== {bundle.name}{requests_of(bundle)}")
-            for name in sorted(bundle.code | before.code):
-                if b"\0" in bundle.files.get(name, b""):
-                    parts.append(f"{name}: binary, {len(bundle.files[name]):,} bytes")
-                elif diff := unified_diff(before.text(name), bundle.text(name), name):
-                    parts.append(diff)
-        title = f"Trust {', '.join(bundle.name for bundle in bundles)}?"
-        return Question(title, list(_EFFECTS), spelled_out("\n".join(parts)), "diff", kind="trust", effects=_EFFECTS)
+        return question_about([self.propose(bundle) for bundle in bundles])
 
     async def admit(self, bundles: list[Bundle], ask: Ask | None, emit: Emit) -> list[Bundle]:
         """Return those that may run, after one question about any that the user has not yet judged."""

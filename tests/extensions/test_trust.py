@@ -167,3 +167,18 @@ def test_the_user_is_asked_once_and_sees_what_the_skill_declares(project, answer
     assert ["probe" in asyncio.run(tools()) for _ in range(2)] == [loaded, loaded]
     assert len(questions) == 1
     assert "reads the variables MY_TOKEN" in questions[0].detail
+
+
+def test_data_that_is_copied_into_a_skill_needs_no_approval(pi, server, project):
+    put(project, {"skills/pdf/skill.py": skill("return 'read'"), "report.pdf": b"%PDF\0"})
+    pi("trust", "--yes")
+    server.script(call("bash", command="cp report.pdf skills/pdf/"), call("probe"), "Done.")
+    pi("-p", "go")
+    assert server.results()[0].text == "read"
+    assert "awaits approval" in pi("trust").stdout
+
+
+def test_what_counts_as_data():
+    data = ["a.PDF", "fixtures/b.png", "c.docx", "d.csv.gz", "e.yaml", "README.md", "f.db-wal", "g.wav", "h.html"]
+    code = ["skill.py", "SKILL.md", "a.pdf.py", "b.sh", "c.so", "d.pkl", "e.zip", "f.js", "pytest.ini", "run", "g.pyc"]
+    assert list(Bundle("a", dict.fromkeys(data + code, b"")).code) == code

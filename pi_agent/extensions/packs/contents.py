@@ -5,36 +5,24 @@ import re
 from collections.abc import Iterator, Sequence
 from hashlib import sha256
 from pathlib import Path
-from typing import NamedTuple
 
 from pi_agent.core.errors import AgentError, suggest
+from pi_agent.extensions.tree import Tree
 
-MAX_FILES, MAX_BYTES = 20_000, 200_000_000
+MAX_FILES = 20_000
+MAX_BYTES = 200_000_000
 TOO_LARGE = f"A pack may have up to {MAX_FILES:,} files and {MAX_BYTES // 10**6} MB."
 _NOT_CONTENT = re.compile(r"\.git|\.env|\.venv|\.DS_Store|\.\w+_cache|__pycache__|node_modules")
 
 
-class File(NamedTuple):
-    data: bytes
-    executable: bool = False
-
-
-Files = dict[str, File]
-
-
-def digest(files: Files) -> str:
-    lines = (f"{sha256(data).hexdigest()} {runs:d} {name}\n" for name, (data, runs) in sorted(files.items()))
+def digest(tree: Tree) -> str:
+    """The hash that a lock holds: of each file's content, executable bit and name."""
+    files = sorted(tree.files.items())
+    lines = (f"{sha256(data).hexdigest()} {name in tree.executable:d} {name}\n" for name, data in files)
     return sha256("".join(lines).encode()).hexdigest()
 
 
-def write_files(files: Files, folder: Path) -> None:
-    for name, file in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).touch(0o777 if file.executable else 0o666, exist_ok=False)
-        (folder / name).write_bytes(file.data)
-
-
-class Tree:
+class PackFolder:
     """A folder of unknown origin. A link that stays inside counts as a copy, and anything odd is left out."""
 
     def __init__(self, root: Path) -> None:
@@ -61,16 +49,16 @@ class Tree:
             raise AgentError("It is not a pack: it has no SKILL.md, skill.py, skills/*.py or prompts/*.md.")
         return pick(parts, only)
 
-    def read(self, parts: dict[str, Path]) -> Files:
-        files = {}
+    def read(self, name: str, parts: dict[str, Path]) -> Tree:
+        """Read each part, which is a file or a folder, into its place."""
+        listing = {}
         for place, part in parts.items():
             for path in self.files(part):
-                status = path.stat()
-                self._bytes += status.st_size
+                self._bytes += path.stat().st_size
                 if self._bytes > MAX_BYTES:
                     raise AgentError(TOO_LARGE)
-                files[str(place / path.relative_to(part))] = File(path.read_bytes(), bool(status.st_mode & 0o100))
-        return files
+                listing[str(place / path.relative_to(part))] = path
+        return Tree.read(name, listing)
 
     def files(self, start: Path) -> Iterator[Path]:
         pending = [start]

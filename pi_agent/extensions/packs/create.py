@@ -8,7 +8,7 @@ from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError
 from pi_agent.core.files import scratch_folder
 from pi_agent.extensions.discovery import Scan, own_roots
-from pi_agent.extensions.packs.contents import Tree, pick, write_files
+from pi_agent.extensions.packs.contents import PackFolder, pick
 from pi_agent.extensions.packs.lock import check
 from pi_agent.extensions.packs.sources import MANIFEST, MANIFEST_VERSION, name_for
 
@@ -28,9 +28,9 @@ def create_pack(folder: Path, names: Sequence[str], paths: Paths) -> list[str]:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with scratch_folder(folder.parent) as scratch:
         for place, path in sorted(chosen.items()):
-            tree = Tree(path)
-            write_files(tree.read({place: tree.root}), Path(scratch, "pack"))
-            report += [place, *sorted(tree.left_out)]
+            source = PackFolder(path)
+            source.read(place, {place: source.root}).write_to(scratch / "pack")
+            report += [place, *sorted(source.left_out)]
         manifest = {"name": check("name", name_for(str(folder))), "description": ""}
         save_toml(Path(scratch, "pack", MANIFEST), MANIFEST_VERSION, manifest, 0o666)
         Path(scratch, "pack").rename(folder)

@@ -12,11 +12,11 @@ from pi_agent.core.events import Emit, Notice, Question, Status
 from pi_agent.core.files import scratch_folder
 from pi_agent.extensions.bundle import Bundle
 from pi_agent.extensions.packs import review
-from pi_agent.extensions.packs.contents import write_files
 from pi_agent.extensions.packs.dependencies import resolve
 from pi_agent.extensions.packs.lock import Pack, update_lock
 from pi_agent.extensions.packs.sources import Offer, Source
-from pi_agent.extensions.packs.store import LockedPacks, lock_entry
+from pi_agent.extensions.packs.store import LockedPacks
+from pi_agent.extensions.review import APPROVE, question_about
 from pi_agent.extensions.workers.environments import ensure_packages
 from pi_agent.sandbox.launcher import Launcher
 
@@ -45,9 +45,10 @@ class Installer:
                 raise AgentError(f"{old.name} already names {old.source}. Remove that pack, or give this one a --name.")
             if old and old.only and source.only and not set(old.only) <= set(source.only):  # picks add up
                 offer = self._fetch(replace(source, only=[*{*old.only, *source.only}]), scratch, None)
-            agreed, code = self.packs.last_approved(old) if old else None, self._stage(offer, scratch)
+            agreed = self.packs.last_approved(old) if old else None
+            code = self._stage(offer, scratch)
             if not agreed or offer.pack != msgspec.structs.replace(agreed, dependencies={}):
-                self._ask(offer, agreed, code, [])
+                self._ask(offer, code, [])
             pack = msgspec.structs.replace(offer.pack, dependencies=self._resolve(code, scratch))
             if agreed and (versions := review.version_changes(agreed, pack)):
                 self.confirm(Question("Lock these versions?", detail="\n".join(versions), syntax="diff"))
@@ -58,8 +59,8 @@ class Installer:
     def sync(self, pack: Pack) -> None:
         """Make this machine hold exactly what the lock says."""
         with scratch_folder(self.packs.store) as scratch:
-            if files := self.packs.read(pack):
-                offer = Offer(pack, files, [])
+            if tree := self.packs.read(pack):
+                offer = Offer(pack, tree, [])
             else:
                 offer = self._fetch(Source.of(pack, self.packs.file.parent), scratch, pack.commit)
             if (offer.pack.commit, offer.pack.sha256) != (pack.commit, pack.sha256):
@@ -68,7 +69,7 @@ class Installer:
             code = self._stage(offer, scratch)
             if not self.packs.is_approved(pack):
                 agreed = self.packs.last_approved(pack)
-                self._ask(offer, agreed, code, review.version_changes(agreed, pack))
+                self._ask(offer, code, review.version_changes(agreed, pack))
             self._install(pack, code, scratch)
 
     def _fetch(self, source: Source, scratch: Path, commit: str | None) -> Offer:
@@ -76,15 +77,11 @@ class Installer:
         return self.run(lambda launcher: source.fetch(scratch, launcher, commit))
 
     def _stage(self, offer: Offer, scratch: Path) -> dict[str, Bundle]:
-        write_files(offer.files, scratch / "draft")
+        offer.tree.write_to(scratch / "draft")
         return review.code_in(replace(self.packs.root(offer.pack), base=scratch / "draft"))
 
-    def _ask(self, offer: Offer, agreed: Pack | None, code: dict[str, Bundle], versions: list[str]) -> None:
-        pack, before = offer.pack, self.packs.read(agreed) if agreed else {}
-        lines = [*review.changes(before, offer.files, code), f"Pack {pack.name}, from {pack.origin}"]
-        lines += [f"It replaces {agreed.origin}"] if agreed else []
-        lines += [*review.overview(offer.files, code), *offer.notes, *versions]
-        self.confirm(Question(f"Install {pack.name}?", detail="\n".join(lines), syntax="diff"))
+    def _ask(self, offer: Offer, code: dict[str, Bundle], versions: list[str]) -> None:
+        self.confirm(question_about([review.propose(self.packs, offer, code, versions)], "Install"))
 
     def _resolve(self, code: dict[str, Bundle], scratch: Path) -> dict[str, list[str]]:
         async def work(launcher: Launcher) -> dict[str, list[str]]:
@@ -106,5 +103,5 @@ class Installer:
         self.run(work)
         if trash := self.packs.put(pack, scratch / "draft"):
             self.emit(Notice(f"The changed copy of {pack.name} is now in {trash}."))
-        for bundle in () if self.packs.user else (*code.values(), lock_entry(pack)):
-            self.packs.trust.approve(bundle)
+        if not self.packs.user:
+            self.packs.trust.answer(review.to_approve(pack, code), APPROVE)

@@ -12,8 +12,9 @@ from pi_agent.config.documents import load_toml, validate
 from pi_agent.core.errors import AgentError
 from pi_agent.core.text import one_line
 from pi_agent.extensions.packs import git
-from pi_agent.extensions.packs.contents import Files, Tree, digest
+from pi_agent.extensions.packs.contents import PackFolder, digest
 from pi_agent.extensions.packs.lock import Pack, check, without_credentials
+from pi_agent.extensions.tree import Tree
 from pi_agent.sandbox.launcher import Launcher
 
 MANIFEST, MANIFEST_VERSION = "pi-agent-pack.toml", 1
@@ -30,7 +31,7 @@ class Offer:
     """A pack as it was fetched, which nobody has agreed to yet."""
 
     pack: Pack
-    files: Files
+    tree: Tree
     notes: list[str]
 
 
@@ -77,7 +78,8 @@ class Source:
         offer = self._read(folder, "", [])
         if commit is None and (folder / ".git").exists():
             with suppress(AgentError):  # it may have no commit yet
-                if (committed := await self._from_git("HEAD", scratch, launcher)).files == offer.files:
+                committed = await self._from_git("HEAD", scratch, launcher)
+                if committed.pack.sha256 == offer.pack.sha256:
                     return committed
         return replace(offer, notes=[*offer.notes, "No commit holds these files, so a sync needs them unchanged."])
 
@@ -87,16 +89,17 @@ class Source:
             return self._read(Path(clone, "tree"), commit, notes)
 
     def _read(self, folder: Path, commit: str, notes: list[str]) -> Offer:
-        tree, file = Tree(folder), folder / MANIFEST
+        source = PackFolder(folder)
+        file = folder / MANIFEST
         data = load_toml(file, MANIFEST_VERSION) if file.is_file() and not file.is_symlink() else {}
         manifest = validate(PackManifest, data, MANIFEST) if data else PackManifest()
         name = check("name", self.name or manifest.name or name_for(str(self.folder or self.public)))
-        files = tree.read(tree.layout(name, self.only))
+        tree = source.read(name, source.layout(name, self.only))
         pack = Pack(
-            name=name, source=self.public, ref=self.ref, commit=commit, sha256=digest(files), only=sorted(self.only)
+            name=name, source=self.public, ref=self.ref, commit=commit, sha256=digest(tree), only=sorted(self.only)
         )
         return Offer(
-            pack, files, [*filter(None, [one_line(manifest.description, 200)]), *notes, *sorted(tree.left_out)]
+            pack, tree, [*filter(None, [one_line(manifest.description, 200)]), *notes, *sorted(source.left_out)]
         )
 
 

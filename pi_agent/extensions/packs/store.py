@@ -15,9 +15,10 @@ from pi_agent.core.events import Emit, Notice
 from pi_agent.core.files import publish, write_atomically
 from pi_agent.extensions.bundle import Bundle
 from pi_agent.extensions.discovery import Root
-from pi_agent.extensions.packs.contents import Files, Tree, digest
+from pi_agent.extensions.packs.contents import PackFolder, digest
 from pi_agent.extensions.packs.lock import LOCK_FILE, Pack, read_lock
 from pi_agent.extensions.rank import Rank
+from pi_agent.extensions.tree import Tree
 from pi_agent.extensions.trust import Trust
 
 READY, NOT_SYNCED, CHANGED, NOT_APPROVED = "ready", "not synced", "changed in the store", "not approved"
@@ -63,13 +64,14 @@ class LockedPacks:
         text = self.trust.last_approved(lock_entry(pack).name).text(LOCK_FILE)
         return msgspec.json.decode(text, type=Pack) if text else None
 
-    def read(self, pack: Pack) -> Files:
-        """The stored files, or none if they are not the locked ones."""
-        tree = Tree(self.store / pack.sha256)
+    def read(self, pack: Pack) -> Tree | None:
+        """The stored files, if they are the locked ones."""
+        folder = PackFolder(self.store / pack.sha256)
         with suppress(AgentError, OSError):
-            if digest(files := tree.read({"": tree.root})) == pack.sha256 and not tree.left_out:
-                return files
-        return {}
+            tree = folder.read(pack.name, {"": folder.root})
+            if digest(tree) == pack.sha256 and not folder.left_out:
+                return tree
+        return None
 
     def is_intact(self, pack: Pack) -> bool:
         """The content is hashed again only if a file or a folder has been touched since it last was."""

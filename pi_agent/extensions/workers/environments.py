@@ -40,8 +40,13 @@ async def ensure_packages(
     title = f"Installing {', '.join(needs.dependencies)}"
     try:
         emit(Status(title))
-        command = ["install", "--target=site", "--link-mode=copy", "--compile-bytecode", "--", *requirements]
         with scratch_folder(folder.parent) as draft:
+            command = ["install", "--target=site", "--link-mode=copy", "--compile-bytecode"]
+            if pins:  # only a file can hold their hashes
+                (draft / "pins.txt").write_text("\n".join(requirements), "utf-8")
+                command += ["--verify-hashes", "--requirements=pins.txt"]
+            else:
+                command += ["--", *requirements]
             code, output = await run_uv(
                 command, draft, launcher, lambda text: emit(Status(f"{title}: {one_line(text, 60)}"))
             )
