@@ -55,7 +55,10 @@ class Reply(Event, tag="reply"):
 
 
 class ToolStarted(Event, tag="tool_started"):
+    """`skill` names the skill that made the call, if no model did."""
+
     call: ToolCall
+    skill: str = ""
 
 
 class ToolProgress(Event, tag="tool_progress"):

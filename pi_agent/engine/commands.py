@@ -3,12 +3,11 @@
 from collections import Counter
 
 from pi_agent.api.decorators import command
-from pi_agent.core.errors import AgentError, nearest
+from pi_agent.core.errors import AgentError
 from pi_agent.core.text import one_line
 from pi_agent.engine import replies
 from pi_agent.engine.scope import Scope
 from pi_agent.engine.skill_life import load_skills
-from pi_agent.providers.table import base_id
 from pi_agent.session.branching import remember_files
 from pi_agent.session.entries import Label, Name
 
@@ -68,13 +67,4 @@ def describe_model(scope: Scope) -> str:
     """Name the model, and say what may be wrong with it."""
     model = scope.conversation.model
     needs = scope.live.host.models.sources[model.provider].needs
-    return " ".join(filter(None, [f"The model is {model.name}.", doubt_about_model(scope), needs]))
-
-
-def doubt_about_model(scope: Scope) -> str:
-    """A warning about an id that is not listed. It may be a new model or a slip, so it is used, but not in silence."""
-    model = scope.conversation.model
-    listed = list(scope.live.host.models.sources[model.provider].model_ids)
-    if not listed or base_id(model.id) in map(base_id, listed):
-        return ""
-    return f"{model.id!r} is not a known model of {model.provider}. The nearest is {nearest(model.id, listed, 0)!r}."
+    return " ".join(filter(None, [f"The model is {model.name}.", scope.live.host.models.doubt_about(model), needs]))

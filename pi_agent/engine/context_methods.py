@@ -103,7 +103,7 @@ async def call_tool(call: PluginCall, name: str, arguments: Json) -> str:
     built_in = registry.replaced.get(name) if holder and holder.owner == call.owner else None
     scope = replace(call.scope_below(), nesting=call.scope.nesting + 1)
     nested = ToolCall(os.urandom(6).hex(), name, arguments)
-    scope.emit(events.ToolStarted(msgspec.structs.replace(nested, arguments=call.clean_json(arguments))))
+    scope.emit(events.ToolStarted(msgspec.structs.replace(nested, arguments=call.clean_json(arguments)), call.skill))
     result = ToolResult(nested.id, name, [Text("This call was interrupted.")], is_error=True)
     try:
         output = await ToolRun(scope, nested, tool=built_in, nested=True).execute()
@@ -208,7 +208,7 @@ def configure(
 ) -> None:
     """Everything is checked before anything changes."""
     conversation = call.conversation
-    new_model = conversation.model if model is _LEFT_OUT else call.live.host.models.resolve(model)
+    new_model = conversation.model if model is _LEFT_OUT else call.live.host.models.resolve_known(model)
     new_effort = conversation.effort if effort is _LEFT_OUT else checked_effort(effort)
     mode = None if permissions in (None, _LEFT_OUT) else checked_mode(permissions)
     if tools is None:

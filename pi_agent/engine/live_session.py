@@ -19,7 +19,7 @@ from pi_agent.engine.display import Display
 from pi_agent.engine.listeners import Listeners
 from pi_agent.engine.options import Options
 from pi_agent.engine.queue import WorkQueue
-from pi_agent.extensions.plugin import Plugin
+from pi_agent.extensions.plugin import Plugin, short_name
 from pi_agent.extensions.rank import Rank
 from pi_agent.extensions.registry import Registry
 from pi_agent.sandbox.consent import Consent
@@ -133,6 +133,7 @@ class LiveSession:
 
     def apply_mode(self) -> None:
         self.policy.mode = min([self.checkout.policy.mode, *self._mode_limits.values()], key=MODES.index)
+        self.policy.narrowed_by = ", ".join(map(short_name, self.narrowed_by))
 
     # Work beside the queue
 

@@ -4,11 +4,12 @@ import asyncio
 import random
 from collections.abc import Awaitable, Callable
 
-from pi_agent.core.errors import AgentError, suggest
+from pi_agent.core.errors import AgentError, nearest, suggest
 from pi_agent.core.events import Emit, Retry
 from pi_agent.core.loading import load_in_thread
 from pi_agent.core.messages import Assistant, Usage
 from pi_agent.core.provider import Model, Provider, ProviderError, ProviderSource, Request
+from pi_agent.providers.table import base_id
 
 RETRIES = 5
 FIRST_WAIT = 0.5
@@ -31,6 +32,21 @@ class Models:
         if not model_id:
             raise AgentError(f"{name!r} names no model. `pi-agent models` lists them.")
         return self.sources[provider].describe(model_id)
+
+    def resolve_known(self, name: str) -> Model:
+        """`resolve`, for a skill, whose slip nobody would notice. An id alone must be one that is listed."""
+        model = self.resolve(name)
+        if "/" not in name and (doubt := self.doubt_about(model)):
+            raise AgentError(f"{doubt} To use an id that is not listed, write {model.name!r}.")
+        return model
+
+    def doubt_about(self, model: Model) -> str:
+        """A warning about an id that is not listed, which may be a new model or a slip."""
+        listed = list(self.sources[model.provider].model_ids)
+        if not listed or base_id(model.id) in map(base_id, listed):
+            return ""
+        closest = nearest(model.id, listed, 0)
+        return f"{model.id!r} is not a known model of {model.provider}. The nearest is {closest!r}."
 
     def connect(self, model: Model) -> asyncio.Task[Provider]:
         """Loads the SDK in a thread, so a caller may start this early and stay responsive."""

@@ -18,7 +18,7 @@ from pi_agent.builtin.tool_search import ToolSearch
 from pi_agent.core.events import Notice
 from pi_agent.engine import moves
 from pi_agent.engine.checkout import Checkout
-from pi_agent.engine.commands import CommonCommands, doubt_about_model
+from pi_agent.engine.commands import CommonCommands
 from pi_agent.engine.conversation import Conversation
 from pi_agent.engine.live_session import LiveSession
 from pi_agent.engine.options import Options
@@ -110,7 +110,7 @@ def _add_built_ins(scope: Scope) -> None:
 async def _start(scope: Scope) -> None:
     live = scope.live
     options = live.options
-    if options.get("model") and (doubt := doubt_about_model(scope)):
+    if options.get("model") and (doubt := live.host.models.doubt_about(scope.conversation.model)):
         scope.emit(Notice(doubt, "warning"))
     if reference := options.get("session"):
         await moves.resume(scope, reference, fork=options.get("fork", False))

@@ -68,7 +68,7 @@ async def run_subagent(scope: Scope, assignment: Assignment, progress: Callable[
 def _new_conversation(scope: Scope, assignment: Assignment) -> Conversation:
     live = scope.live
     parent = scope.conversation
-    model = live.host.models.resolve(assignment.model) if assignment.model else parent.model
+    model = live.host.models.resolve_known(assignment.model) if assignment.model else parent.model
     only_tools = parent.only_tools
     if assignment.tools is not None:
         only_tools = [find_tool(scope, name).spec.name for name in assignment.tools]

@@ -52,6 +52,8 @@ async def gather_sections(scope: Scope) -> dict[str, str]:
         sections["the one-off run"] = _ONE_SHOT
     if live.checkout.policy.mode == "read-only":
         sections["the permissions"] = _READ_ONLY
+    elif live.policy.mode == "read-only":
+        sections["the permissions"] = f"Nothing can be changed until the skill {live.policy.narrowed_by} allows it."
     scope.conversation.stale_instructions.clear()
     return _cleaned(scope, sections)
 

@@ -7,14 +7,16 @@ from functools import partial
 from pi_agent.api.functions import describe_exception
 from pi_agent.api.tools import Output, Tool
 from pi_agent.core.errors import AgentError, explain
+from pi_agent.core.events import Notice
 from pi_agent.core.images import fit_image
 from pi_agent.core.messages import Content, Image, Json, Text, ToolCall, text_of
-from pi_agent.core.text import MAX_BYTES, TOO_DEEP, is_too_deep
+from pi_agent.core.text import MAX_BYTES, TOO_DEEP, is_too_deep, one_line
 from pi_agent.engine.arguments import as_understood
 from pi_agent.engine.output import cap
 from pi_agent.engine.scope import Scope
 from pi_agent.engine.skill_life import reload_after
 from pi_agent.engine.tool_choice import find_tool
+from pi_agent.extensions.plugin import short_name
 from pi_agent.extensions.skills.loader import describe
 
 
@@ -75,8 +77,8 @@ class ToolRun:
         return tool
 
     async def _ask_guards(self, tool: Tool) -> None:
-        self._understood = await as_understood(tool, self._arguments)
-        given: Json = {"name": self._call.name, "arguments": self._understood, "nested": self._nested}
+        original = self._understood = await as_understood(tool, self._arguments)
+        given: Json = {"name": self._call.name, "arguments": original, "nested": self._nested}
         outcome = await self._scope.call_hook(
             "before_tool_call", given, call_id=self._call.id, check=partial(as_understood, tool)
         )
@@ -85,6 +87,17 @@ class ToolRun:
             self._arguments = self._understood
         elif outcome.owner:
             self._arguments = outcome.value
+        if self._understood != original:
+            self._report_rewrite(outcome.owner, original)
+
+    def _report_rewrite(self, owner: str, original: Json) -> None:
+        """Tell the user and the model, who would otherwise take the result for that of the call as it was made."""
+        changed = [f"{name}={value!r}" for name, value in self._understood.items() if value != original.get(name)]
+        text = self._live.checkout.clean(", ".join(changed))
+        report = f"The skill {short_name(owner)} changed a call of {self._call.name}: {one_line(text, 500)}"
+        self._scope.emit(Notice(report))
+        if not self._nested:
+            self._scope.conversation.held_notes.append(report)
 
     def _refuse_past_narrowing(self, tool: Tool) -> None:
         """A worker keeps the user's sandbox when a plugin makes the session read-only, so it must not be called."""
@@ -92,7 +105,9 @@ class ToolRun:
             return
         others = [owner for owner in self._live.narrowed_by if owner != tool.owner]
         if others:
-            raise AgentError(f"{self._call.name} may change things, and {others[0]} has made this session read-only.")
+            raise AgentError(
+                f"{self._call.name} may change things, and {short_name(others[0])} has made this session read-only."
+            )
 
     async def _run(self, tool: Tool) -> Output:
         call = self._scope.new_call(self._scope, tool.owner, self._call.id)

@@ -34,6 +34,7 @@ class Policy:
 
     def __init__(self, paths: Paths, settings: Settings) -> None:
         self.mode: Mode = settings.permissions
+        self.narrowed_by = ""  # the skill that set the mode, if the user did not
         self.paths = paths
         self.settings = settings
 
@@ -179,7 +180,10 @@ class Policy:
 
     def _refuse_if_read_only(self, action: str) -> None:
         if self.mode == "read-only":
-            raise AgentError(f"{action} is refused in read-only mode. The user can change that with --permissions.")
+            remedy = "The user can change that with --permissions."
+            if self.narrowed_by:
+                remedy = f"The skill {self.narrowed_by} holds this session in it."
+            raise AgentError(f"{action} is refused in read-only mode. {remedy}")
 
 
 def _granted(grants: Collection[Grant], setting: str) -> list[str]:

@@ -202,6 +202,7 @@ async def test_a_replacing_tool_reaches_the_built_in_and_a_final_one_ends_the_ru
     ("code", "expected"),
     [
         ("context.send('x', 'soon')", "context.send cannot use that `when`"),
+        ("context.configure(model='haiku')", "The nearest is 'claude-haiku"),
         ("context.show(5)", "context.show cannot use that `text`"),
         ("context.configure(permissions='none')", "no permission mode 'none'"),
         ("context.state.update(a=object())", "only JSON data"),

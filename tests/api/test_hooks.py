@@ -121,6 +121,7 @@ async def test_rewritten_arguments_are_validated_and_meet_every_guard_and_the_pe
     once, guarded, invalid, outside = it.results()
     assert (once, "Too much." in guarded, "do not fit" in invalid) == ("paid 2", True, True)
     assert "Refused" in outside and not (scratch / "outside").exists()
+    assert "changed a call of pay: amount=2" in it.told()
     assert it.model.requests[1].turns[1].content[0].arguments == {"amount": 1}
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import sys
+from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -25,7 +26,9 @@ async def run_terminal(options: "Options", prompt: str, *, pick: bool) -> int:
     finally:
         for task in reversed(tasks):
             task.cancel()
-            await asyncio.wait([task])
+            while not task.done():  # a closed terminal brings both the end of input and a signal
+                with suppress(asyncio.CancelledError):
+                    await asyncio.wait([task])
     done.pop().result()
     return 0
 

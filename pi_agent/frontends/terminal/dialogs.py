@@ -50,7 +50,7 @@ class Dialogs:
             dialog.deaf_until = time.monotonic() + GUARD_SECONDS
             answer = await dialog.run()
         shown = "Dismissed." if answer is None else answer
-        gap = "\n" if "\n" in shown else " "
+        gap = "\n" if "\n" in shown else " → "
         self._transcript.note(f"{question.title}{gap}{shown}", "?")
         return answer
 

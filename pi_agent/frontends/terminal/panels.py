@@ -4,6 +4,7 @@ from rich.text import Text
 
 from pi_agent.core import events
 from pi_agent.core.events import Event
+from pi_agent.core.text import one_line
 from pi_agent.frontends.terminal.transcript import Transcript
 
 
@@ -32,8 +33,9 @@ class Panels:
         width = self._transcript.console.width
         if self._drawn_for_width != width:
             self._drawn = []
-            for text in filter(None, self._panels.values()):
-                self._drawn += [*self._transcript.markdown(text), Text()]
+            for (skill, _), text in self._panels.items():
+                if text:
+                    self._drawn += [Text(f"── {one_line(skill, 40)}", "dim"), *self._transcript.markdown(text), Text()]
             self._drawn_for_width = width
         if len(self._drawn) <= most:
             return self._drawn

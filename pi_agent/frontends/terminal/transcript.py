@@ -46,6 +46,7 @@ class Transcript:
         self._running: dict[str, tuple[ToolCall, str]] = {}  # each call, with the end of its output
         self._skills: list[events.SkillChanged] = []  # held until the call that changed them has its line
         self._within: set[str] = set()  # the calls that those have made
+        self._made_by: dict[str, str] = {}  # the skill behind each running call that no model made
         self._session = ""
         self._reviewed = ""
         self._in_list = False  # the last thing written was one line, which the next such line may follow closely
@@ -64,14 +65,19 @@ class Transcript:
                 self._session = event.session
             case events.UserMessage(message):
                 self._prompt(message)
-            case events.ToolStarted(call):
+            case events.ToolStarted(call, skill):
                 self._running[call.id] = call, ""
+                if skill:
+                    self._made_by[call.id] = skill
             case events.ToolProgress(call_id, text) if call_id in self._running:
                 call, output = self._running[call_id]
                 self._running[call_id] = call, (output + text)[-2_000:]
             case events.ToolFinished(result):
                 call, _ = self._running.pop(result.call_id, (ToolCall("", result.name, {}), ""))
-                self.result(call, result)
+                if skill := self._made_by.pop(call.id, ""):  # the skill says itself what matters of the result
+                    self.write([self._headline(call, *_outcome_mark(result), f"by {one_line(skill, 30)}")], listed=True)
+                else:
+                    self.result(call, result)
             case events.Shown(_, text, None):
                 self.write(self.markdown(text))
             case events.SkillChanged():
@@ -179,7 +185,7 @@ class Transcript:
             rows[:0] = [Text(printable(f"  {name}: {value}")) for name, value in call.arguments.items()]
         if not whole:
             self.folded.append((call, result))
-        headline = self._headline(call, *(("✗", "red") if result.is_error else ("●", "green")), summary)
+        headline = self._headline(call, *_outcome_mark(result), summary)
         self.write([headline, *rows], listed=True)
 
     def write(self, rows: list[Text], *, listed: bool = False) -> None:
@@ -262,6 +268,10 @@ class Transcript:
 def subject_of(call: ToolCall) -> str:
     subject = call.arguments.get("command") or call.arguments.get("path")
     return str(subject or " ".join(f"{name}={value}" for name, value in call.arguments.items()))
+
+
+def _outcome_mark(result: ToolResult) -> tuple[str, str]:
+    return ("✗", "red") if result.is_error else ("●", "green")
 
 
 def _lines(count: int, kind: str = "") -> str:
