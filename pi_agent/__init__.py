@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from pi_agent.api.decorators import tool as tool
     from pi_agent.core import events as events
     from pi_agent.core.errors import AgentError as AgentError
+    from pi_agent.core.errors import Refused as Refused
     from pi_agent.core.messages import Image as Image
     from pi_agent.engine.agent import Agent as Agent
     from pi_agent.providers.scripted import ScriptedModel as ScriptedModel
@@ -20,7 +21,7 @@ _MODULES = {
     "engine.agent": ["Agent"],
     "api.context": ["Context"],
     "api.decorators": ["Draft", "Prompt", "command", "hookimpl", "tool"],
-    "core.errors": ["AgentError"],
+    "core.errors": ["AgentError", "Refused"],
     "core.messages": ["Image"],
     "providers.scripted": ["ScriptedModel", "call"],
 }

@@ -122,6 +122,7 @@ class Context:
         *,
         detail: str = "",
         draft: str = "",
+        refusal: str = "",
     ) -> str | None:
         """Ask the user. Returns None if they dismiss the question, if time runs out or if nobody is there.
 
@@ -129,9 +130,10 @@ class Context:
             options: The answers to choose from. With none, the answer is free text.
             detail: Text to show above the question.
             draft: The text that a free answer starts from.
+            refusal: The option that says no, which an editor shows as such.
         """
         answer: str | None = self._tell(
-            "ask", question=question, options=options, timeout=timeout, detail=detail, draft=draft
+            "ask", question=question, options=options, timeout=timeout, detail=detail, draft=draft, refusal=refusal
         )
         return answer
 
@@ -151,7 +153,10 @@ class Context:
         self._tell("refresh_instructions")
 
     def call_tool(self, name: str, /, **arguments: Any) -> str:
-        """Call another tool, through the same guards as the model, and return its text."""
+        """Call another tool, through the same guards as the model, and return its text.
+
+        An error result raises AgentError, or its subclass Refused if the call did not run.
+        """
         return str(self._get("call_tool", name=name, arguments=arguments))
 
     def run_agent(

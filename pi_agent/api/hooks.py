@@ -104,6 +104,10 @@ class Hooks:
     def on_end(self, context: Context) -> None:
         """The session is closing. Return nothing."""
 
+    @hook("observe", slow=True)
+    def on_move(self, context: Context) -> None:
+        """The user has moved to another branch, so `context.state` may differ. Return nothing."""
+
     @hook("observe", opt_in="subagent")
     def on_event(self, event: dict[str, Any], subagent: bool, context: Context) -> None:
         """Observe an event. Return nothing: use `context.send` to tell the model, or `context.show` for the user.
@@ -137,7 +141,7 @@ class Hooks:
         "veto",
         replaces="arguments",
         on_failure="Blocked by {owner}: its guard failed, so the call cannot be judged.\n{error}\n"
-        "If that stops you from mending it, the user must edit the skill, or run `pi-agent skills remove`.",
+        "If it is this project's skill, you can still read and edit its files. Otherwise the user must mend it.",
     )
     def before_tool_call(
         self, name: str, arguments: dict[str, Any], nested: bool, context: Context

@@ -22,27 +22,31 @@ _LIST_MARK = re.compile(r"^\s*(\d+[.)]|[-*])\s+")
 
 
 class PlanMode:
+    """Functions that wait for the user are plain ones, which get a thread. The `async def` ones never wait."""
+
     def __init__(self, *, start_planning: bool) -> None:
-        self._start_planning = start_planning
-        self._in_use = start_planning  # so that a session with no plan pays nothing at each step
+        self._must_plan = start_planning  # --plan, which holds in every session until the user ends it
+        self._in_use = False  # so that a session with no plan pays nothing at each step
         self._reminded = False
 
     @command
-    def plan(self, text: str, context: Context) -> str | Prompt:
+    async def plan(self, text: str, context: Context) -> str | Prompt:
         """Plan before changing anything: /plan [TASK]. Also /plan approve, and /plan off."""
+        steps = context.state.get("steps", [])
         if text == "off":
             self._enter(context, planning=False, steps=[])
             return "Plan mode is off."
         if text == "approve":
-            steps = context.state.get("steps")
             if not (context.state.get("planning") and steps):
                 raise AgentError("No plan awaits approval. Ask for one with /plan TASK.")
             self._enter(context, planning=False, steps=steps)
             return Prompt(f"I approve the plan. {_WORKING}\n{_numbered(steps)}")
+        if not text and (remaining := _numbered(steps, only_open=True)):
+            return f"The plan's open steps, which /plan off drops:\n{remaining}"
         self._enter(context, planning=True, steps=[])
         if text:
             return Prompt(text)
-        return "Plan mode is on: nothing changes until you approve a plan. Leave it with /plan off."
+        return "Plan mode is on: the model changes nothing until you approve a plan. Leave it with /plan off."
 
     @tool(read_only=True, hidden=True)
     def present_plan(self, steps: list[str], context: Context, summary: str = "") -> str:
@@ -77,18 +81,19 @@ class PlanMode:
 
     @hookimpl
     async def on_start(self, context: Context) -> None:
-        if self._start_planning:
-            self._start_planning = False
-            self._enter(context, planning=True, steps=[])
+        """Catch up with the state of a session, or of a branch, that the user has come to."""
+        if self._must_plan and not context.state.get("planning"):
+            context.state = {"planning": True, "steps": []}
         self._apply(context)
 
     @hookimpl
-    async def system_prompt(self, context: Context) -> str | None:
-        """It is asked at each prompt, so it also catches up with a move to another branch."""
-        if (self._in_use or context.state) and context.session().parent:
-            return None
-        self._apply(context)
-        return _PLANNING if context.state.get("planning") else None
+    async def on_move(self, context: Context) -> None:
+        await self.on_start(context)
+
+    @hookimpl
+    def system_prompt(self, context: Context) -> str | None:
+        is_planning = self._in_use and context.state.get("planning") and not context.session().parent
+        return _PLANNING if is_planning else None
 
     @hookimpl
     def choose_tools(self, tools: list[str], context: Context) -> list[str] | None:
@@ -109,6 +114,7 @@ class PlanMode:
 
     def _enter(self, context: Context, *, planning: bool, steps: list[dict[str, Any]]) -> None:
         context.state = {"planning": planning, "steps": steps}
+        self._must_plan = self._must_plan and planning
         self._reminded = False
         self._apply(context)
         context.refresh_instructions()
@@ -134,7 +140,7 @@ class PlanMode:
 
 def _ask_for_approval(context: Context, steps: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """The steps that the user agrees to, or none."""
-    choice = context.ask("Go ahead with this plan?", [APPROVE, EDIT, REFUSE])
+    choice = context.ask("Go ahead with this plan?", [APPROVE, EDIT, REFUSE], refusal=REFUSE)
     if choice == EDIT:
         return _parse(context.ask("Edit the plan, one step on each line.", draft=_numbered(steps)) or "")
     return steps if choice == APPROVE else []

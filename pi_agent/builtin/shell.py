@@ -133,6 +133,7 @@ class ShellTools:
         """Tell the model when a job ends, unless a call of `job` does."""
         if not (job := self._jobs.get(id)):
             return
+        started_in = self._context
         code = await job.process.wait()
         if job.watchers or id not in self._jobs or not self._context:
             return
@@ -141,7 +142,10 @@ class ShellTools:
         if len(job.unread) > _REPORTED_CHARACTERS:
             report += f"\n[That is the end of its output. job({id}) has more.]"
         with suppress(AgentError):  # the session has closed, which is what ended the job
-            self._context.send(report)
+            if self._context is started_in:
+                self._context.send(report)
+            else:  # the model of another session knows nothing of it
+                self._context.warn(f"Job {id}, of an earlier session, {_ending(code)}: {one_line(job.command)}")
 
     def _list(self) -> str:
         listed = "; ".join(f"{id}: {one_line(job.command)}" for id, job in self._jobs.items())

@@ -5,6 +5,10 @@ class AgentError(Exception):
     """A failure whose message names the cause. Users and the model see the message, never a traceback."""
 
 
+class Refused(AgentError):
+    """A call did not run at all: the user, a guard or the permissions said no, or it was not valid."""
+
+
 def explain(error: BaseException) -> str:
     """One line for a person, from an error that is expected in normal use."""
     if isinstance(error, OSError) and error.strerror:

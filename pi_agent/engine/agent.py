@@ -81,7 +81,7 @@ class Agent:
 
     def cancel(self) -> list[str]:
         """Interrupt what is running, and return the user's texts that were not yet sent."""
-        self._live.queue.interrupt()
+        self._live.interrupt()
         return self.take_queued()
 
     async def wait_until_idle(self) -> None:
@@ -194,7 +194,7 @@ class Agent:
     @property
     def busy(self) -> bool:
         """Whether anything is running or queued."""
-        return self._live.queue.busy
+        return self._live.queue.busy or self._live.has_background
 
     @property
     def running(self) -> bool:
@@ -218,7 +218,7 @@ class Agent:
         return self._conversation.inbox.take_user_texts() + self._live.queue.take_waiting_texts()
 
     def require_idle(self) -> None:
-        if self.busy and not self._live.queue.is_my_turn:
+        if self._live.queue.busy and not self._live.queue.is_my_turn:
             raise AgentError("The agent is still working. Wait for it, or interrupt it first.")
 
     async def run_command(self, line: str) -> CommandResult:

@@ -13,19 +13,17 @@ import msgspec
 from pi_agent.api.context import When
 from pi_agent.config.settings import checked_effort, checked_mode
 from pi_agent.core import events
-from pi_agent.core.errors import AgentError
+from pi_agent.core.errors import AgentError, Refused
 from pi_agent.core.events import Event, Notice, Question
 from pi_agent.core.messages import Assistant, Json, Text, ToolCall, ToolResult, User, text_of
 from pi_agent.core.provider import ProviderError, Request, UserTurn
 from pi_agent.engine import moves, replies
-from pi_agent.engine.inbox import Message
-from pi_agent.engine.output import cap
 from pi_agent.engine.plugin_call import PluginCall, served
 from pi_agent.engine.prompts import wake
 from pi_agent.engine.subagent import Assignment, run_subagent
 from pi_agent.engine.tool_call import ToolRun
 from pi_agent.engine.tool_choice import allowed_tools
-from pi_agent.session.entries import Spend, State
+from pi_agent.session.entries import Spend, State, Successor
 
 MAX_NESTING = 8
 _ROLES = {Assistant: "assistant", ToolResult: "tool", User: "user"}
@@ -57,13 +55,14 @@ def warn(call: PluginCall, text: str) -> None:
 
 @served
 async def ask(
-    call: PluginCall, question: str, options: list[str], timeout: float | None, detail: str, draft: str
+    call: PluginCall, question: str, options: list[str], timeout: float | None, detail: str, draft: str, refusal: str
 ) -> str | None:
     ask_user = call.live.consent.ask
     if not ask_user:
         return None
     title = call.clean(f"{call.skill} asks: {question}")
     asked = Question(title, options, call.clean(detail), kind="skill", draft=draft)
+    asked.effects = {refusal: "reject_once"} if refusal else {}
     asked.session = call.session_id
     asked.call_id = call.id
     try:
@@ -80,7 +79,7 @@ async def ask(
 def send(call: PluginCall, text: str, when: When) -> None:
     if not text.strip():
         raise AgentError("context.send was given no text.")
-    message = Message(cap(call.clean(text), call.live.paths), when=when, sender=call.skill)
+    message = call.live.message_from(call.skill, text, when)
     if when == "now" and call.conversation.parent:
         call.conversation.inbox.add(message)
         return
@@ -104,12 +103,15 @@ async def call_tool(call: PluginCall, name: str, arguments: Json) -> str:
     scope = replace(call.scope_below(), nesting=call.scope.nesting + 1)
     nested = ToolCall(os.urandom(6).hex(), name, arguments)
     scope.emit(events.ToolStarted(msgspec.structs.replace(nested, arguments=call.clean_json(arguments)), call.skill))
+    run = ToolRun(scope, nested, tool=built_in, nested=True)
     result = ToolResult(nested.id, name, [Text("This call was interrupted.")], is_error=True)
     try:
-        output = await ToolRun(scope, nested, tool=built_in, nested=True).execute()
+        output = await run.execute()
         result = ToolResult(nested.id, name, output.content, output.is_error, output.diff)
     finally:
         scope.emit(events.ToolFinished(result))
+    if run.was_refused:
+        raise Refused(text_of(result.content))
     if result.is_error:
         raise AgentError(text_of(result.content))
     return text_of(result.content)
@@ -245,10 +247,12 @@ def new_session(call: PluginCall, text: str) -> None:
     async def start_it() -> None:
         if not (call.is_open and live.budget.allow_wake(call.skill)):
             return
-        await moves.switch(top, live.new_session())
+        successor = live.new_session()
+        live.session.append(Successor(successor.id))
+        await moves.switch(top, successor)
         top.emit(Notice(f"The skill {call.skill} has started a new session, {live.session.id}."))
         if text.strip():
-            live.conversation.inbox.add(Message(cap(call.clean(text), live.paths), sender=call.skill))
+            live.conversation.inbox.add(live.message_from(call.skill, text))
             wake(top)
 
     live.when_idle(start_it)

@@ -60,11 +60,16 @@ class Inbox:
             if message.sender == sender:
                 message.when = "next_prompt"
 
-    def end_unfinished_run(self) -> None:
-        """Nothing that was meant for that run starts another. The user can still take their own words back."""
+    def end_unfinished_run(self) -> list[str]:
+        """Keep what was meant for that run from starting another. Returns the skills whose messages now wait.
+
+        The user can still take their own words back.
+        """
         self._left_over += self._take(from_user=True)
-        for message in self._messages:
-            message.when = "next_prompt"
+        skills = list(dict.fromkeys(message.sender for message in self._messages if message.when != "next_prompt"))
+        for skill in skills:
+            self.hold(skill)
+        return skills
 
     def steering_texts(self) -> list[str]:
         return [message.text for message in self._messages if not message.sender and message is not self._opening]

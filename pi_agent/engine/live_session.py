@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from pi_agent.api.context import When
 from pi_agent.api.tools import Hook
 from pi_agent.config.settings import MODES, Mode
 from pi_agent.core.events import Emit, Event, Notice, Question
@@ -16,9 +17,11 @@ from pi_agent.engine.budget import Budget
 from pi_agent.engine.checkout import Checkout
 from pi_agent.engine.conversation import Conversation
 from pi_agent.engine.display import Display
+from pi_agent.engine.inbox import Inbox, Message
 from pi_agent.engine.listeners import Listeners
 from pi_agent.engine.options import Options
-from pi_agent.engine.queue import WorkQueue
+from pi_agent.engine.output import cap
+from pi_agent.engine.queue import QueuesByOwner, WorkQueue
 from pi_agent.extensions.plugin import Plugin, short_name
 from pi_agent.extensions.rank import Rank
 from pi_agent.extensions.registry import Registry
@@ -56,7 +59,7 @@ class LiveSession:
         self.listeners = Listeners()
         self.tell_hooks: Emit = lambda _: None
         self.queue = WorkQueue()
-        self.observers = WorkQueue()
+        self.observers = QueuesByOwner()
         self.budget = Budget(settings.max_turns, settings.max_cost, self.emit)
         self.display = Display(self.emit)
         self.policy = Policy(self.paths, settings)
@@ -67,6 +70,7 @@ class LiveSession:
         self.started: dict[str, Plugin] = {}
         self.hook_failures: Counter[Hook] = Counter()
         self.running_call: ContextVar[str] = ContextVar("running_call", default="")
+        self.is_closing = False
         self.is_open = True
         self.wake_is_queued = False
         self._mode_limits: dict[tuple[str, str], Mode] = {}  # by plugin, and by the session in which it was set
@@ -109,6 +113,17 @@ class LiveSession:
         question.call_id = question.call_id or self.running_call.get()
         return await ask(question)
 
+    def message_from(self, skill: str, text: str, when: When = "now") -> Message:
+        """A skill's message, with secrets blanked, and no longer than a tool's result."""
+        return Message(cap(self.checkout.clean(text), self.paths), when=when, sender=skill)
+
+    def may_wake(self, message: Message, inbox: Inbox) -> bool:
+        """Whether a message may start a run, or keep one going. A skill that is at its limit waits for the user."""
+        if not message.sender or self.budget.allow_wake(message.sender):
+            return True
+        inbox.hold(message.sender)
+        return False
+
     # Permissions
 
     @property
@@ -143,6 +158,18 @@ class LiveSession:
         self._background.add(task)
         task.add_done_callback(self._background.discard)
         return task
+
+    @property
+    def has_background(self) -> bool:
+        return bool(self._background)
+
+    def interrupt(self) -> None:
+        """Cancel the work whose turn it is. If there is none, cancel what skills' threads have started."""
+        if self.queue.busy:
+            self.queue.interrupt()
+            return
+        for task in self._background:
+            task.cancel()
 
     async def cancel_background(self) -> None:
         for task in self._background:

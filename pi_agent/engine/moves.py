@@ -35,6 +35,7 @@ async def branch(
         scope.conversation.follow_head()
     if moved.moved:
         scope.emit(Moved(session.head))
+        await scope.call_hook("on_move", {})
     if summarise and moved.moved and moved.left:
         live.budget.start_prompt()
         summary = await replies.summarise(scope, moved.left, "Summarising the branch")
@@ -69,7 +70,8 @@ async def switch(scope: Scope, session: Session, prepare: Callable[[], None] = l
     live = scope.live
     was_started = bool(live.started)
     try:
-        await leave(scope)
+        await end_plugins(scope)
+        await live.checkout.checkpoints.settle()
     except BaseException:
         session.close()
         raise
@@ -83,13 +85,6 @@ async def switch(scope: Scope, session: Session, prepare: Callable[[], None] = l
     if was_started:
         scope.emit(Moved(session.head))
         await start_new_plugins(scope)
-
-
-async def leave(scope: Scope) -> None:
-    """Let the plugins and the checkpoints finish with the stored session."""
-    await end_plugins(scope)
-    await scope.live.checkout.checkpoints.settle()
-    scope.conversation.record_unsent()
 
 
 async def set_mode(scope: Scope, mode: Mode) -> None:

@@ -126,13 +126,12 @@ async def _start(scope: Scope) -> None:
 async def _close(scope: Scope, *, in_a_hurry: bool) -> None:
     """In a hurry, as after Ctrl-C, the last checkpoint gets only a moment to finish."""
     live = scope.live
-    live.wake_is_queued = True  # so that nothing starts another run
+    live.is_closing = True
     try:
         await live.queue.close()
         with suppress(TimeoutError):
             await asyncio.wait_for(live.observers.join(), _OBSERVER_SECONDS)
         await end_plugins(scope)
-        scope.conversation.record_unsent()
     finally:
         live.is_open = False
         try:

@@ -37,7 +37,7 @@ def wake(scope: Scope) -> None:
         elif message := _next_message(scope, from_skills_only=True):
             await _answer_all(scope, message)
 
-    if not live.wake_is_queued:
+    if not (live.wake_is_queued or live.is_closing):
         live.wake_is_queued = True
         live.when_idle(answer_skills)
 
@@ -98,7 +98,8 @@ async def _answer_one(scope: Scope, message: Message) -> Done:
     if done.outcome != "finished":
         if not message.sender and done.outcome == "failed":
             scope.conversation.inbox.remove(message)  # its fate is in `done`
-        scope.conversation.inbox.end_unfinished_run()
+        for skill in scope.conversation.inbox.end_unfinished_run():
+            scope.emit(Notice(f"A message from the skill {skill} waits for your next prompt."))
     done.usage = budget.usage
     scope.emit(done)
     return done
@@ -127,13 +128,8 @@ def _next_message(scope: Scope, *, from_skills_only: bool = False) -> Message | 
     """The message that starts the next run. A skill that has woken the session too often must wait for the user."""
     inbox = scope.conversation.inbox
     for message in inbox.due("now") + inbox.due("after"):
-        if not message.sender:
-            if not from_skills_only:
-                return message
-        elif message.when != "next_prompt":
-            if scope.live.budget.allow_wake(message.sender):
-                return message
-            inbox.hold(message.sender)
+        if (message.sender or not from_skills_only) and scope.live.may_wake(message, inbox):
+            return message
     return None
 
 

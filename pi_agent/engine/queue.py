@@ -1,6 +1,7 @@
 """A session's one queue. Prompts, commands, compactions, branches and wake-ups all take their turn in it."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
@@ -95,3 +96,24 @@ class WorkQueue:
     def _forget(self, task: asyncio.Task[Any]) -> None:
         self._waiting.pop(task, None)
         self._tasks.discard(task)
+
+
+class QueuesByOwner:
+    """A queue for each plugin, so that a slow one holds up no other."""
+
+    def __init__(self) -> None:
+        self._queues: defaultdict[str, WorkQueue] = defaultdict(WorkQueue)
+
+    def of(self, owner: str) -> WorkQueue:
+        return self._queues[owner]
+
+    @property
+    def busy(self) -> bool:
+        return any(queue.busy for queue in self._queues.values())
+
+    async def join(self) -> None:
+        while self.busy:
+            await asyncio.gather(*(queue.join() for queue in self._queues.values()))
+
+    async def close(self) -> None:
+        await asyncio.gather(*(queue.close() for queue in self._queues.values()))

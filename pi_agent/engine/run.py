@@ -11,7 +11,6 @@ from pi_agent.core.messages import Assistant, Content, Text, ToolCall, ToolResul
 from pi_agent.engine import replies
 from pi_agent.engine.budget import LimitReached
 from pi_agent.engine.inbox import Message
-from pi_agent.engine.output import cap
 from pi_agent.engine.scope import Scope
 from pi_agent.engine.system_prompt import gather_sections, refresh_stale_sections
 from pi_agent.engine.tool_call import ToolRun
@@ -108,15 +107,15 @@ class Run:
         self._stop_if_told()
         if self._has_message():
             return True
-        outcome = await self._scope.call_hook("before_finish", {"text": answer, "subagent": self._is_subagent})
+        with self._scope.naming_slow_skills("before_finish"):
+            outcome = await self._scope.call_hook("before_finish", {"text": answer, "subagent": self._is_subagent})
         self._stop_if_told()
         if not outcome.value:
             return self._has_message()
         if self._sent_back == MAX_SENT_BACK:
             raise _SentBackTooOften(outcome.owner, answer)
         self._sent_back += 1
-        text = cap(self._live.checkout.clean(outcome.value), self._live.paths)
-        self._conversation.inbox.add(Message(text, sender=short_name(outcome.owner)))
+        self._conversation.inbox.add(self._live.message_from(short_name(outcome.owner), outcome.value))
         return True
 
     # Messages
@@ -151,14 +150,8 @@ class Run:
     def _has_message(self) -> bool:
         """Whether a message should keep a run going that has its answer. For a skill, that counts as waking."""
         inbox = self._conversation.inbox
-        senders = dict.fromkeys(message.sender for message in inbox.due("now"))
-        if "" in senders:
-            return True
-        for sender in senders:
-            if self._live.budget.allow_wake(sender):
-                return True
-            inbox.hold(sender)
-        return False
+        users_first = sorted(inbox.due("now"), key=lambda message: bool(message.sender))
+        return any(self._live.may_wake(message, inbox) for message in users_first)
 
     async def _content_of(self, message: Message) -> list[Content]:
         text = message.text

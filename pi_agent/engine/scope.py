@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Collection
+import asyncio
+from collections.abc import Awaitable, Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -16,6 +18,9 @@ from pi_agent.core.messages import Json
 from pi_agent.engine.conversation import Conversation
 from pi_agent.engine.live_session import MAX_HOOK_WARNINGS, LiveSession
 from pi_agent.extensions.dispatch import Dispatch, Outcome
+from pi_agent.extensions.plugin import short_name
+
+_QUIET_SECONDS = 0.5
 
 # Too many to be worth a message to each worker, or the skills' own doing.
 _NOT_FOR_HOOKS = (
@@ -62,8 +67,27 @@ class Scope:
         self.observe(event)
 
     def observe(self, event: Event) -> None:
-        if not isinstance(event, _NOT_FOR_HOOKS) and self._hooks("on_event"):
-            self.live.observers.submit(partial(self._tell_observers, msgspec.to_builtins(event)))
+        if isinstance(event, _NOT_FOR_HOOKS) or not (hooks := self._hooks("on_event")):
+            return
+        frames_subagent = self.agent_depth > 0 and isinstance(event, events.Started | events.Done)
+        arguments = {"event": msgspec.to_builtins(event), "subagent": frames_subagent}
+        for hook in hooks:
+            self.live.observers.of(hook.owner).submit(partial(self._tell_observer, hook, arguments))
+
+    @contextmanager
+    def naming_slow_skills(self, hook: str) -> Iterator[None]:
+        """Around a call of a hook: if it takes a while, say which skills the user is waiting for."""
+        plugins = self.live.registry.plugins
+        skills = [short_name(item.owner) for item in self._hooks(hook) if not plugins[item.owner].rank.is_ours]
+        loop = asyncio.get_running_loop()
+        status = events.Status(f"Waiting for {', '.join(skills)}" if skills else "")
+        timer = loop.call_later(_QUIET_SECONDS, self.emit, status)
+        try:
+            yield
+        finally:
+            timer.cancel()
+            if loop.time() >= timer.when():
+                self.emit(events.Status(""))
 
     def has_hook(self, name: str) -> bool:
         return bool(self._hooks(name))
@@ -77,6 +101,7 @@ class Scope:
         call_id: str = "",
         own_arguments: Callable[[str], Json] | None = None,
         check: Callable[[Any], Awaitable[Any]] | None = None,
+        may_fail: Callable[[str], bool] | None = None,
     ) -> Outcome:
         """Call a hook of every plugin, or `only` of these. `call_id` names the tool call that it is about."""
 
@@ -84,14 +109,12 @@ class Scope:
             return self.new_call(replace(self, inside=self.inside | {(owner, name)}), owner, call_id)
 
         hooks = [hook for hook in self._hooks(name) if only is None or hook.owner in only]
-        return await Dispatch(name, arguments, call_for, self.live.warn_of, own_arguments, check).run(hooks)
+        return await Dispatch(name, arguments, call_for, self.live.warn_of, own_arguments, check, may_fail).run(hooks)
 
     def _hooks(self, name: str) -> list[Hook]:
         return [hook for hook in self.live.registry.hooks(name) if (hook.owner, name) not in self.inside]
 
-    async def _tell_observers(self, event: Json) -> None:
+    async def _tell_observer(self, hook: Hook, arguments: Json) -> None:
         # A hook that keeps failing is left alone until it changes, or each report of it would fail in turn.
-        failures = self.live.hook_failures
-        working = [hook.owner for hook in self._hooks("on_event") if failures[hook] < MAX_HOOK_WARNINGS]
-        frames_subagent = self.agent_depth > 0 and event["type"] in ("started", "done")
-        await self.call_hook("on_event", {"event": event, "subagent": frames_subagent}, only=working)
+        if self.live.hook_failures[hook] < MAX_HOOK_WARNINGS:
+            await self.call_hook("on_event", arguments, only=[hook.owner])

@@ -1,13 +1,8 @@
 """Tells plugins when they go live in a session, and when it ends."""
 
-import asyncio
-from typing import Any
-
-from pi_agent.core.events import Notice, SkillChanged, Status
+from pi_agent.core.events import Notice, SkillChanged
 from pi_agent.core.messages import ToolCall
 from pi_agent.engine.scope import Scope
-
-_QUIET_SECONDS = 0.5
 
 
 async def load_skills(scope: Scope, *, retry: bool = False) -> None:
@@ -45,10 +40,10 @@ async def start_new_plugins(scope: Scope) -> None:
 
 
 async def end_plugins(scope: Scope) -> None:
-    """Call `on_end`, and forget all that the plugins had set up for this session."""
+    """Call `on_end`, forget what the plugins had set up, and store the messages that they left."""
     live = scope.live
-    ending = asyncio.ensure_future(scope.call_hook("on_end", {}, only=live.started.keys()))
-    await _wait_visibly(scope, ending, "Waiting for skills to finish")
+    with scope.naming_slow_skills("on_end"):
+        await scope.call_hook("on_end", {}, only=live.started.keys())
     if live.options.get("one_shot"):
         for name in await live.checkout.skills.with_threads():
             scope.emit(Notice(f"A timer or thread of the skill {name} was cut off, as the run has ended.", "warning"))
@@ -58,15 +53,4 @@ async def end_plugins(scope: Scope) -> None:
     live.started = {}
     live.conversation.tool_limits.clear()
     live.lift_mode_limits(session_id=live.session.id)
-
-
-async def _wait_visibly(scope: Scope, work: "asyncio.Future[Any]", title: str) -> None:
-    """Say what takes so long, if it does."""
-    try:
-        await asyncio.wait([work], timeout=_QUIET_SECONDS)
-        if not work.done():
-            scope.emit(Status(title))
-            await asyncio.wait([work])
-            scope.emit(Status(""))
-    finally:
-        work.cancel()
+    scope.conversation.record_unsent()

@@ -2,11 +2,13 @@
 
 import asyncio
 import base64
+import os
 from functools import partial
+from pathlib import Path
 
 from pi_agent.api.functions import describe_exception
 from pi_agent.api.tools import Output, Tool
-from pi_agent.core.errors import AgentError, explain
+from pi_agent.core.errors import AgentError, Refused, explain
 from pi_agent.core.events import Notice
 from pi_agent.core.images import fit_image
 from pi_agent.core.messages import Content, Image, Json, Text, ToolCall, text_of
@@ -17,6 +19,7 @@ from pi_agent.engine.scope import Scope
 from pi_agent.engine.skill_life import reload_after
 from pi_agent.engine.tool_choice import find_tool
 from pi_agent.extensions.plugin import short_name
+from pi_agent.extensions.rank import Rank
 from pi_agent.extensions.skills.loader import describe
 
 
@@ -29,6 +32,7 @@ class ToolRun:
     """
 
     def __init__(self, scope: Scope, call: ToolCall, *, tool: Tool | None = None, nested: bool = False) -> None:
+        self.was_refused = False
         self._scope = scope
         self._live = scope.live
         self._call = call
@@ -48,11 +52,12 @@ class ToolRun:
         try:
             tool = await self._admit()
         except AgentError as error:
-            return await self._finish(Output.error(str(error)), refused=True, capped=True)
+            self.was_refused = True
+            return await self._finish(Output.error(str(error)), capped=True)
         checkout = self._live.checkout
         if not tool.read_only:
             await checkout.checkpoints.before_change()
-        output = await self._finish(await self._run(tool), refused=False, capped=tool.limited_by != "itself")
+        output = await self._finish(await self._run(tool), capped=tool.limited_by != "itself")
         if not tool.read_only:
             checkout.skills.vetting.authorship.note(self._call)
             if not self._scope.nesting:  # a reload could end the very skill that is calling
@@ -68,10 +73,10 @@ class ToolRun:
         tool = self._tool or find_tool(self._scope, self._call.name)
         secrets = self._live.checkout.secrets
         secrets.watch(self._arguments.values())
-        if tool.limited_by != "itself" and not tool.read_only:
-            secrets.check_arguments(self._arguments)
         if self._scope.has_hook("before_tool_call"):
             await self._ask_guards(tool)
+        if tool.limited_by != "itself" and not tool.read_only:
+            secrets.check_arguments(self._arguments)
         self._refuse_past_narrowing(tool)
         await self._live.consent.require(self._live.policy.for_tool(tool, self._arguments))
         return tool
@@ -80,7 +85,7 @@ class ToolRun:
         original = self._understood = await as_understood(tool, self._arguments)
         given: Json = {"name": self._call.name, "arguments": original, "nested": self._nested}
         outcome = await self._scope.call_hook(
-            "before_tool_call", given, call_id=self._call.id, check=partial(as_understood, tool)
+            "before_tool_call", given, call_id=self._call.id, check=partial(as_understood, tool), may_fail=self._mends
         )
         self._understood = given["arguments"]
         if not tool.validate:  # nothing says that it would read them as the guards did
@@ -99,6 +104,15 @@ class ToolRun:
         if not self._nested:
             self._scope.conversation.held_notes.append(report)
 
+    def _mends(self, owner: str) -> bool:
+        """Whether this call reads or changes a project skill's own file, which that skill's crash must not prevent."""
+        if self._call.name not in ("read", "write", "edit"):
+            return False
+        path = os.path.realpath(self._live.paths.cwd / str(self._arguments.get("path")))
+        skills = (skill.found for skill in self._live.checkout.skills.all)
+        own = [found for found in skills if found.key == owner and found.root.rank is Rank.PROJECT]
+        return any(Path(path).is_relative_to(found.path.resolve()) for found in own)
+
     def _refuse_past_narrowing(self, tool: Tool) -> None:
         """A worker keeps the user's sandbox when a plugin makes the session read-only, so it must not be called."""
         if self._live.policy.mode != "read-only" or tool.limited_by != "sandbox" or tool.read_only:
@@ -114,12 +128,13 @@ class ToolRun:
         try:
             output = await tool.run(self._arguments, call)
         except Exception as error:
+            self.was_refused = tool.limited_by == "itself" and isinstance(error, Refused)
             return Output.error(explain(error) if isinstance(error, OSError) else describe_exception(error))
         if tool.limited_by != "itself":
             await _fit_images(output)
         return output
 
-    async def _finish(self, output: Output, *, refused: bool, capped: bool) -> Output:
+    async def _finish(self, output: Output, *, capped: bool) -> Output:
         """Blank secrets, let the hooks change the text, and keep it within what the model should be sent."""
         clean = self._live.checkout.clean
         text = clean(text_of(output.content))
@@ -129,12 +144,12 @@ class ToolRun:
             "result": text,
             "is_error": output.is_error,
             "nested": self._nested,
-            "refused": refused,
+            "refused": self.was_refused,
         }
         try:
-            outcome = await self._scope.call_hook("after_tool_call", given, call_id=self._call.id)
+            outcome = await self._scope.call_hook("after_tool_call", given, call_id=self._call.id, may_fail=self._mends)
         except AgentError as error:
-            return Output.error(clean(text if refused else str(error)))
+            return Output.error(clean(text if self.was_refused else str(error)))
         if outcome.owner:
             text = clean(outcome.value)
         if capped or len(text) > 2 * MAX_BYTES:  # a built-in tool keeps within the limit, but a hook may not

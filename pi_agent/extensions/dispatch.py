@@ -38,6 +38,7 @@ class Dispatch:
         warn: Reports a failure that stops nothing.
         own_arguments: Gives the arguments that differ from one plugin to the next.
         check: Turns an answer in a chain into what the next plugin is shown, or raises AgentError.
+        may_fail: Says whether a plugin's failure is passed over this once, whatever the declaration says.
     """
 
     name: str
@@ -46,6 +47,7 @@ class Dispatch:
     warn: Callable[[Hook, str], None]
     own_arguments: Callable[[str], Json] | None = None
     check: Callable[[Any], Awaitable[Any]] | None = None
+    may_fail: Callable[[str], bool] | None = None
 
     async def run(self, hooks: Sequence[Hook]) -> Outcome:
         """Raises AgentError for a veto, and for a failure that the declaration does not pass over."""
@@ -79,7 +81,8 @@ class Dispatch:
             if spec.on_failure == "next" and is_last:
                 raise
             problem = describe_exception(error)
-            if spec.on_failure not in ("warn", "next"):
+            is_excused = self.may_fail and self.may_fail(hook.owner)
+            if spec.on_failure not in ("warn", "next") and not is_excused:
                 raise AgentError(spec.on_failure.format(owner=hook.owner, error=problem)) from None
             self.warn(hook, f"{self.name} of {hook.owner} failed: {problem}")
             outcome.failed.append(hook.owner)

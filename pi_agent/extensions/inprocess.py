@@ -1,11 +1,14 @@
 """Runs plugins that live in the agent's own process: built-ins, installed packages and the Python API's.
 
-A context's methods block, so a function that takes one runs in a thread. Built-in hooks and `async def` built-ins are
-spared that, for speed, and use only the methods that answer at once.
+Where a function runs:
+- A hook that is not declared `slow`, and any `async def`, runs on the agent's loop. Everything else gets a thread.
+- A context's methods block, so a function that takes one gets a thread in any case. Built-ins are spared that, for
+  speed: on the loop they use only the methods that answer at once.
 """
 
 import asyncio
 import concurrent.futures
+import contextvars
 import inspect
 import threading
 from collections.abc import Callable
@@ -127,7 +130,12 @@ async def _in_thread(target: Callable[..., Any], arguments: Json, then: Callable
             raise AgentError(f"{target.__name__} called sys.exit({error.code!r}).") from None
         return result
 
-    return await asyncio.to_thread(work)
+    # A thread of its own. In a shared pool, callers could hold every thread while their nested calls wait for one.
+    own_thread = concurrent.futures.ThreadPoolExecutor(1)
+    try:
+        return await asyncio.get_running_loop().run_in_executor(own_thread, contextvars.copy_context().run, work)
+    finally:
+        own_thread.shutdown(wait=False)
 
 
 class _Requests:

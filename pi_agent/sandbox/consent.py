@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pi_agent.config.settings import Mode
-from pi_agent.core.errors import AgentError
+from pi_agent.core.errors import Refused
 from pi_agent.core.events import Ask, Effect, Question
 from pi_agent.core.text import spelled_out
 from pi_agent.sandbox.denials import Grant, Hidden
@@ -46,20 +46,20 @@ class Consent:
         self._asking = asyncio.Lock()
 
     async def require(self, approval: Approval | None) -> None:
-        """Return if the user agrees, or if there is nothing to agree to. Otherwise raise AgentError."""
+        """Return if the user agrees, or if there is nothing to agree to. Otherwise raise Refused."""
         if approval is None:
             return
         async with self._asking:
             if approval.key in self._granted:
                 return
             if not self.ask:
-                raise AgentError(
+                raise Refused(
                     f"Refused: the sandbox needs the user's approval for this, and nobody can be asked "
                     f"({approval.action}). The user can allow it with --permissions {approval.allowed_by}."
                 )
             answer = await self.ask(_question(approval))
             if answer not in (ONCE, ALWAYS):
-                raise AgentError(f"The user refused ({approval.action}). Do not look for another way to do the same.")
+                raise Refused(f"The user refused ({approval.action}). Do not look for another way to do the same.")
             if answer == ALWAYS:
                 self._granted.add(approval.key)
 

@@ -13,7 +13,7 @@ from pi_agent.api.tools import Tool
 from pi_agent.config.credentials import withheld
 from pi_agent.config.paths import Paths
 from pi_agent.config.settings import Mode, Settings
-from pi_agent.core.errors import AgentError
+from pi_agent.core.errors import AgentError, Refused
 from pi_agent.core.messages import Json
 from pi_agent.core.text import well_formed
 from pi_agent.sandbox import denials, sockets
@@ -183,7 +183,7 @@ class Policy:
             remedy = "The user can change that with --permissions."
             if self.narrowed_by:
                 remedy = f"The skill {self.narrowed_by} holds this session in it."
-            raise AgentError(f"{action} is refused in read-only mode. {remedy}")
+            raise Refused(f"{action} is refused in read-only mode. {remedy}")
 
 
 def _granted(grants: Collection[Grant], setting: str) -> list[str]:

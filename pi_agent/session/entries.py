@@ -83,6 +83,12 @@ class Permissions(Mark, tag="permissions"):
     mode: Mode | None
 
 
+class Successor(Mark, tag="successor"):
+    """A skill has carried the work on in this new session. A later prompt here takes that back."""
+
+    session: str
+
+
 class Move(Mark, tag="move"):
     """The next entry becomes a child of `to`, or a new root."""
 
@@ -106,4 +112,4 @@ class Spend(Mark, tag="spend"):
 
 
 TreeEntry = User | Assistant | ToolResult | Instructions | Tools | Note | ModelChange | Recovery | Compaction | State
-Line = TreeEntry | Name | Label | Permissions | Move | Checkpoint | Spend
+Line = TreeEntry | Name | Label | Permissions | Successor | Move | Checkpoint | Spend

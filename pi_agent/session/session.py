@@ -13,7 +13,19 @@ from pi_agent.config.settings import Mode
 from pi_agent.core.errors import AgentError
 from pi_agent.core.messages import Assistant, Entry, Usage, User
 from pi_agent.core.text import well_formed, well_formed_json
-from pi_agent.session.entries import VERSION, Checkpoint, Header, Label, Line, Move, Name, Permissions, Spend, TreeEntry
+from pi_agent.session.entries import (
+    VERSION,
+    Checkpoint,
+    Header,
+    Label,
+    Line,
+    Move,
+    Name,
+    Permissions,
+    Spend,
+    Successor,
+    TreeEntry,
+)
 from pi_agent.session.log import LogWriter, read_log
 
 L = TypeVar("L", bound=Line)
@@ -32,6 +44,7 @@ class Session:
         self.with_files = False  # the project's files are the position's own, and were not kept from another
         self.restored_from: str | None = None
         self.name = ""
+        self.successor: str | None = None
         self.narrowed_mode: Mode | None = None
         self.labels: dict[str, str] = {}
         self.checkpoints: dict[str, str] = {}
@@ -135,12 +148,16 @@ class Session:
     def _apply(self, line: Line) -> None:
         if isinstance(line, Entry):
             self.entries[line.id], self.head, self.with_files = line, line.id, True
+            if isinstance(line, User) and not line.steer:
+                self.successor = None
             if isinstance(line, User):
                 self.restored_from = None
         elif isinstance(line, Move):
             self.head, self.with_files, self.restored_from = line.to, line.with_files, line.restored_from
         elif isinstance(line, Permissions):
             self.narrowed_mode = line.mode
+        elif isinstance(line, Successor):
+            self.successor = line.session
         elif isinstance(line, Name):
             self.name = line.name
         elif isinstance(line, Checkpoint):

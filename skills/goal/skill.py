@@ -1,6 +1,6 @@
 """Keeps the agent working until a command passes."""
 
-from pi_agent import AgentError, Context, Prompt, command, hookimpl
+from pi_agent import AgentError, Context, Prompt, Refused, command, hookimpl
 
 SECONDS = 1_800
 
@@ -23,17 +23,37 @@ def on_start(context: Context) -> None:
 
 
 @hookimpl
+def on_move(context: Context) -> None:
+    on_start(context)
+
+
+@hookimpl
+def on_event(event: dict, context: Context) -> None:
+    if event["type"] == "done" and event["outcome"] == "limit":
+        give_up("The run reached a limit", context)
+
+
+@hookimpl
 def before_finish(context: Context) -> str | None:
     check = context.state.get("command")
-    if not check:
+    if not check or context.session().permissions == "read-only":
         return None
     try:
         context.call_tool("bash", command=check, timeout=SECONDS)
+    except Refused:
+        give_up("The check was refused", context)
+        return None
     except AgentError as failure:
         return f"`{check}` still fails, so keep going.\n{str(failure)[-4_000:]}"
     set_goal("", context)
     context.show(f"Goal reached: `{check}` passes.")
     return None
+
+
+def give_up(reason: str, context: Context) -> None:
+    if check := context.state.get("command"):
+        set_goal("", context)
+        context.warn(f"{reason}, so the goal is off. To go on: /goal {check}")
 
 
 def set_goal(check: str, context: Context) -> None:

@@ -37,9 +37,8 @@ def on_start(context: Context) -> None:
 
 
 @hookimpl
-def on_event(event: dict, context: Context) -> None:
-    if event["type"] == "moved":  # each branch has its own list
-        draw(context)
+def on_move(context: Context) -> None:
+    draw(context)  # each branch has its own list
 
 
 def checklist(context: Context) -> str:

@@ -231,3 +231,54 @@ async def test_a_context_ends_with_its_session(bench):
         await it.agent.new_session()
         old, new = [text_of((await it.agent.call_tool("use", index=index)).content) for index in (0, 1)]
     assert ("session has ended" in old, new) == (True, it.agent.session.id)
+
+
+async def test_a_refusal_can_be_told_from_a_failure(bench):
+    source = """
+        from pi_agent import Refused
+
+        @command
+        def kind(command: str, context: Context):
+            try:
+                context.call_tool("bash", command=command, unsandboxed=command == "true")
+            except AgentError as error:
+                return str(isinstance(error, Refused))
+    """
+    async with bench(skills={"s": source}) as it:
+        assert [await it.agent.run_command(f"/kind {command}") for command in ("true", "false")] == ["True", "False"]
+
+
+async def test_many_calls_that_each_make_another_do_not_deadlock(bench):
+    source = """
+        together = threading.Barrier(40, timeout=20)
+
+        @tool(read_only=True)
+        def inner() -> str:
+            return "ok"
+
+        @tool(read_only=True)
+        def outer(context: Context) -> str:
+            together.wait()
+            return context.call_tool("inner")
+    """
+    async with bench([call("outer") for _ in range(40)], "Done.", skills={"s": source}) as it:
+        await it.agent.prompt("go")
+    assert it.results() == ["ok"] * 40
+
+
+async def test_an_interrupt_stops_what_a_thread_has_started(bench):
+    source = """
+        @hookimpl
+        def on_start(context):
+            def work():
+                try:
+                    context.call_tool("bash", command="sleep 600")
+                except AgentError:
+                    context.status("stopped")
+            threading.Timer(0.2, work).start()
+    """
+    async with bench(skills={"s": source}) as it:
+        await it.until(lambda: it.of(events.ToolStarted))
+        assert it.agent.busy
+        it.agent.cancel()
+        await it.until(lambda: it.of(events.SkillStatus))

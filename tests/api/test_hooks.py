@@ -228,3 +228,27 @@ async def test_a_listeners_exception_never_fails_a_run(bench):
         await it.agent.wait_until_idle()
     assert sum("A listener for events failed" in getattr(event, "text", "") for event in heard) == 1
     assert sum("on_event of" in getattr(event, "text", "") for event in heard) == 3
+
+
+async def test_the_model_can_mend_a_guard_that_crashes_but_do_nothing_else(paths):
+    broken = IMPORTS + "@hookimpl\ndef before_tool_call(arguments):\n    arguments['nope']"
+    mended = broken.replace("['nope']", "")
+    steps = [call("write", path="skills/g.py", content=broken), call("write", path="a", content="")]
+    steps += [call("write", path="skills/g.py", content=mended), call("write", path="b", content="")]
+    async with open_bench(paths, steps, "Done.") as it:
+        await it.agent.prompt("go")
+    assert [(paths.project / name).exists() for name in "ab"] == [False, True]
+
+
+async def test_a_slow_observer_holds_up_no_other(bench):
+    slow = """
+        @hookimpl
+        def on_event(context):
+            while not os.path.exists(context.project / "go"):
+                time.sleep(0.01)
+    """
+    quick = "@hookimpl\ndef on_event(event, context):\n    context.status(event['type'])"
+    async with bench("Done.", skills={"a": slow, "b": quick}) as it:
+        await it.agent.prompt("go")
+        await it.until(lambda: "done" in [event.text for event in it.of(events.SkillStatus)], seconds=8)
+        (it.agent.paths.project / "go").touch()

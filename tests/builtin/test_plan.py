@@ -85,3 +85,17 @@ async def test_a_template_named_plan_still_comes_first(paths, project):
     async with open_bench(paths, "Done.") as it:
         await it.agent.prompt("/plan")
     assert it.told() == "My own way."
+
+
+async def test_the_flag_holds_in_every_session_until_the_user_ends_it(paths):
+    async with open_bench(paths, propose(), "The plan.", plan=True) as it:
+        await it.agent.new_session()
+        assert it.agent.permissions == "read-only"
+        await it.agent.prompt("go")
+        planning = it.agent.session.head
+    async with open_bench(paths, "Working.", "Stopping.", plan=True, session=it.agent.session.id) as it:
+        assert "2. Check it" in (await it.agent.prompt("/plan")).text
+        await it.agent.prompt("/plan approve")
+        assert it.agent.permissions == "workspace"
+        await it.agent.branch(planning)
+        assert (it.agent.permissions, it.of(events.SkillStatus)[-1].text) == ("read-only", "planning")

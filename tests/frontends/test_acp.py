@@ -17,7 +17,7 @@ from acp import RequestError, schema
 from pi_agent.sandbox.backends import find_backend
 from tests.support import HttpError, Reply, Stall, StreamError, call
 from tests.support.command import EXECUTABLE
-from tests.support.skills import WORD_COUNT, put
+from tests.support.skills import WORD_COUNT, put, skill
 
 pytestmark = [pytest.mark.anyio, pytest.mark.skipif(not find_backend(), reason="This system has no sandbox.")]
 
@@ -284,3 +284,32 @@ def test_it_explains_itself_when_run_by_hand(pi):
     done = pi("acp")
     assert (done.returncode, done.stdout) == (2, "")
     assert "editor" in done.stderr
+
+
+async def test_what_skills_show_reaches_the_editor_and_a_new_session_is_found_again(launch, server, project, paths):
+    body = "context.show('Hello'), context.show('1', 'p'), context.show('2', 'p'), context.new_session('Carry on.')"
+    put(paths.home, {"skills/p.py": skill(body, parameters="context: Context")})
+    server.script(call("probe"), "Handing over.", "Carried on.", "Still here.")
+    async with launch() as editor:
+        session = await editor.new(project)
+        await editor.say(session, "Go")
+        await editor.until(lambda: "Carried on." in editor.text())
+        assert "Hello" in editor.text() and "Message from the skill p" in editor.text()
+        panel = [update for update in editor.updates if getattr(update, "tool_call_id", "") == "panel-p-p"]
+        assert [update.content[0].content.text for update in panel[:2]] == ["1", "2"]
+    async with launch() as editor:
+        await editor.agent.load_session(cwd=str(project), session_id=session, mcp_servers=[])
+        await editor.say(session, "More")
+    assert "Carry on." in server.user_text() and "Go" not in server.user_text()
+
+
+async def test_a_narrowed_mode_outlasts_a_restart(launch, server, project):
+    server.script("One.", call("write", path="a", content=""), "Two.")
+    async with launch("--permissions", "workspace") as editor:
+        session = await editor.new(project)
+        await editor.agent.set_session_mode(session_id=session, mode_id="read-only")
+        await editor.say(session, "Go")
+    async with launch("--permissions", "workspace") as editor:
+        loaded = await editor.agent.load_session(cwd=str(project), session_id=session, mcp_servers=[])
+        await editor.say(session, "Write")
+    assert loaded.modes.current_mode_id == "read-only" and not (project / "a").exists()

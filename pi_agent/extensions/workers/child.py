@@ -18,7 +18,7 @@ import msgspec
 
 from pi_agent.api.context import Context, end_call
 from pi_agent.api.functions import Function, describe_exception
-from pi_agent.core.errors import AgentError
+from pi_agent.core.errors import AgentError, Refused
 from pi_agent.core.messages import Json
 from pi_agent.extensions.workers.importing import import_skill
 from pi_agent.extensions.workers.loaded_skill import LoadedSkill
@@ -125,6 +125,8 @@ class OrderDesk:
         answers = self._awaiting[request.id] = queue.SimpleQueue()
         self._outgoing.put(data)
         response = answers.get()
+        if response.refused:
+            raise Refused(response.error)
         if response.error is not None:
             raise AgentError(response.error)
         return response.result

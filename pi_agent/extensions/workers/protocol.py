@@ -48,6 +48,7 @@ class Response(Struct, tag=True):
     result: Any = None
     error: str | None = None
     threads: int = 0
+    refused: bool = False  # the error is a `Refused`
 
 
 class ToolEntry(Struct):

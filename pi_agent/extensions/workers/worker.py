@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 
 from pi_agent.api.tools import Call
-from pi_agent.core.errors import AgentError, explain
+from pi_agent.core.errors import AgentError, Refused, explain
 from pi_agent.core.messages import Json
 from pi_agent.core.text import printable
 from pi_agent.extensions.workers.environments import worker_variables
@@ -225,7 +225,7 @@ class Worker(asyncio.Protocol):
         if task.cancelled():
             response = Response(request.id, error="The user interrupted this, or the session has ended.")
         elif error := task.exception():
-            response = Response(request.id, error=explain(error))
+            response = Response(request.id, error=explain(error), refused=isinstance(error, Refused))
         else:
             response = Response(request.id, task.result())
         if not self._writer.is_closing():

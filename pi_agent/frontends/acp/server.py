@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from typing import Any
 
@@ -64,7 +64,7 @@ class AcpServer:
     ) -> schema.LoadSessionResponse:
         options = _place(cwd, mcp_servers)
         with _reported(NOT_FOUND):
-            stored = Session.read(find_session(Paths.find(cwd), session_id))
+            stored = _read_latest(Paths.find(cwd), session_id)
         await self.close_session(session_id)
         session = await self._open(session_id, options | {"session": stored.path})
         await session.replay(stored)
@@ -110,6 +110,15 @@ def _reported(code: int) -> Iterator[None]:
         yield
     except (AgentError, OSError) as error:
         raise RequestError(code, explain(error)) from None
+
+
+def _read_latest(paths: Paths, session_id: str) -> Session:
+    """The editor knows only the id that it began with, though a skill may have moved on to a new session."""
+    stored = Session.read(find_session(paths, session_id))
+    if stored.successor:
+        with suppress(AgentError):  # it got no prompt, or was deleted
+            return _read_latest(paths, stored.successor)
+    return stored
 
 
 def _place(cwd: str, mcp_servers: list[Any]) -> Options:

@@ -146,6 +146,8 @@ class EditorSession:
 
     async def _ask(self, question: events.Question) -> str | None:
         self._asked.set()
+        if self._agent and not self._turns:
+            self._hear(events.Notice(f"A question waits for your next prompt: {question.title}", "warning"))
         await self._in_turn.wait()
         if not question.options:
             self._hear(events.Notice(f"{question.title} (An editor cannot ask for free text, so it got no answer.)"))

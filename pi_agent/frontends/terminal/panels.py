@@ -13,7 +13,7 @@ class Panels:
         self._transcript = transcript
         self._panels: dict[tuple[str, str], str] = {}  # by skill and key
         self._statuses: dict[str, str] = {}
-        self._drawn: list[Text] = []
+        self._drawn: dict[tuple[str, str], list[Text]] = {}
         self._drawn_for_width: int | None = None
 
     @property
@@ -29,14 +29,21 @@ class Panels:
                 self._drawn_for_width = None
 
     def rows(self, most: int) -> list[Text]:
-        """The panels, in at most this many rows."""
+        """The panels, which share about this many rows."""
         width = self._transcript.console.width
         if self._drawn_for_width != width:
-            self._drawn = []
-            for (skill, _), text in self._panels.items():
-                if text:
-                    self._drawn += [Text(f"── {one_line(skill, 40)}", "dim"), *self._transcript.markdown(text), Text()]
+            self._drawn = {name: self._transcript.markdown(text) for name, text in self._panels.items() if text}
             self._drawn_for_width = width
-        if len(self._drawn) <= most:
-            return self._drawn
-        return [*self._drawn[: most - 1], Text(f"  … {len(self._drawn) - most + 1} more lines", "dim")]
+        rows = []
+        for (skill, _), drawn in self._drawn.items():
+            rows.append(Text(f"── {one_line(skill, 40)}", "dim"))
+            rows += _fitted(drawn, max(2, most // len(self._drawn) - 1))
+        return [*rows, Text()] if rows else []
+
+
+def _fitted(rows: list[Text], room: int) -> list[Text]:
+    """Tasks that are done give way first."""
+    if len(rows) <= room:
+        return rows
+    shown = [row for row in rows if not row.plain.startswith("✓")][: room - 1]
+    return [*shown, Text(f"  … {len(rows) - len(shown)} more", "dim")]
