@@ -10,5 +10,6 @@ SUBCOMMANDS = {
     "models": "List the models that can be used.",
     "doctor": "Check the set-up, and say how to mend it.",
     "clean": "Free the disk space that nothing needs.",
+    "serve": "Stay running for this project: run its schedules, and answer its chats.",
     "acp": "Serve the Agent Client Protocol, for editors.",
 }

@@ -51,6 +51,11 @@ class Paths:
     def snapshots(self) -> Path:
         return self.cache / "skills"
 
+    @property
+    def serve(self) -> Path:
+        """The folder for what `pi-agent serve` keeps of this project."""
+        return self.home / "serve" / self.project_key
+
     def seen_by(self, session_id: str) -> Path:
         """The folder for the hashes of the files that a session has read."""
         return self.cache / "seen" / key_for(Path(session_id))
@@ -60,7 +65,7 @@ class Paths:
         """What no tool may read."""
         return [
             self.home / name
-            for name in ("keys.toml", "mcp.json", "sessions", "checkpoints", "history", "trust", "trash")
+            for name in ("keys.toml", "mcp.json", "sessions", "checkpoints", "history", "trust", "trash", "serve")
         ]
 
     def new_trash_folder(self, name: str) -> Path:

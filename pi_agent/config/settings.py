@@ -49,6 +49,21 @@ class Endpoint:
 
 
 @dataclass(frozen=True)
+class Serve:
+    """Unattended work. `max_daily_requests` counts only the requests whose price is unknown."""
+
+    __pydantic_config__ = _STRICT
+
+    max_daily_cost: float = 5.0
+    max_daily_requests: int = 500
+    heartbeat: str | None = None
+
+    def __post_init__(self) -> None:
+        if not (self.max_daily_cost > 0 and self.max_daily_requests > 0):
+            raise ValueError("max_daily_cost and max_daily_requests must be above zero")
+
+
+@dataclass(frozen=True)
 class Settings:
     __pydantic_config__ = _STRICT
 
@@ -67,6 +82,7 @@ class Settings:
     stall_timeout: float = 120.0
     session_dir: str | None = None
     endpoints: dict[str, Endpoint] = field(default_factory=dict)
+    serve: Serve = Serve()
 
 
 def checked_mode(name: object) -> Mode:
@@ -123,6 +139,7 @@ def _apply_project(user: Settings, text: str, paths: Paths) -> Settings:
     sessions = (paths.project / data.get("session_dir", ".")).resolve()
     overreach = {
         "endpoints": "endpoints" in data,
+        "serve": "serve" in data,
         "writable": "writable" in data,
         "hidden": "hidden" in data,
         "readable": "readable" in data,

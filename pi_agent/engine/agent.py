@@ -11,7 +11,7 @@ from typing import Any, TypeVar, Unpack
 
 from pi_agent.api.tools import Command, CommandResult, Output, Tool
 from pi_agent.config.paths import Paths
-from pi_agent.config.settings import Mode, checked_effort, checked_mode
+from pi_agent.config.settings import Mode, Settings, checked_effort, checked_mode
 from pi_agent.core.errors import AgentError, suggest
 from pi_agent.core.events import Done, Emit, Event, is_inside_subagent
 from pi_agent.core.messages import Content, ToolCall
@@ -162,6 +162,16 @@ class Agent:
         await moves.set_mode(self._scope, checked_mode(mode))
 
     # For interfaces. None of this is documented, so it may change.
+
+    @asynccontextmanager
+    async def open_sibling(self, **options: Unpack[Options]) -> AsyncIterator[Agent]:
+        """Open another session that shares this one's folder, settings, sandbox, skills and checkpoints."""
+        async with open_session(self._live.checkout, options) as scope:
+            yield Agent(scope)
+
+    @property
+    def settings(self) -> Settings:
+        return self._live.checkout.project.settings
 
     @property
     def paths(self) -> Paths:

@@ -7,6 +7,7 @@ from pi_agent.core.errors import AgentError
 from pi_agent.core.events import Ask, Emit, Notice, Question
 from pi_agent.core.messages import Usage
 from pi_agent.core.provider import Model
+from pi_agent.engine.options import Meter
 
 MAX_WAKES = 20
 
@@ -18,7 +19,8 @@ class LimitReached(AgentError):
 class Budget:
     """Replies and wake-ups are counted from each of the user's prompts, and cost for as long as the agent is open."""
 
-    def __init__(self, max_turns: int, max_cost: float | None, emit: Emit) -> None:
+    def __init__(self, max_turns: int, max_cost: float | None, emit: Emit, meter: Meter | None = None) -> None:
+        self._meter = meter
         self._max_turns = max_turns
         self._max_cost = max_cost
         self._cost_ceiling = max_cost
@@ -55,6 +57,8 @@ class Budget:
             if self._turns >= self._turn_ceiling:
                 await self._ask_for_more(f"Reached the limit of {self._turn_ceiling} replies (--max-turns).", ask)
                 self._turn_ceiling += self._max_turns
+            if self._meter and (refusal := self._meter.reserve(model)):
+                raise LimitReached(refusal)
             self._turns += 1
 
     async def check_cost(self, ask: Ask | None) -> None:
@@ -66,6 +70,8 @@ class Budget:
     def record(self, usage: Usage, model: Model) -> None:
         self.usage += usage
         self._cost += usage.cost or 0
+        if self._meter:
+            self._meter.record(usage, model)
         if usage.cost is None:  # also when a server gives no counts
             self._warn_unpriced(model)
 

@@ -60,7 +60,7 @@ class LiveSession:
         self.tell_hooks: Emit = lambda _: None
         self.queue = WorkQueue()
         self.observers = QueuesByOwner()
-        self.budget = Budget(settings.max_turns, settings.max_cost, self.emit)
+        self.budget = Budget(settings.max_turns, settings.max_cost, self.emit, options.get("meter"))
         self.display = Display(self.emit)
         self.policy = Policy(self.paths, settings)
         self.consent = Consent(self._ask if options.get("ask") else None)

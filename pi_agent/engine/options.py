@@ -2,13 +2,25 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any, Protocol, TypedDict
 
 from pi_agent.config.settings import Effort, Mode
 from pi_agent.core.events import Ask, Emit
+from pi_agent.core.messages import Usage
+from pi_agent.core.provider import Model
 
 if TYPE_CHECKING:
     from pi_agent.providers.scripted import ScriptedModel
+
+
+class Meter(Protocol):
+    """A limit on spending that outlives the session. It sees the requests of sub-agents, skills and summaries too."""
+
+    def reserve(self, model: Model) -> str | None:
+        """Called before each request. Returns the reason to refuse it, if there is one."""
+
+    def record(self, usage: Usage, model: Model) -> None:
+        """Called with what a request has cost."""
 
 
 class Options(TypedDict, total=False):
@@ -41,5 +53,7 @@ class Options(TypedDict, total=False):
     store: bool  # False keeps the session in memory
 
     one_shot: bool  # the process ends with the first answer, which the model should know
+    unattended: bool  # nobody watches, so what the agent writes is not approved by its having written it
+    meter: Meter | None
     ask: Ask | None  # without it, whatever needs the user's consent is refused
     on_event: Emit | None

@@ -1,0 +1,46 @@
+"""How unattended work reaches the person who owns it."""
+
+import time
+from typing import Protocol
+
+from pi_agent.core.events import Question
+from pi_agent.frontends.serve.database import Database
+
+_TABLES = """
+CREATE TABLE IF NOT EXISTS news (
+    id INTEGER PRIMARY KEY,
+    time REAL NOT NULL,
+    text TEXT NOT NULL,
+    session TEXT NOT NULL
+);
+"""
+
+
+class Route(Protocol):
+    """A way to the owner, such as their chat."""
+
+    def tell(self, text: str, session: str) -> bool:
+        """Store a message for sending, without waiting. Returns False if there is nobody to send it to.
+
+        It may be called inside a transaction, so that a result and its message are saved together.
+        """
+
+    async def ask(self, question: Question) -> str | None:
+        """The owner's answer, or None if there is nobody to ask or no answer came in time."""
+
+
+class Owner:
+    """With no `route`, a message waits for the terminal's next start, and a question has no answer."""
+
+    def __init__(self, database: Database) -> None:
+        database.add_tables(_TABLES)
+        self.route: Route | None = None
+        self._database = database
+
+    def tell(self, text: str, session: str = "") -> None:
+        """`session` is the id of the session that the text comes from, if it has one."""
+        if not (self.route and self.route.tell(text, session)):
+            self._database.run("INSERT INTO news (time, text, session) VALUES (?, ?, ?)", time.time(), text, session)
+
+    async def ask(self, question: Question) -> str | None:
+        return await self.route.ask(question) if self.route else None

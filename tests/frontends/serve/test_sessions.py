@@ -1,0 +1,32 @@
+"""Many sessions in one server, with a scripted model."""
+
+import asyncio
+
+import pytest
+
+from pi_agent import AgentError, ScriptedModel
+from pi_agent.frontends.serve.server import open_server
+
+pytestmark = pytest.mark.anyio
+
+
+async def test_a_session_is_shared_while_open_and_resumed_after_it_closed(paths):
+    model = ScriptedModel("One.", "Two.")
+    async with open_server({"cwd": paths.project, "model": model}, []) as server:
+        server.sessions._idle_seconds = 0
+        async with server.sessions.use("a" * 12) as first, server.sessions.use("a" * 12) as again:
+            assert first is again
+            await first.prompt("First")
+        while server.sessions._slots:
+            await asyncio.sleep(0.01)
+        async with server.sessions.use("a" * 12) as reopened:
+            assert reopened is not first
+            assert (await reopened.prompt("Second")).text == "Two."
+    assert len(model.requests[1].turns) == 3
+
+
+async def test_a_second_copy_is_refused(paths):
+    async with open_server({"cwd": paths.project}, []):
+        with pytest.raises(AgentError, match="already running"):
+            async with open_server({"cwd": paths.project}, []):
+                pass
