@@ -14,6 +14,7 @@ import benchmarks.product
 import benchmarks.sessions
 import benchmarks.side_by_side
 import benchmarks.skills
+import benchmarks.skills_beside_pi
 import benchmarks.terminal
 from benchmarks.agents import BASELINE, BY_COMMAND, OURS
 from benchmarks.server import Server
@@ -94,7 +95,8 @@ def main():
     show("-" * 48, ["-" * 10 + ":"] * len(columns))
     for name in options.only or sorted(BENCHMARKS, key=lambda name: not BENCHMARKS[name][2]):  # side by side first
         function, figures, peers = BENCHMARKS[name]
-        medians, failures = measure(function, [one for one in agents if peers or one.name == OURS], server, options)
+        taking_part = [agent for agent in agents if peers is True or agent.name in (OURS, *(peers or ()))]
+        medians, failures = measure(function, taking_part, server, options)
         problems += [f"{name}, {agent}: {failure}" for agent, failure in failures.items()]
         for index, figure in enumerate(figures):
             values = {agent: row[index] for agent, row in medians.items()}

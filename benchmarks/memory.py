@@ -33,6 +33,11 @@ class Watch(threading.Thread):
                     os.killpg(self.pid, signal.SIGKILL)
 
 
+def proportional_mb(pid):
+    """The memory of a process and its descendants now, with each shared page divided among those that share it."""
+    return sum(_megabytes(member, "Pss", "smaps_rollup") for member in _family(pid))
+
+
 def _family(pid):
     yield pid
     with suppress(OSError):  # it may end at any moment
@@ -41,8 +46,8 @@ def _family(pid):
                 yield from _family(int(child))
 
 
-def _megabytes(pid, field):
+def _megabytes(pid, field, file="status"):
     with suppress(OSError):
-        if found := re.search(rf"{field}:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text()):
+        if found := re.search(rf"{field}:\s*(\d+) kB", Path(f"/proc/{pid}/{file}").read_text()):
             return int(found[1]) * 1024 / 1e6
     return 0.0

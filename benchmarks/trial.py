@@ -26,7 +26,10 @@ class Figure:
 
 
 def benchmark(*figures, peers=True):
-    """Register a function that takes a Trial and returns a list, with one number for each figure."""
+    """Register a function that takes a Trial and returns a list, with one number for each figure.
+
+    `peers` says whether the other agents run it too, or names those that do.
+    """
 
     def register(function):
         BENCHMARKS[function.__name__.replace("_", "-")] = (function, figures, peers)
@@ -76,6 +79,7 @@ class Trial:
     def __init__(self, agent, server, home, folder, scale, timeout):
         self.agent, self.server, self.home, self.scale, self.timeout = agent, server, home, scale, timeout
         self.project, self._session = folder / "project", None
+        self.pid = None  # of the command that is running
         for path in (self.project, folder / "tmp"):
             path.mkdir()
         for name, text in agent.home_files.items():
@@ -112,6 +116,7 @@ class Trial:
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         command, started = [*self.agent.command, *arguments], time.perf_counter()
         with subprocess.Popen(command, cwd=self.project, env=self.env, process_group=0, text=True, **streams) as child:
+            self.pid = child.pid
             watch = Watch(child.pid, 0.004 if memory else 0.25, self.timeout)
             try:
                 stdout, stderr = child.communicate()

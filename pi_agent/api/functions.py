@@ -155,13 +155,15 @@ def to_output(value: object) -> Output:
 
 
 def _to_content(value: object) -> Content:
-    import pydantic_core
-
     if isinstance(value, Image):
         return value
+    if isinstance(value, str):
+        return Text(well_formed(value))
     if is_too_deep(value):
         raise AgentError(f"The tool ran, but its result is {TOO_DEEP}.")
-    return Text(well_formed(value) if isinstance(value, str) else pydantic_core.to_json(value, fallback=str).decode())
+    import pydantic_core
+
+    return Text(pydantic_core.to_json(value, fallback=str).decode())
 
 
 def describe_exception(error: BaseException) -> str:

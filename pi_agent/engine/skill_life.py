@@ -28,6 +28,7 @@ async def start_new_plugins(scope: Scope) -> None:
     if present is before:
         return
     live.started = present
+    live.checkout.skills.warm_up()
     for name, plugin in before.items():
         if present.get(name) is not plugin:
             live.display.clear(name)

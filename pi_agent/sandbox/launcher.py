@@ -1,19 +1,24 @@
 """Starts every process of a tool, a skill or a server, in the sandbox that the policy calls for."""
 
+import asyncio
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any
 
 from pi_agent.config.credentials import withheld
 from pi_agent.config.keys import Keys
 from pi_agent.config.secrets import Secrets
+from pi_agent.core.errors import AgentError
 from pi_agent.core.timeouts import waking_timeout
 from pi_agent.sandbox.capture import OutputPipe
 from pi_agent.sandbox.consent import Consent
 from pi_agent.sandbox.policy import Policy
 from pi_agent.sandbox.pool import SandboxPool
-from pi_agent.sandbox.processes import Process
+from pi_agent.sandbox.processes import Process, Supervisor
+
+_OPEN_FORKS = 32  # more could fill a busy parent's channel, and hold up its supervisor
 
 
 class Launcher:
@@ -25,6 +30,7 @@ class Launcher:
         self.secrets = secrets
         self._keys = keys
         self._pool = pool
+        self._forking = asyncio.Semaphore(_OPEN_FORKS)
 
     async def spawn(
         self,
@@ -42,8 +48,50 @@ class Launcher:
 
         The caller keeps its descriptors, and None is /dev/null.
         """
-        policy = self.policy
         words = [str(word) for word in argv]
+        async with self._place(words, env, granted, confined=confined, writable=writable) as (supervisor, environment):
+            with _descriptors(stdin, output) as fds:
+                return await supervisor.spawn(words, environment, str(cwd or self._usual_cwd()), fds)
+
+    async def fork(
+        self,
+        parent: list[str],
+        arguments: list[str],
+        *,
+        env: Mapping[str, str],
+        stdin: int | None = None,
+        output: int | None = None,
+    ) -> Process:
+        """Like `spawn`, but the process is a copy of a `WarmParent`, which the command `parent` runs.
+
+        Each sandbox has a parent of its own, so the copy is under the rules that hold now.
+        """
+        cwd = str(self._usual_cwd())
+        async with self._forking:
+            async with self._place(parent, env) as (supervisor, environment):
+                with _descriptors(stdin, output) as fds:
+                    process = supervisor.fork(parent, environment, cwd, arguments, fds)
+            await process.started()  # other processes can start while a new parent does its imports
+        if process.errno:
+            raise AgentError(f"Could not start {parent[0]} in {cwd}: {os.strerror(process.errno)}.")
+        return process
+
+    def _usual_cwd(self) -> Path:
+        paths = self.policy.paths
+        return paths.cwd if paths.cwd.is_dir() else paths.project
+
+    @asynccontextmanager
+    async def _place(
+        self,
+        words: list[str],
+        env: Mapping[str, str] | None,
+        granted: Mapping[str, str] | None = None,
+        *,
+        confined: bool = True,
+        writable: Sequence[Path] = (),
+    ) -> AsyncIterator[tuple[Supervisor, dict[str, str]]]:
+        """Get consent for a process, and yield its supervisor and its environment."""
+        policy = self.policy
         environment = self._environment(os.environ if env is None else env, confined=confined)
         environment.update(granted or {})
         if confined:
@@ -51,8 +99,6 @@ class Launcher:
             confined = policy.mode != "full" and bool(policy.backend)
         if confined:  # uvx locks its folder of installed tools, which the sandbox protects
             environment.setdefault("UV_TOOL_DIR", os.path.expanduser("~/.cache/uv-sandboxed-tools"))
-        if cwd is None:
-            cwd = policy.paths.cwd if policy.paths.cwd.is_dir() else policy.paths.project
         async with self._pool.starting:
             if confined:
                 supervisor = await self._pool.confined(policy, writable, self.consent.grants)
@@ -62,9 +108,7 @@ class Launcher:
                 environment["TMUX_TMPDIR"] = os.path.expanduser("~/.cache")  # its usual folder is hidden
             if confined and policy.mode == "read-only" and self._pool.scratch:
                 environment["TMPDIR"] = self._pool.scratch
-            with open(os.devnull, "r+b", buffering=0) as nothing:
-                fds = [nothing.fileno() if fd is None else fd for fd in (stdin, output)]
-                return await supervisor.spawn(words, environment, str(cwd), fds)
+            yield supervisor, environment
 
     async def start(
         self, argv: Sequence[str | Path], on_output: Callable[[str], None] | None = None, **options: Any
@@ -118,3 +162,9 @@ class Launcher:
             for name in withheld(environment, passed):
                 del environment[name]
         return environment | {name: given[name] for name in passed if name in given}
+
+
+@contextmanager
+def _descriptors(stdin: int | None, output: int | None) -> Iterator[list[int]]:
+    with open(os.devnull, "r+b", buffering=0) as nothing:
+        yield [nothing.fileno() if fd is None else fd for fd in (stdin, output)]

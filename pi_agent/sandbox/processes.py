@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import itertools
-import marshal
 import os
 import signal
 import socket
@@ -15,7 +14,7 @@ from contextlib import suppress
 from pi_agent.config.paths import PACKAGE
 from pi_agent.core.errors import AgentError
 from pi_agent.sandbox.backends import Plan
-from pi_agent.sandbox.supervisor import EXITED, FAILED, GRACE, LENGTH, REPORT
+from pi_agent.sandbox.supervisor import EXITED, FAILED, GRACE, REPORT, send_request
 
 _BOOT = "import sys; sys.path.append(sys.argv[1]); from pi_agent.sandbox.supervisor import main; main()"
 
@@ -24,9 +23,18 @@ class Process:
     def __init__(self, supervisor: Supervisor, number: int) -> None:
         self.pid = 0
         self.errno = 0
+        self._abandoned = False
         self.code: int | None = None
         self._supervisor, self._number = supervisor, number
         self._started, self._ended = asyncio.Event(), asyncio.Event()
+
+    async def started(self) -> None:
+        """Wait until it has started, or has failed to."""
+        try:
+            await self._started.wait()
+        except asyncio.CancelledError:
+            self.kill()
+            raise
 
     async def wait(self) -> int:
         """The exit code, which is negative for a signal."""
@@ -36,7 +44,13 @@ class Process:
 
     def kill(self) -> None:
         """End it and all that it started: TERM now, and KILL a moment later."""
-        self._supervisor.send("kill", self._number)
+        if not self._abandoned:
+            self._supervisor.send("kill", self._number)
+
+    def abandon(self) -> None:
+        """Count it as killed, because its supervisor is about to close."""
+        self._abandoned = True
+        self._hear(EXITED, -signal.SIGKILL)
 
     async def stop(self) -> None:
         """Kill it, and wait until even a child that ignores TERM is gone."""
@@ -95,22 +109,23 @@ class Supervisor:
     async def spawn(self, argv: list[str], environment: dict[str, str], cwd: str, fds: list[int]) -> Process:
         process = self._expect()
         self.send("spawn", process._number, argv, environment, cwd, fds=fds)
-        try:
-            await process._started.wait()
-        except asyncio.CancelledError:
-            process.kill()
-            raise
+        await process.started()
         if not process.pid:
             cause = os.strerror(process.errno) if process.errno else "its supervisor was killed"
             raise AgentError(f"Could not start {argv[0]} in {cwd}: {cause}.")
         return process
 
+    def fork(
+        self, argv: list[str], environment: dict[str, str], cwd: str, arguments: list[str], fds: list[int]
+    ) -> Process:
+        """Ask for a copy of the warm parent that `argv` starts. It may not have started yet."""
+        process = self._expect()
+        self.send("fork", process._number, argv, environment, cwd, arguments, fds=fds)
+        return process
+
     def send(self, *request: object, fds: list[int] | None = None) -> None:
-        body = marshal.dumps(request)  # type: ignore[arg-type]
         with suppress(OSError):  # the reader notices a dead launcher
-            if fds:
-                socket.send_fds(self._channel, [LENGTH.pack(len(body))], fds)
-            self._channel.sendall(body if fds else LENGTH.pack(len(body)) + body)
+            send_request(self._channel, request, fds)
 
     def close(self) -> asyncio.Future[str]:
         """The end of its channel is the order to kill everything. Resolves, once that is done, to its last words."""

@@ -2,7 +2,7 @@
 
 It forks once. The launcher confines itself, so that starting a command costs no more than a plain spawn, and commands
 can signal each other. The keeper stays outside their reach, and cleans up if one of them kills the launcher. It
-also makes the mounts, which the launcher no longer may.
+also makes the mounts, which the launcher no longer may. A process can also be a fork of a warm parent: see `forking`.
 Standard library only: it runs without site-packages.
 """
 
@@ -37,7 +37,7 @@ def main() -> None:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)  # `pkill python` is meant for something else
     _adopt_orphans()
-    (_, namespaces, landlock), _ = _receive(channel)
+    (_, namespaces, landlock), _ = receive_request(channel)
     cover = _prepare_mounts(namespaces, landlock)
     to_keeper, to_launcher = socket.socketpair()
     if launcher := os.fork():
@@ -81,7 +81,17 @@ def _keep_covering(cover: Callable[[], None], launcher: socket.socket) -> None:
             launcher.send(b".")
 
 
-def _receive(channel: socket.socket) -> "tuple[Any, list[int]]":
+def send_request(channel: socket.socket, request: "tuple[Any, ...]", descriptors: list[int] | None = None) -> None:
+    body = marshal.dumps(request)
+    header = LENGTH.pack(len(body))
+    if descriptors:
+        socket.send_fds(channel, [header], descriptors)
+        channel.sendall(body)
+    else:
+        channel.sendall(header + body)
+
+
+def receive_request(channel: socket.socket) -> "tuple[Any, list[int]]":
     """The next request, and the descriptors that came with it."""
     header, descriptors, _, _ = socket.recv_fds(channel, LENGTH.size, 2)
     if not header:
@@ -93,6 +103,15 @@ def _receive(channel: socket.socket) -> "tuple[Any, list[int]]":
     return marshal.loads(body), descriptors
 
 
+def pipe_for_ended_children() -> int:
+    """A descriptor that becomes readable when a child ends."""
+    child_ended, wake = os.pipe()
+    os.set_blocking(wake, False)
+    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    return child_ended
+
+
 class Launcher:
     def __init__(self, channel: socket.socket, keeper: socket.socket | None) -> None:
         self.channel = channel
@@ -100,21 +119,23 @@ class Launcher:
         self.running: dict[int, int] = {}  # numbers by pid
         self.groups: dict[int, int] = {}  # pids by number, for as long as the group has members
         self.doomed: list[tuple[float, int, set[int]]] = []
+        self.parents: dict[socket.socket, set[int]] = {}  # the numbers of each warm parent's copies
+        self.newest_parent: tuple[object, socket.socket] | None = None  # how it was started, and its channel
         self.retired = False
 
     def serve(self) -> None:
-        child_ended, wake = os.pipe()
-        os.set_blocking(wake, False)
-        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-        signal.signal(signal.SIGCHLD, lambda *_: None)
+        child_ended = pipe_for_ended_children()
         self.report(0, STARTED, os.getpid())
         try:
-            while self.reap() or not self.retired:
+            while self.reap() or self.parents or not self.retired:
                 timeout = max(0, self.doomed[0][0] - time.monotonic()) if self.doomed else None
-                ready = select.select([self.channel.fileno(), child_ended], [], [], timeout)[0]
+                watched: list[Any] = [self.channel, child_ended, *self.parents]
+                ready = select.select(watched, [], [], timeout)[0]
+                for parent in self.parents.keys() & ready:
+                    self.hear(parent)
                 if child_ended in ready:
                     os.read(child_ended, 4096)
-                if self.channel.fileno() in ready:
+                if self.channel in ready:
                     self.obey()
                 while self.doomed and self.doomed[0][0] <= time.monotonic():
                     _, leader, members = self.doomed.pop(0)
@@ -124,34 +145,87 @@ class Launcher:
                 _send_signal({-leader for leader in self.groups.values()}, signal.SIGKILL)
 
     def obey(self) -> None:
-        request, descriptors = _receive(self.channel)
+        request, descriptors = receive_request(self.channel)
         match request:
             case ("spawn", number, argv, environment, cwd):
                 self.spawn(number, argv, environment, cwd, descriptors)
-            case ("kill", number) if leader := self.groups.get(number):
-                members = _family(leader, set())
-                _send_signal(members, signal.SIGTERM)
-                self.doomed.append((time.monotonic() + GRACE, leader, members))
+            case ("fork", number, argv, environment, cwd, arguments):
+                self.fork(number, argv, environment, cwd, arguments, descriptors)
+            case ("kill", number):
+                self.kill(number)
             case ("retire",):
                 self.retired = True
+                self.retire_parent()
+        for descriptor in descriptors:
+            os.close(descriptor)
 
     def spawn(self, number: int, argv: list[str], environment: dict[str, str], cwd: str, fds: list[int]) -> None:
-        stdin, output = fds
-        if self.keeper:
-            self.keeper.send(b".")
-            self.keeper.recv(1)
-        try:  # not posix_spawn, which cannot start a session in the Pythons that conda and uv install
-            process = subprocess.Popen(
-                argv, stdin=stdin, stdout=output, stderr=output, env=environment, cwd=cwd, start_new_session=True
-            )
-            pid, process.returncode = process.pid, 0  # `reap` waits for it, so subprocess must not
+        self.update_mounts()
+        try:
+            pid = _start(argv, environment, cwd, *fds)
         except (OSError, ValueError) as error:
             self.report(number, FAILED, getattr(error, "errno", errno.EINVAL))
         else:
             self.running[pid], self.groups[number] = number, pid
             self.report(number, STARTED, pid)
-        for fd in fds:
-            os.close(fd)
+
+    def fork(
+        self, number: int, argv: list[str], environment: dict[str, str], cwd: str, arguments: list[str], fds: list[int]
+    ) -> None:
+        """Ask the warm parent for a copy, after starting a parent if none runs with this command and environment."""
+        self.update_mounts()
+        try:
+            if not self.newest_parent or self.newest_parent[0] != (argv, environment):
+                self.retire_parent()
+                ours, theirs = socket.socketpair()
+                with theirs:
+                    _start(argv, environment, cwd, theirs.fileno(), fds[1])
+                self.parents[ours] = set()
+                self.newest_parent = (argv, environment), ours
+            parent = self.newest_parent[1]
+            send_request(parent, (number, arguments, cwd), fds)
+        except (OSError, ValueError) as error:
+            self.report(number, FAILED, getattr(error, "errno", errno.EINVAL))
+        else:
+            self.parents[parent].add(number)
+
+    def hear(self, parent: socket.socket) -> None:
+        """Pass on a warm parent's report. If it has gone, so must its copies, whose ends nobody would report."""
+        data = b""
+        with suppress(ConnectionError):
+            data = parent.recv(REPORT.size)
+        if data:
+            number, kind, value = REPORT.unpack(data)
+            if kind == STARTED:
+                self.groups[number] = value
+            else:
+                self.parents[parent].discard(number)
+            self.report(number, kind, value)
+            return
+        if self.newest_parent and self.newest_parent[1] is parent:
+            self.newest_parent = None
+        parent.close()
+        for number in self.parents.pop(parent):
+            self.kill(number)
+            self.report(number, EXITED, -signal.SIGKILL)
+
+    def retire_parent(self) -> None:
+        """It ends once its copies have."""
+        if self.newest_parent:
+            with suppress(OSError):
+                self.newest_parent[1].shutdown(socket.SHUT_WR)
+            self.newest_parent = None
+
+    def kill(self, number: int) -> None:
+        if leader := self.groups.get(number):
+            members = _family(leader, set())
+            _send_signal(members, signal.SIGTERM)
+            self.doomed.append((time.monotonic() + GRACE, leader, members))
+
+    def update_mounts(self) -> None:
+        if self.keeper:
+            self.keeper.send(b".")
+            self.keeper.recv(1)
 
     def reap(self) -> bool:
         """Report the processes that have ended. Returns whether any child is left."""
@@ -166,6 +240,15 @@ class Launcher:
 
     def report(self, number: int, kind: int, value: int) -> None:
         self.channel.sendall(REPORT.pack(number, kind, value))
+
+
+def _start(argv: list[str], environment: dict[str, str], cwd: str, stdin: int, output: int) -> int:
+    """Not posix_spawn, which cannot start a session in the Pythons that conda and uv install."""
+    process = subprocess.Popen(
+        argv, stdin=stdin, stdout=output, stderr=output, env=environment, cwd=cwd, start_new_session=True
+    )
+    process.returncode = 0  # `reap` waits for it, so subprocess must not
+    return process.pid
 
 
 def _adopt_orphans() -> None:

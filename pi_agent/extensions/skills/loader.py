@@ -93,6 +93,11 @@ class Skills:
                 self._emit(change)
         return list(filter(None, changes))
 
+    def warm_up(self) -> None:
+        """Start in the background what a session will need. Guards come first, as every call waits for them."""
+        for proxy in sorted((skill.proxy for skill in self.all if skill.proxy), key=lambda proxy: not proxy.is_guard):
+            proxy.warm_up()
+
     def expect_change(self) -> None:
         """A file is about to be written. It may be a skill, and the model is slower than a worker's start."""
         if self.roots:

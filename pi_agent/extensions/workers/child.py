@@ -1,31 +1,51 @@
 """The program of a worker process. It takes orders from the agent, or runs a skill's tests."""
 
+import _thread
 import faulthandler
 import gc
 import itertools
 import os
 import queue
 import signal
-import socket
 import sys
 import threading
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+import pi_agent
 from pi_agent.api.context import Context, end_call
 from pi_agent.api.functions import Function, describe_exception
 from pi_agent.core.errors import AgentError, Refused
 from pi_agent.core.messages import Json
+from pi_agent.extensions.reading import read_plugin
 from pi_agent.extensions.workers.importing import import_skill
 from pi_agent.extensions.workers.loaded_skill import LoadedSkill
-from pi_agent.extensions.workers.protocol import MAX_MESSAGE_BYTES, ContextRequest, Order, Response, Stop, encode
+from pi_agent.extensions.workers.protocol import (
+    MAX_MESSAGE_BYTES,
+    ONLY_WARM_UP,
+    WITH_PYDANTIC,
+    ContextRequest,
+    Order,
+    Response,
+    Stop,
+    encode,
+)
+from pi_agent.sandbox.forking import WarmParent
 
+_decode = msgspec.json.Decoder(Order | Stop | Response).decode
 _STOP_SIGNAL = signal.SIGUSR2
-_NOT_THE_SKILLS = ("MainThread", "pi-agent", "ThreadPoolExecutor", "asyncio_")  # how these threads' names begin
+# How the names begin of the threads that are not the skill's own.
+_NOT_THE_SKILLS = (
+    "MainThread",
+    "Dummy-",
+    "pi-agent",
+    "ThreadPoolExecutor",
+    "asyncio_",
+)  # how these threads' names begin
 _IMPORT_ADVICE = """
 A helper module needs a folder, skills/NAME/, with the skill in skill.py. A package needs this header:
 # /// script
@@ -40,32 +60,36 @@ class Stopped(BaseException):
 class OrderDesk:
     """Runs each order on the main thread, which signals and sqlite need, unless another order is using it."""
 
-    def __init__(self, channel: socket.socket, project: Path) -> None:
-        self._channel = channel
+    def __init__(self, project: Path) -> None:
         self._project = project
         self._skill = LoadedSkill()
         self._outgoing: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._writing = threading.Lock()
         self._main_is_busy = threading.Lock()
         self._for_main: queue.SimpleQueue[Order] = queue.SimpleQueue()
         self._running: dict[int, threading.Thread] = {}  # by order
         self._stopped: set[int] = set()
         self._awaiting: dict[int, queue.SimpleQueue[Response]] = {}  # by request
         self._request_ids = itertools.count(1)
+        signal.signal(_STOP_SIGNAL, self._stop_main)
 
     def serve(self) -> None:
-        signal.signal(_STOP_SIGNAL, self._stop_main)
-        threading.Thread(target=self._listen, name="pi-agent listener", daemon=True).start()
-        # One thread writes, so that stopping a call cannot tear a message.
-        threading.Thread(target=self._write, name="pi-agent writer", daemon=True).start()
+        # Standard input is the socket. It moves, so that neither input() nor a child process can touch it.
+        self._channel = os.dup(0)
+        nothing = os.open(os.devnull, os.O_RDONLY)
+        os.dup2(nothing, 0)
+        os.close(nothing)
+        _thread.start_new_thread(self._listen, ())  # a `Thread` would cost each worker 0.3 MB more
+        # A running call leaves its writing to this thread, so that stopping it cannot tear a message.
+        _thread.start_new_thread(self._write, ())
         while True:
             response = self._carry_out(self._for_main.get())
             self._main_is_busy.release()
-            self._outgoing.put(response)
+            self._send(response)
 
     def _listen(self) -> None:
-        decode = msgspec.json.Decoder(Order | Stop | Response).decode
-        with suppress(OSError):
-            for message in map(decode, self._channel.makefile("rb")):
+        with suppress(OSError), open(self._channel, "rb", closefd=False) as lines:
+            for message in map(_decode, lines):
                 if isinstance(message, Response):
                     self._awaiting.pop(message.id).put(message)
                 elif isinstance(message, Stop):
@@ -73,14 +97,20 @@ class OrderDesk:
                 elif self._main_is_busy.acquire(blocking=False):
                     self._for_main.put(message)
                 else:
-                    threading.Thread(target=self._carry_out_beside, args=[message], name="pi-agent call").start()
+                    threading.Thread(None, self._carry_out_beside, "pi-agent call", [message], daemon=False).start()
         os._exit(0)
 
     def _write(self) -> None:
-        with suppress(OSError):
-            while True:
-                self._channel.sendall(self._outgoing.get())
-        os._exit(1)
+        while True:
+            self._send(self._outgoing.get())
+
+    def _send(self, data: bytes) -> None:
+        try:
+            with self._writing:
+                while data:
+                    data = data[os.write(self._channel, data) :]
+        except OSError:
+            os._exit(1)
 
     def _carry_out_beside(self, order: Order) -> None:
         self._outgoing.put(self._carry_out(order))
@@ -158,8 +188,25 @@ def run_tests(entry: str, *tests: str) -> int:
     return pytest.main([*isolated, "-q", "--no-header", "--tb=short", "--color=no", *tests], [Preload()])
 
 
+def _load_public_names() -> None:
+    """What nearly every skill imports. Each copy would otherwise look it up through `pi_agent.__getattr__`."""
+    for name in ("AgentError", "Context", "Draft", "Image", "Prompt", "command", "hookimpl", "tool"):
+        setattr(pi_agent, name, getattr(pi_agent, name))
+
+
+@cache
+def _load_pydantic() -> None:
+    read_plugin(object())
+    Function(lambda warm_up=0: None).spec  # noqa: B018 - pydantic imports its parts on first use
+
+
+def _prepare(arguments: list[str]) -> None:
+    if WITH_PYDANTIC in arguments:
+        _load_pydantic()
+
+
 def main() -> None:
-    """The arguments are `serve PROJECT`, or `test ENTRY TEST...`."""
+    """The arguments are `test ENTRY TEST...`, `serve PROJECT`, or `parent PROJECT` to serve in each fork."""
     faulthandler.enable()
     sys.dont_write_bytecode = True
     job, *arguments = sys.argv[1:]
@@ -167,10 +214,11 @@ def main() -> None:
     if job == "test":
         gc.enable()
         sys.exit(run_tests(*arguments))
-    # Standard input is the socket. It moves, so that neither input() nor a child process can touch it.
-    channel = socket.socket(fileno=os.dup(0))
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    Function(lambda warm_up=0: None).spec  # noqa: B018 - a spare worker loads all of pydantic while it waits
+    desk = OrderDesk(Path(arguments[0]))
+    if job == "parent":
+        _load_public_names()
+        if ONLY_WARM_UP in WarmParent(_prepare).fork_on_request():
+            os._exit(0)
     gc.freeze()
     gc.enable()
-    OrderDesk(channel, Path(arguments[0])).serve()
+    desk.serve()

@@ -4,13 +4,13 @@ import importlib.util
 import os
 import sys
 from importlib.machinery import FileFinder, SourceFileLoader
-from pathlib import Path
 from types import ModuleType
 
 
 def import_skill(entry: str, origin: str) -> ModuleType:
     """`entry` is in the snapshot. Modules get a `__file__` in `origin`, the folder that their author knows."""
-    snapshot, name = os.path.dirname(entry), Path(entry).stem
+    snapshot, file = os.path.split(entry)
+    name = file.removesuffix(".py")
 
     class Loader(SourceFileLoader):
         def exec_module(self, module: ModuleType) -> None:
@@ -19,9 +19,10 @@ def import_skill(entry: str, origin: str) -> ModuleType:
 
     def find_in_snapshot(folder: str) -> FileFinder:
         """Also for the common `sys.path.insert(0, dirname(__file__))`."""
+        path = os.path.realpath(folder)
         for base in map(os.path.realpath, (origin, snapshot)):
-            if (path := Path(folder).resolve()).is_relative_to(base):
-                return FileFinder(str(snapshot / path.relative_to(base)), (Loader, [".py"]))
+            if os.path.commonpath([path, base]) == base:
+                return FileFinder(snapshot + path.removeprefix(base), (Loader, [".py"]))
         raise ImportError(folder)
 
     if name != "skill" and (not name.isidentifier() or importlib.util.find_spec(name)):

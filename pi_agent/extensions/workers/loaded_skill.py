@@ -3,6 +3,9 @@
 import inspect
 import os
 import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 from pi_agent.api.context import Context
@@ -12,85 +15,110 @@ from pi_agent.api.hooks import SPECS
 from pi_agent.api.tools import Output
 from pi_agent.core.errors import AgentError
 from pi_agent.core.messages import Json
-from pi_agent.extensions.reading import read_plugin, unmarked_hooks
+from pi_agent.extensions.reading import Declared, read_plugin, unmarked_hooks
 from pi_agent.extensions.workers.importing import import_skill
 from pi_agent.extensions.workers.protocol import Manifest, ToolEntry
+from pi_agent.extensions.workers.shortcuts import attribute_of, find_shortcut
 
 _REGISTERS_NOTHING = "It registers nothing. Put @tool, @command or @hookimpl on a function at the top of the module."
 
 
 class LoadedSkill:
-    """Each public method carries out the order of that name."""
+    """Each public method carries out the order of that name. The module is inspected only when an order needs that."""
 
     def __init__(self) -> None:
-        self._tools: dict[str, Function] = {}
-        self._commands: dict[str, Function] = {}
         self._per_thread = threading.local()
 
-    def load(self, _: Context, entry: str, origin: str, variables: dict[str, str]) -> Manifest:
+    def load(self, _: Context, entry: str, origin: str, variables: dict[str, str], describe: bool) -> Manifest | None:
+        """Import the skill and, unless the agent remembers it, `describe` it."""
         os.environ.update(variables)
-        module = import_skill(entry, origin)
-        declared = read_plugin(module)
-        if declared.providers:
-            raise AgentError("Only an installed plugin can register providers.")
-        self._hooks = declared.hooks
-        manifest = Manifest(hooks={name: options for name, (_, options) in declared.hooks.items()})
-        for target in declared.tools:
-            try:
-                manifest.tools.append(self._add_tool(Function(target)))
-            except Exception as error:
-                manifest.problems.append(f"The tool {target.__name__!r} is set aside: {type(error).__name__}: {error}")
-        if manifest.problems and not manifest.tools:
-            raise AgentError("\n".join(manifest.problems))
-        for function in map(Function, declared.commands):
-            manifest.commands[function.command_name] = function.summary
-            self._commands[function.command_name] = function
-        manifest.problems += unmarked_hooks(module)
-        if not (manifest.tools or manifest.commands or manifest.hooks):
-            manifest.problems.append(_REGISTERS_NOTHING)
-        return manifest
+        self._module = import_skill(entry, origin)
+        self._members = dict(vars(self._module))
+        if "register_tools" in self._members or "register_commands" in self._members:
+            self._declared  # noqa: B018 - these hooks are asked as the skill loads
+        return self._describe() if describe else None
 
-    def validate(self, _: Context, name: str, arguments: Json) -> Json:
-        return self._tools[name].validate(arguments)
+    def validate(self, _: Context, name: str, arguments: Json, plain: bool) -> Json:
+        """`plain` arguments fit the tool's shortcut, and lack only their defaults."""
+        function = self._tools[name]
+        if plain:
+            return {key: arguments.get(key, parameter.default) for key, parameter in function.parameters.items()}
+        return function.validate(arguments)
 
     def tool(self, context: Context, name: str, arguments: Json) -> Output:
         function = self._tools[name]
-        return to_output(self._call(function, function.bind(arguments), context))
+        return to_output(self._call(function.target, function.bind(arguments), list(function.injected), context))
+
+    def tool_by_shortcut(self, context: Context, attribute: str, arguments: Json, contexts: list[str]) -> Output:
+        return to_output(self._call(self._members[attribute], arguments, contexts, context))
 
     def command(self, context: Context, name: str, text: str) -> Json | str | None:
         function = self._commands[name]
-        result = to_command_result(self._call(function, function.bind_text(text), context))
+        returned = self._call(function.target, function.bind_text(text), list(function.injected), context)
+        result = to_command_result(returned)
         if isinstance(result, Prompt | Draft):
             return {"kind": type(result).__name__, "text": result.text}
         return result
 
-    def hook(self, context: Context, name: str, arguments: Json) -> object:
-        function, options = self._hooks[name]
-        if "context" in options.parameters:
-            arguments["context"] = context
-        return SPECS[name].usable(self._awaited(function(**arguments)))
+    def hook(self, context: Context, name: str, attribute: str, arguments: Json, contexts: list[str]) -> object:
+        function = self._members[attribute] if attribute else self._declared.hooks[name][0]
+        return SPECS[name].usable(self._call(function, arguments, contexts, context))
 
     def nothing(self, _: Context) -> None:
         """Its response says how many threads are running."""
 
-    def _add_tool(self, function: Function) -> ToolEntry:
+    @cached_property
+    def _declared(self) -> Declared:
+        return read_plugin(self._module)
+
+    @cached_property
+    def _tools(self) -> dict[str, Function]:
+        tools: dict[str, Function] = {}
+        for target in self._declared.tools:
+            with suppress(Exception):  # the manifest has set it aside, and says why
+                function = Function(target)
+                tools.setdefault(function.name, function)
+        return tools
+
+    @cached_property
+    def _commands(self) -> dict[str, Function]:
+        return {function.command_name: function for function in map(Function, self._declared.commands)}
+
+    def _describe(self) -> Manifest:
+        declared = self._declared
+        if declared.providers:
+            raise AgentError("Only an installed plugin can register providers.")
+        manifest = Manifest(commands={name: function.summary for name, function in self._commands.items()})
+        for name, (function, options) in declared.hooks.items():
+            manifest.hooks[name] = options
+            manifest.hook_attributes[name] = attribute_of(function, self._module)
+        for target in declared.tools:
+            try:
+                manifest.tools.append(self._describe_tool(Function(target)))
+            except Exception as error:
+                manifest.problems.append(f"The tool {target.__name__!r} is set aside: {type(error).__name__}: {error}")
+        if manifest.problems and not manifest.tools:
+            raise AgentError("\n".join(manifest.problems))
+        manifest.problems += unmarked_hooks(self._module)
+        if not (manifest.tools or manifest.commands or manifest.hooks):
+            manifest.problems.append(_REGISTERS_NOTHING)
+        return manifest
+
+    def _describe_tool(self, function: Function) -> ToolEntry:
         options = function.options
-        entry = ToolEntry(
+        return ToolEntry(
             function.spec,
             read_only=bool(options.read_only),
             replace=bool(options.replace),
             final=bool(options.final),
             hidden=bool(options.hidden),
             timeout=options.timeout,
+            shortcut=find_shortcut(function, self._module),
         )
-        self._tools[function.name] = function
-        return entry
 
-    def _call(self, function: Function, arguments: Json, context: Context) -> object:
-        return self._awaited(function.target(**arguments, **dict.fromkeys(function.injected, context)))
-
-    def _awaited(self, result: Any) -> object:
-        if not (inspect.isawaitable(result) or inspect.isasyncgen(result)):
+    def _call(self, target: Callable[..., Any], arguments: Json, contexts: list[str], context: Context) -> object:
+        result = target(**arguments, **dict.fromkeys(contexts, context))
+        if result is None or isinstance(result, str) or not (inspect.isawaitable(result) or inspect.isasyncgen(result)):
             return result
         import asyncio
 

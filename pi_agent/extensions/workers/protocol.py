@@ -8,8 +8,13 @@ from msgspec import Struct, field
 from pi_agent.api.tools import HookOptions
 from pi_agent.core.messages import Json, ToolSpec
 from pi_agent.core.text import well_formed_json
+from pi_agent.extensions.workers.shortcuts import Shortcut
 
 MAX_MESSAGE_BYTES = 64 * 2**20
+
+# The arguments of a fork.
+WITH_PYDANTIC = "with-pydantic"  # the warm parent loads pydantic first
+ONLY_WARM_UP = "only-warm-up"  # the fork ends at once
 
 
 class Order(Struct, tag=True):
@@ -58,6 +63,7 @@ class ToolEntry(Struct):
     final: bool
     hidden: bool
     timeout: float
+    shortcut: Shortcut | None = None
 
 
 class Manifest(Struct):
@@ -66,6 +72,7 @@ class Manifest(Struct):
     tools: list[ToolEntry] = field(default_factory=list)
     commands: dict[str, str] = field(default_factory=dict)
     hooks: dict[str, HookOptions] = field(default_factory=dict)
+    hook_attributes: dict[str, str] = field(default_factory=dict)  # each hook's name in the module, if it has one
     problems: list[str] = field(default_factory=list)
 
 

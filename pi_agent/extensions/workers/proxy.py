@@ -5,6 +5,7 @@ import os
 import re
 import sys
 import time
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -33,7 +34,7 @@ COMMAND_SECONDS = TEST_SECONDS = 120
 FIRST_RESTART_SECONDS = 0.25  # each restart waits twice as long as the one before
 MAX_RESTARTS = 10
 _HEALTHY_SECONDS = 60  # a worker that lasted this long starts the count of restarts again
-_MANIFEST_FORMAT = 2
+_MANIFEST_FORMAT = 3
 
 
 class SkillProxy:
@@ -51,6 +52,8 @@ class SkillProxy:
         self._starting = asyncio.Lock()
         self._started_in: list[Call] = []  # a context for each session in which `on_start` has run
         self._restarts = 0
+        self._has_manifest = False
+        self._starting_early: asyncio.Task[None] | None = None
 
     @cached_property
     def plugin(self) -> Plugin:
@@ -78,7 +81,16 @@ class SkillProxy:
             self.manifest = msgspec.json.decode(self._manifest_file.read_bytes(), type=Manifest)
         except (OSError, msgspec.DecodeError):
             return False
+        self._has_manifest = True
         return True
+
+    def warm_up(self) -> None:
+        """Get ready for a session. Hooks are sure to be called, so their workers start now, side by side."""
+        if not self.manifest.hooks:
+            if not self.bundle.header.get("dependencies"):
+                self._workers.warm_up(with_pydantic=self._needs_pydantic)
+        elif self._workers.may_start_unasked and not self._starting_early:
+            self._starting_early = self._workers.in_background(self._start_early())
 
     async def validate(self, *, test: bool) -> None:
         """Import the skill and run its tests. Raises AgentError with what went wrong."""
@@ -125,6 +137,8 @@ class SkillProxy:
     def stop(self) -> None:
         """End the worker, and do not restart it."""
         self._started_in.clear()
+        if self._starting_early:
+            self._starting_early.cancel()
         vars(self).pop("plugin", None)  # it refers back to this, which would keep the snapshot from being cleaned
         if self._worker:
             self._worker.kill()
@@ -132,12 +146,21 @@ class SkillProxy:
     # Calls
 
     def _as_tool(self, entry: ToolEntry) -> Tool:
+        shortcut = entry.shortcut
+
         async def run(arguments: Json, call: Call) -> Output:
-            result = await self._order("tool", {"name": entry.spec.name, "arguments": arguments}, entry.timeout, call)
+            if shortcut and shortcut.fits(arguments):
+                method = "tool_by_shortcut"
+                parameters = {"attribute": shortcut.attribute, "arguments": arguments, "contexts": shortcut.contexts}
+            else:
+                method = "tool"
+                parameters = {"name": entry.spec.name, "arguments": arguments}
+            result = await self._order(method, parameters, entry.timeout, call)
             return msgspec.convert(result, Output)
 
         async def validate(arguments: Json) -> Json:
-            parameters = {"name": entry.spec.name, "arguments": arguments}
+            plain = bool(shortcut and shortcut.fits(arguments))
+            parameters = {"name": entry.spec.name, "arguments": arguments, "plain": plain}
             return dict(await self._order("validate", parameters, entry.timeout))
 
         return Tool(entry.spec, run, entry.read_only, entry.replace, entry.final, entry.hidden, "sandbox", validate)
@@ -153,7 +176,16 @@ class SkillProxy:
         if name == "on_start":
             self._started_in = [other for other in self._started_in if other.is_open]
             self._started_in.append(call.afterwards())
-        return await self._send(worker, "hook", {"name": name, "arguments": arguments}, SPECS[name].seconds, call)
+        return await self._send_hook(worker, name, arguments, call)
+
+    async def _send_hook(self, worker: Worker, name: str, arguments: Json, call: Call) -> Any:
+        parameters = {
+            "name": name,
+            "attribute": self.manifest.hook_attributes[name],
+            "arguments": arguments,
+            "contexts": ["context"] if "context" in self.manifest.hooks[name].parameters else [],
+        }
+        return await self._send(worker, "hook", parameters, SPECS[name].seconds, call)
 
     async def _order(self, method: str, parameters: Json, timeout: float, call: Call | None = None) -> Any:
         return await self._send(await self._running(), method, parameters, timeout, call)
@@ -178,29 +210,39 @@ class SkillProxy:
             worker = await self._start_worker()
         worker.ended.add_done_callback(partial(self._plan_restart, time.monotonic()))
         for call in [call for call in self._started_in if call.is_open]:
-            parameters = {"name": "on_start", "arguments": {}}
             try:
-                await self._send(worker, "hook", parameters, SPECS["on_start"].seconds, call.afterwards())
+                await self._send_hook(worker, "on_start", {}, call.afterwards())
             except AgentError as error:
                 self._warn(f"on_start of {self._found.key} failed: {error}")
         return worker
+
+    async def _start_early(self) -> None:
+        with suppress(AgentError, OSError):  # the first call tries again, and reports it
+            await self._running()
+
+    @property
+    def _needs_pydantic(self) -> bool:
+        return not (self._has_manifest and all(entry.shortcut for entry in self.manifest.tools))
 
     async def _start_worker(self) -> Worker:
         packages = await self._packages()
         given = {name: os.environ[name] for name in self.bundle.needs().env if name in os.environ}
         entry = self.bundle.snapshot(self._workers.paths.snapshots) / self.bundle.entry
-        worker = self._worker = await self._workers.take(packages)
+        worker = self._worker = await self._workers.start(packages, with_pydantic=self._needs_pydantic)
         load = {
             "entry": str(entry),
             "origin": str(self._found.folder),
             "variables": self._workers.keys.without_keys(given),
+            "describe": not self._has_manifest,
         }
         try:
             manifest = await self._send(worker, "load", load, IMPORT_SECONDS * (3 if packages else 1), None)
         except AgentError:
             worker.kill()
             raise
-        self.manifest = msgspec.convert(manifest, Manifest)
+        if not self._has_manifest:
+            self.manifest = msgspec.convert(manifest, Manifest)
+            self._has_manifest = True
         return worker
 
     def _plan_restart(self, started_at: float, ended: "asyncio.Task[str]") -> None:

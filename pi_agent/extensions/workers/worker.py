@@ -19,7 +19,15 @@ from pi_agent.core.errors import AgentError, Refused, explain
 from pi_agent.core.messages import Json
 from pi_agent.core.text import printable
 from pi_agent.extensions.workers.environments import worker_variables
-from pi_agent.extensions.workers.protocol import MAX_MESSAGE_BYTES, ContextRequest, Order, Response, Stop, encode
+from pi_agent.extensions.workers.protocol import (
+    MAX_MESSAGE_BYTES,
+    WITH_PYDANTIC,
+    ContextRequest,
+    Order,
+    Response,
+    Stop,
+    encode,
+)
 from pi_agent.sandbox.launcher import Launcher
 from pi_agent.sandbox.processes import Process
 
@@ -35,6 +43,14 @@ def worker_environment(packages: Path | None, declared: tuple[str, ...] = ()) ->
     if packages:
         variables |= {"PYTHONPATH": str(packages), "PATH": os.pathsep.join([f"{packages}/bin", *os.get_exec_path()])}
     return variables
+
+
+async def fork_worker(launcher: Launcher, arguments: list[str], *, with_pydantic: bool, **streams: int) -> Process:
+    """The parent has only the ordinary variables. Those that a skill declares reach its worker after the fork."""
+    if with_pydantic:
+        arguments = [*arguments, WITH_PYDANTIC]
+    parent = [*WORKER_COMMAND, "parent", str(launcher.policy.paths.project)]
+    return await launcher.fork(parent, arguments, env=worker_environment(None), **streams)
 
 
 @dataclass
@@ -86,16 +102,20 @@ class Worker(asyncio.Protocol):
         self._output = b""
 
     @classmethod
-    async def start(cls, launcher: Launcher, packages: Path | None) -> Worker:
+    async def start(cls, launcher: Launcher, packages: Path | None, *, with_pydantic: bool) -> Worker:
+        """A skill with packages gets a new Python, as they may hold other versions of what the parent has imported."""
         worker = cls()
         ours, theirs = socket.socketpair()
         read_end, write_end = os.pipe()
         output = open(read_end, "rb", buffering=0)  # noqa: SIM115 - its transport closes it
         try:
             with theirs, open(write_end, "wb"):
-                command = [*WORKER_COMMAND, "serve", str(launcher.policy.paths.project)]
-                environment = worker_environment(packages)
-                process = await launcher.spawn(command, stdin=theirs.fileno(), output=write_end, env=environment)
+                streams: dict[str, Any] = {"stdin": theirs.fileno(), "output": write_end}
+                if packages:
+                    command = [*WORKER_COMMAND, "serve", str(launcher.policy.paths.project)]
+                    process = await launcher.spawn(command, env=worker_environment(packages), **streams)
+                else:
+                    process = await fork_worker(launcher, [], with_pydantic=with_pydantic, **streams)
         except BaseException:
             ours.close()
             output.close()
@@ -149,6 +169,12 @@ class Worker(asyncio.Protocol):
     async def close(self) -> None:
         self.kill()
         await asyncio.wait([self._listening, self.ended])
+
+    async def disconnect(self) -> None:
+        """Stop listening to it, and leave its end to the closing of its sandbox."""
+        self._killed = True
+        self._process.abandon()
+        await self.close()
 
     def data_received(self, data: bytes) -> None:
         self._output = (self._output + data)[-_LAST_OUTPUT_BYTES:]
