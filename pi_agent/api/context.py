@@ -197,6 +197,10 @@ class Context:
         """The tools that may be called, each with its `name`, `description`, `schema` and `read_only`."""
         return self._tell("tools") or []
 
+    def skills(self) -> list[Json]:
+        """The skills as `pi-agent skills list --json` has them, each also with its recent `failures`."""
+        return self._tell("skills") or []
+
     def configure(
         self,
         *,

@@ -8,7 +8,7 @@ from contextlib import AbstractAsyncContextManager
 import click
 
 from pi_agent.core.events import Question
-from pi_agent.core.text import printable, spelled_out
+from pi_agent.core.text import printable, spelled_out, table
 from pi_agent.engine.checkout import Checkout, open_checkout
 from pi_agent.frontends.stderr import report
 
@@ -38,6 +38,4 @@ def confirm(question: Question, *, yes: bool) -> None:
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        click.echo(printable("  ".join(map(str.ljust, row, widths)).rstrip()))
+    click.echo(table(rows))

@@ -57,6 +57,7 @@ async def _examine(trust: bool) -> AsyncIterator[Finding]:
         yield _key(checkout)
         yield await _sandbox(checkout)
         await checkout.load_skills(retry=True)
+        await checkout.skills.backlog.finish()
         for finding in _skills(checkout):
             yield finding
         await checkout.servers.start(checkout.project.trust, {})

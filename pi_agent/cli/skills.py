@@ -1,20 +1,21 @@
 """`pi-agent skills`: everything here works with no model."""
 
-import json
 import shutil
 
 import click
 
-from pi_agent.cli.console import open_here, print_table, trust_option
+from pi_agent.cli.console import open_here, trust_option
 from pi_agent.cli.running import run
+from pi_agent.cli.skill_records import COMMANDS, require_own_shell
 from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError, suggest
-from pi_agent.core.messages import Image, Json, text_of
-from pi_agent.core.text import one_line, printable
+from pi_agent.core.messages import Image, text_of
+from pi_agent.core.text import printable
 from pi_agent.extensions.bundle import Bundle
 from pi_agent.extensions.discovery import Found, Root, Scan, own_roots
+from pi_agent.extensions.records.versions import record_key
 from pi_agent.extensions.skills import scaffold
-from pi_agent.extensions.skills.shipped import SHIPPED_ROOT, shipped
+from pi_agent.extensions.skills.shipped import SHIPPED_ROOT
 from pi_agent.extensions.trust import Trust
 from pi_agent.extensions.workers.proxy import SkillProxy
 from pi_agent.frontends.stderr import report, warn
@@ -24,42 +25,11 @@ user_option = click.option("--user", is_flag=True, help="In your own folder, whi
 
 @click.group()
 def skills() -> None:
-    """List, create, test and run skills."""
+    """List, create, test and run skills, and go back to their earlier versions."""
 
 
-@skills.command("list")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-@trust_option
-def list_skills(as_json: bool, trust: bool) -> None:
-    """List the skills, with their tools and status."""
-
-    async def load() -> list[Json]:
-        async with open_here(trust=trust, quiet=True) as checkout:
-            await checkout.load_skills()
-            return [_row(item.found, item.status, item.tools, item.problem) for item in checkout.skills.all]
-
-    rows = run(load())
-    rows += [
-        _row(found, "off", [], "") for name, found in shipped().items() if all(row["name"] != name for row in rows)
-    ]
-    if as_json:
-        click.echo(json.dumps(rows, indent=2))
-        return
-    advice = {"off": "switch on with `pi-agent skills add {}`", "untrusted": "review with `pi-agent trust`"}
-    table = [["NAME", "SOURCE", "STATUS", "TOOLS"]]
-    for row in rows:
-        note = one_line(row["problem"].strip().rpartition("\n\n")[2], 200) or advice.get(row["status"], "").format(
-            row["name"]
-        )
-        table.append(
-            [row["name"], row["source"], row["status"], f"{', '.join(row['tools'])} {note and f'({note})'}".strip()]
-        )
-    print_table(table)
-
-
-def _row(found: Found, status: str, tools: list[str], problem: str) -> Json:
-    place = {"source": found.root.label, "path": str(found.path)}
-    return {"name": found.name, **place, "status": status, "tools": tools, "problem": problem}
+for record_command in COMMANDS:
+    skills.add_command(record_command)
 
 
 @skills.command()
@@ -101,6 +71,29 @@ def remove(name: str, user: bool) -> None:
     click.echo(f"Moved {paths.short(found.path)} to {trash}.")
 
 
+@skills.command()
+@click.argument("name")
+def promote(name: str) -> None:
+    """Move one of the project's skills to your own folder, which every project loads."""
+    require_own_shell("Tell the user to run this.")
+
+    async def move() -> str:
+        async with open_here() as checkout:
+            paths = checkout.paths
+            roots = {root.label: root for root in own_roots(paths)}
+            if "project" not in roots or "user" not in roots:
+                raise AgentError("This project's skills are your own already.")
+            found = _find(name, [roots["project"]])
+            if found.files and not checkout.skills.vetting.is_trusted(found, Bundle.of_skill(found)):
+                raise AgentError(f"{name} is not trusted as it is now. Review it with `pi-agent trust` first.")
+            scaffold.move(found, paths.home / "skills")
+            old, new = (record_key(paths, roots[label], name) for label in ("project", "user"))
+            await checkout.skills.recorder.with_store(lambda store: store.move(old, new))
+            return f"Moved {paths.short(found.path)} to {paths.home / 'skills'}. Every project now loads it."
+
+    click.echo(run(move()))
+
+
 def _find(name: str, roots: list[Root], advice: str = "") -> Found:
     found = {item.name: item for item in Scan(roots).skills[::-1]}
     if name not in found:
@@ -113,6 +106,9 @@ def _find(name: str, roots: list[Root], advice: str = "") -> Found:
 @trust_option
 def test(name: str, trust: bool) -> None:
     """Run a skill's tests, in its own environment."""
+
+    if not trust:
+        require_own_shell("A skill's tests run when it is saved, and that call's result reports them.")
 
     async def run_tests() -> str:
         async with open_here(trust=trust) as checkout:
@@ -139,6 +135,9 @@ def run_tool(tool: str, arguments: str, trust: bool) -> int:
 
     if (call := parse_call("", tool, arguments)).problem:
         raise click.UsageError(call.problem)
+
+    if not trust:
+        require_own_shell("Call the tool itself.")
 
     async def call_tool() -> int:
         async with Agent.open(trust=trust, store=False, on_event=report) as agent:

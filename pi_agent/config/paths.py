@@ -56,6 +56,11 @@ class Paths:
         """The folder for what `pi-agent serve` keeps of this project."""
         return self.home / "serve" / self.project_key
 
+    @cached_property
+    def records(self) -> Path:
+        """The skills' versions, use and failures. It is the user's data, and cannot be rebuilt."""
+        return self.home / "records"
+
     def seen_by(self, session_id: str) -> Path:
         """The folder for the hashes of the files that a session has read."""
         return self.cache / "seen" / key_for(Path(session_id))
@@ -63,10 +68,9 @@ class Paths:
     @property
     def private(self) -> list[Path]:
         """What no tool may read."""
-        return [
-            self.home / name
-            for name in ("keys.toml", "mcp.json", "sessions", "checkpoints", "history", "trust", "trash", "serve")
-        ]
+        files = ("keys.toml", "mcp.json", "history")
+        folders = ("sessions", "checkpoints", "trust", "trash", "serve", "records")
+        return [self.home / name for name in (*files, *folders)]
 
     def new_trash_folder(self, name: str) -> Path:
         """An empty folder for something that is taken out of use, but not deleted."""

@@ -77,6 +77,10 @@ class SkillChanged(Event, tag="skill"):
     status: Literal["live", "failed", "untrusted", "removed"]
     tools: list[str] = field(default_factory=list)
     detail: str = ""
+    commands: list[str] = field(default_factory=list)
+    hooks: list[str] = field(default_factory=list)
+    tests: str = ""
+    restarted: bool = False
 
 
 class Status(Event, tag="status"):

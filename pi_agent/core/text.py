@@ -1,6 +1,7 @@
 """Makes text safe to store, to show and to send."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 MAX_LINES = 2_000
@@ -65,6 +66,11 @@ def byte_size(count: int) -> str:
 def one_line(text: str, width: int = 80) -> str:
     line = " ".join(printable(text[: width * 8]).split())
     return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return printable("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
 
 
 def clip_middle(text: str, limit: int, marker: str = "\n[…]\n") -> str:

@@ -27,7 +27,6 @@ from pi_agent.engine.scope import Scope
 from pi_agent.engine.skill_life import load_skills
 from pi_agent.engine.tool_call import ToolRun
 from pi_agent.engine.user_shell import run_user_command
-from pi_agent.extensions.skills.loader import Skill
 from pi_agent.session.branching import Branched
 from pi_agent.session.history import History
 from pi_agent.session.session import Session
@@ -188,10 +187,6 @@ class Agent:
     @property
     def commands(self) -> dict[str, Command]:
         return self._live.registry.commands
-
-    @property
-    def skills(self) -> list[Skill]:
-        return self._live.checkout.skills.all
 
     @property
     def providers(self) -> dict[str, ProviderSource]:

@@ -16,6 +16,7 @@ from pi_agent.engine.project import Project
 from pi_agent.extensions.cache.cleaning import Housekeeping
 from pi_agent.extensions.discovery import Root, own_roots
 from pi_agent.extensions.mcp.servers import Servers
+from pi_agent.extensions.records.recorder import Recorder
 from pi_agent.extensions.registry import Registry
 from pi_agent.extensions.skills.loader import Skills
 from pi_agent.extensions.workers.pool import Workers
@@ -25,6 +26,7 @@ from pi_agent.sandbox.policy import Policy
 from pi_agent.sandbox.pool import SandboxPool
 
 if TYPE_CHECKING:
+    from pi_agent.extensions.skills.manager import SkillManager
     from pi_agent.session.checkpoints.recorder import Checkpoints
 
 
@@ -48,9 +50,8 @@ class Checkout:
         self.sandboxes = SandboxPool(listeners.emit)
         self.launcher = Launcher(self.policy, Consent(options.get("ask")), host.keys, self.secrets, self.sandboxes)
         self.registry = Registry(listeners.emit)
-        self.skills = Skills(
-            self.registry, project.trust, Workers(self.paths, host.keys, self.launcher, listeners.emit)
-        )
+        workers = Workers(self.paths, host.keys, self.launcher, listeners.emit)
+        self.skills = Skills(self.registry, project.trust, workers, Recorder(self.paths, self.secrets, listeners.emit))
         self.servers = Servers(self.paths, host.keys, self.launcher, self.registry, listeners.emit)
         self._mode_followers: list[Callable[[], None]] = []
         self._loads_skills = options.get("skills", True)
@@ -84,6 +85,11 @@ class Checkout:
         self.skills.set_roots(self.skill_roots(), retry=retry)
         return await self.skills.refresh(seen_by=seen_by)
 
+    def skill_manager(self) -> "SkillManager":
+        from pi_agent.extensions.skills.manager import SkillManager
+
+        return SkillManager(self.skills, self.skill_roots())
+
     async def set_mode(self, mode: Mode) -> None:
         """Apply the user's choice of permissions to every session here."""
         if mode == self.policy.mode:
@@ -97,7 +103,7 @@ class Checkout:
         if "checkpoints" in vars(self):
             await self.checkpoints.close()
         await self.servers.close()
-        await self.skills.workers.close()
+        await self.skills.close()
         await self.sandboxes.close()
         await self.housekeeping.close()
 

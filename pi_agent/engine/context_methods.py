@@ -201,6 +201,12 @@ def tools(call: PluginCall) -> list[Json]:
 
 
 @served
+async def skills(call: PluginCall) -> list[Json]:
+    rows: list[Json] = call.clean_json(await call.live.checkout.skill_manager().rows_with_failures())
+    return rows
+
+
+@served
 def configure(
     call: PluginCall,
     model: str = _LEFT_OUT,

@@ -12,6 +12,7 @@ from pi_agent.builtin.failure_breaker import FailureBreaker
 from pi_agent.builtin.files.seen import SeenFiles
 from pi_agent.builtin.files.tools import FileTools
 from pi_agent.builtin.instructions import InstructionFiles
+from pi_agent.builtin.learn import Learning
 from pi_agent.builtin.plan import PlanMode
 from pi_agent.builtin.shell import ShellTools
 from pi_agent.builtin.tool_search import ToolSearch
@@ -25,9 +26,11 @@ from pi_agent.engine.options import Options
 from pi_agent.engine.plugin_call import PluginCall
 from pi_agent.engine.scope import Scope
 from pi_agent.engine.skill_life import end_plugins, load_skills
+from pi_agent.engine.skills_command import SkillsCommand
 from pi_agent.extensions.inprocess import load_plugin
 from pi_agent.extensions.plugin import Plugin
 from pi_agent.extensions.rank import Rank
+from pi_agent.extensions.records.opening import FailureReminder
 from pi_agent.session.entries import Name
 from pi_agent.session.session import Session
 
@@ -103,6 +106,9 @@ def _add_built_ins(scope: Scope) -> None:
     add("compaction", Summariser(), Rank.FALLBACK)
     add("failure breaker", FailureBreaker(), Rank.FALLBACK)
     add("plan", PlanMode(start_planning=options.get("plan", False)), Rank.FALLBACK)
+    add("learn", Learning(), Rank.FALLBACK)
+    add("skill failures", FailureReminder(live.checkout.skills), Rank.BUILT_IN)
+    add("the skills", SkillsCommand(scope), Rank.BUILT_IN)
     add("tool search", ToolSearch(), Rank.FALLBACK)
     add("the agent", CommonCommands(scope), Rank.PROGRAM)  # by its name, after an interface's own commands
 

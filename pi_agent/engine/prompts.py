@@ -48,6 +48,9 @@ async def run_command(scope: Scope, line: str) -> str | Prompt | Draft | None:
     if not match:
         return Prompt(line)
     name, text = match.groups("")
+    skills = scope.live.checkout.skills
+    if name not in scope.live.registry.commands:
+        await skills.hurry(name)
     commands = scope.live.registry.commands
     if name not in commands:
         if os.path.exists(f"/{name}"):
@@ -55,6 +58,9 @@ async def run_command(scope: Scope, line: str) -> str | Prompt | Draft | None:
         raise AgentError(f"There is no command /{name}. {suggest(name, list(commands))}")
     if not scope.conversation.running:
         scope.live.budget.start_prompt()
+    for skill in skills.all:
+        if skill.document and name == f"skill:{skill.document.name}":
+            skills.note_read(skill)
     command = commands[name]
     result = await command.run(text, scope.new_call(scope, command.owner, ""))
     if isinstance(result, Draft):
@@ -118,6 +124,8 @@ async def _work_on(scope: Scope, message: Message) -> Done:
             return Done("finished", result.text if isinstance(result, Draft) else result or "")
         message.text = result.text
         scope.conversation.inbox.add_first(message)
+    for name in scope.conversation.only_tools or ():
+        await live.checkout.skills.hurry(name)
     _warn_of_missing_tools(scope)
     done = await Run(scope).answer(message)
     live.session.sync()

@@ -1,8 +1,9 @@
 """Tells plugins when they go live in a session, and when it ends."""
 
 from pi_agent.core.events import Notice, SkillChanged
-from pi_agent.core.messages import ToolCall
+from pi_agent.core.messages import ToolCall, User, text_of
 from pi_agent.engine.scope import Scope
+from pi_agent.extensions.records.versions import Origin
 
 
 async def load_skills(scope: Scope, *, retry: bool = False) -> None:
@@ -13,11 +14,19 @@ async def load_skills(scope: Scope, *, retry: bool = False) -> None:
 
 async def reload_after(scope: Scope, call: ToolCall, owner: str) -> list[SkillChanged]:
     """Load the skills that a call of one of `owner`'s tools has changed."""
-    changes = await scope.live.checkout.skills.refresh(call, owner, seen_by=scope.live.registry)
+    skills = scope.live.checkout.skills
+    changes = await skills.refresh(call, owner, seen_by=scope.live.registry, origin=lambda: _origin(scope))
     if changes:
         await scope.live.checkout.housekeeping.clean_if_due()
     await start_new_plugins(scope)
     return changes
+
+
+def _origin(scope: Scope) -> Origin:
+    """The session, and the user's latest prompt in it."""
+    session = scope.live.session
+    prompts = [entry for entry in session.path_to(session.head) if isinstance(entry, User) and not entry.sender]
+    return Origin(session.id, text_of(prompts[-1].content[:1]) if prompts else "")
 
 
 async def start_new_plugins(scope: Scope) -> None:

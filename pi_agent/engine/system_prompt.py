@@ -7,7 +7,7 @@ from collections.abc import Collection
 from pi_agent.config.paths import GUIDE
 from pi_agent.engine.scope import Scope
 from pi_agent.engine.tool_choice import allowed_tools
-from pi_agent.extensions.skills.loader import describe
+from pi_agent.extensions.skills.skill import describe
 
 _CUSTOM = "--system-prompt"
 _APPENDED = "--append-system-prompt"

@@ -20,7 +20,7 @@ from pi_agent.engine.skill_life import reload_after
 from pi_agent.engine.tool_choice import find_tool
 from pi_agent.extensions.plugin import short_name
 from pi_agent.extensions.rank import Rank
-from pi_agent.extensions.skills.loader import describe
+from pi_agent.extensions.skills.skill import describe
 
 
 class ToolRun:
@@ -70,6 +70,8 @@ class ToolRun:
             raise AgentError(self._call.problem)
         if is_too_deep(self._arguments):
             raise AgentError(f"This call did not run: its arguments are {TOO_DEEP}.")
+        if self._call.name not in self._live.registry.tools:
+            await self._live.checkout.skills.hurry(self._call.name)
         tool = self._tool or find_tool(self._scope, self._call.name)
         secrets = self._live.checkout.secrets
         secrets.watch(self._arguments.values())
@@ -161,7 +163,7 @@ class ToolRun:
         """Reload the skills that the call has changed, and say how that went."""
         checkout = self._live.checkout
         changes = await reload_after(self._scope, self._call, tool.owner)
-        parts = [*map(describe, changes), checkout.skills.misplaced(self._call)]
+        parts = [*map(describe, changes), *checkout.skills.remarks(self._call)]
         report = "\n\n".join(filter(None, parts))
         return [Text(cap(checkout.clean(report), checkout.paths))] if report else []
 

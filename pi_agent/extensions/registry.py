@@ -26,11 +26,12 @@ class _Settled:
 
     Attributes:
         replaced: The built-in tools whose names other tools have taken.
-        set_aside: Why a tool is not offered, by its plugin and its name.
+        set_aside: Why a tool or a `/command` is not offered, by its plugin and its name.
     """
 
     plugins: dict[str, Plugin] = field(default_factory=dict)
     tools: dict[str, Tool] = field(default_factory=dict)
+    commands: dict[str, Command] = field(default_factory=dict)
     replaced: dict[str, Tool] = field(default_factory=dict)
     set_aside: dict[tuple[str, str], str] = field(default_factory=dict)
     hooks: dict[str, list[Hook]] = field(default_factory=dict)
@@ -78,7 +79,7 @@ class Registry:
 
     @property
     def commands(self) -> dict[str, Command]:
-        return {command.name: command for plugin in reversed(self.plugins.values()) for command in plugin.commands}
+        return self._settled().commands
 
     @property
     def providers(self) -> dict[str, ProviderSource]:
@@ -96,7 +97,8 @@ class Registry:
             self._last = _settle([plugin for source in self._sources for plugin in source._own.values()])
             self._changes_at_last = changes
             for (owner, name), problem in self._last.set_aside.items() - reported.items():
-                self._emit(Notice(f"The tool {name!r} of {owner} is set aside: {problem}", "warning"))
+                kind = "command" if name.startswith("/") else "tool"
+                self._emit(Notice(f"The {kind} {name!r} of {owner} is set aside: {problem}", "warning"))
         return self._last
 
 
@@ -115,7 +117,21 @@ def _settle(plugins: list[Plugin]) -> _Settled:
             if holder:
                 settled.replaced[name] = holder
             settled.tools[name] = tool
+        _settle_commands(plugin, settled)
     return settled
+
+
+def _settle_commands(plugin: Plugin, settled: _Settled) -> None:
+    """The agent's own commands give way in silence, as to an interface's better version of one."""
+    for command in plugin.commands:
+        holder = settled.commands.setdefault(command.name, command)
+        if holder is command or plugin.rank.is_ours or plugin.rank is Rank.PROGRAM:
+            continue
+        if settled.plugins[holder.owner].rank <= Rank.PROGRAM:
+            problem = "it is built in. Give it another name."
+        else:
+            problem = f"{holder.owner} has a command of that name, and comes first."
+        settled.set_aside[plugin.name, f"/{command.name}"] = problem
 
 
 def _conflict(tool: Tool, holder: Tool | None, plugins: dict[str, Plugin]) -> str:

@@ -26,6 +26,7 @@ class Approval:
         detail: All that the user must see to judge it, in the given `syntax`.
         key: What an answer for the whole session covers.
         allowed_by: The narrowest mode in which nobody would be asked.
+        instead: A better way than a wider mode, for when nobody can be asked.
     """
 
     action: str
@@ -33,6 +34,7 @@ class Approval:
     syntax: str
     key: str
     allowed_by: Mode = "full"
+    instead: str = ""
 
 
 class Consent:
@@ -53,9 +55,10 @@ class Consent:
             if approval.key in self._granted:
                 return
             if not self.ask:
+                remedy = approval.instead or f"The user can allow it with --permissions {approval.allowed_by}."
                 raise Refused(
                     f"Refused: the sandbox needs the user's approval for this, and nobody can be asked "
-                    f"({approval.action}). The user can allow it with --permissions {approval.allowed_by}."
+                    f"({approval.action}). {remedy}"
                 )
             answer = await self.ask(_question(approval))
             if answer not in (ONCE, ALWAYS):

@@ -97,7 +97,8 @@ class Policy:
         if self.rules.access(str(path)) != "write":
             if self._belongs_to_the_agent(path):
                 raise AgentError(f"The sandbox keeps tools from changing {path}, which belongs to the agent itself.")
-            return Approval(f"Write {path}, outside the project", diff, "diff", key=f"write {path}")
+            instead = self._how_to_share(str(path))
+            return Approval(f"Write {path}, outside the project", diff, "diff", key=f"write {path}", instead=instead)
         if self.mode == "ask":
             return Approval(f"Write {self.paths.short(path)}", diff, "diff", f"write {path}", allowed_by="workspace")
         return None
@@ -160,6 +161,8 @@ class Policy:
             return ""
         if not denials.looks_denied(output, self.rules.having("none"), failed=failed, network=self.settings.network):
             return ""
+        if self.mode != "read-only" and (instead := self._how_to_share(output)):
+            return f"The sandbox keeps commands from changing the user's own skills. {instead}"
         limits = "credentials, signing keys and the sockets of outside servers are closed"
         if not self.settings.network:
             limits += ", the network is off"
@@ -169,6 +172,14 @@ class Policy:
             f"The sandbox is the likely cause: {limits}, and only the project, temporary folders and caches can be "
             "written. If the task needs this, call bash with unsandboxed=true, which asks the user."
         )
+
+    def _how_to_share(self, text: str) -> str:
+        """If the text names the user's folder of skills, the way to get a skill into it."""
+        named = re.search(rf"{re.escape(str(self.paths.home))}/skills\b(?:/(?:test_)?([\w-]+))?", text)
+        if not named:
+            return ""
+        folder = self.paths.short(self.paths.project / "skills")
+        return f"Write it in {folder}/, and tell the user to run `pi-agent skills promote {named[1] or 'NAME'}`."
 
     def _would_open(self, grant: Grant) -> bool:
         return self.rules.access(grant.value) == "none" and self.rules_with([grant]).access(grant.value) != "none"

@@ -81,10 +81,10 @@ def test_code_from_git_is_not_the_agents_own_even_with_no_new_word(pi, server, p
     put(project, {"skills/p.py": skill("return True")})
     git(project, "commit", "-am", "two"), git(project, "checkout", "main")
     pi("trust", "--yes")
-    server.script(call("bash", command=command), "Done.")
+    server.script([call("bash", command=command), call("probe")], "Done.")
     pi("-p", "go")
     assert "must approve" in server.results()[0].text
-    assert "probe" not in server.tool_names()
+    assert server.results()[1].text == "false"  # the approved version
 
 
 def test_a_copy_is_not_the_agents_own_but_what_it_writes_and_commits_is(pi, server, project):

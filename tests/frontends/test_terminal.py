@@ -58,7 +58,7 @@ def test_a_skill_gets_a_line_when_it_fails_and_when_it_goes_live(terminal, serve
     screen.expect("◆ Skill net failed to load", "ZeroDivisionError", "◆ Skill net is live: ping", "Done.")
     assert screen.text.index("● write") < screen.text.index("◆ Skill")
     screen.idle()
-    screen.enter("/skills", "net  live  ping")
+    screen.enter("/skills", "net   project  live", "ping")
     screen.enter("/reload", "Skills: 1 live.")
 
 

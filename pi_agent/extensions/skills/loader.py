@@ -4,8 +4,9 @@ import asyncio
 import os
 import re
 import time
-from dataclasses import dataclass, field
-from typing import Literal
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 
 from pi_agent.core.errors import AgentError, explain
 from pi_agent.core.events import SkillChanged
@@ -13,9 +14,16 @@ from pi_agent.core.messages import ToolCall
 from pi_agent.extensions.bundle import Bundle
 from pi_agent.extensions.discovery import Found, Root, Scan
 from pi_agent.extensions.rank import Rank
+from pi_agent.extensions.records.entries import Failure, Use
+from pi_agent.extensions.records.recorder import Recorder
+from pi_agent.extensions.records.versions import Origin
+from pi_agent.extensions.records.watching import Watcher
 from pi_agent.extensions.registry import Registry
+from pi_agent.extensions.skills.advice import Advice
+from pi_agent.extensions.skills.backlog import Backlog
 from pi_agent.extensions.skills.documents import Documents, SkillDocument
-from pi_agent.extensions.skills.vetting import Version, Vetting
+from pi_agent.extensions.skills.skill import Skill
+from pi_agent.extensions.skills.vetting import Candidate, Postponed, Verdict, Vetting
 from pi_agent.extensions.trust import Trust
 from pi_agent.extensions.workers.pool import Workers
 from pi_agent.extensions.workers.proxy import SkillProxy
@@ -23,33 +31,30 @@ from pi_agent.extensions.workers.proxy import SkillProxy
 _MARKS_A_TOOL = re.compile(r"^@(tool|command|hookimpl)\b", re.MULTILINE)
 
 
-@dataclass
-class Skill:
-    """`bundle` is what is on disk, and `proxy` what runs: an older version while the status is failed."""
-
-    found: Found
-    status: Literal["live", "failed", "untrusted", "ignored"] = "ignored"
-    problem: str = ""
-    bundle: Bundle | None = None
-    proxy: SkillProxy | None = None
-    document: SkillDocument | None = None
-    tools: list[str] = field(default_factory=list)
-
-    def change(self) -> SkillChanged:
-        assert self.status != "ignored"
-        return SkillChanged(self.found.name, self.status, self.tools, self.problem)
-
-
 class Skills:
-    def __init__(self, registry: Registry, trust: Trust, workers: Workers) -> None:
+    """The skills of one folder.
+
+    Attributes:
+        disabled: Those that the user has switched off. They are not even read.
+        backlog: Those that load in the background, because very many were new at once.
+    """
+
+    def __init__(self, registry: Registry, trust: Trust, workers: Workers, recorder: Recorder) -> None:
         self.workers = workers
+        self.recorder = recorder
         self.vetting = Vetting(trust, workers)
+        self.backlog = Backlog(workers.emit, self._publish_loaded)
         self.roots: list[Root] = []
+        self.disabled: list[Found] = []
         self._known: dict[str, Skill] = {}
         self._registry = registry
+        self._seen_by = registry
         self._launcher = workers.launcher
         self._emit = workers.emit
         self._scan: Scan | None = None
+        self._switched_off: frozenset[str] = frozenset()
+        self._loaded_late: list[tuple[Skill, SkillProxy | str, Origin]] = []
+        self._newly_postponed = 0
         self._refreshing = asyncio.Lock()
 
     @property
@@ -62,36 +67,78 @@ class Skills:
             self.roots, self._scan = roots, None
         if retry:
             self.vetting.retry_after = time.time()
-            for skill in (skill for skill in self.all if skill.status != "live"):
-                skill.found.stamps, skill.bundle = [], None
+            for skill in self.all:
+                if skill.status in ("failed", "untrusted"):
+                    skill.found.stamps = []
+                    skill.bundle = None
 
     async def refresh(
-        self, after: ToolCall | None = None, owner: str = "", *, seen_by: Registry | None = None
+        self,
+        after: ToolCall | None = None,
+        owner: str = "",
+        *,
+        seen_by: Registry | None = None,
+        origin: Callable[[], Origin] = Origin,
     ) -> list[SkillChanged]:
-        """Load what has changed. `after` is the call that has just run, of a tool of the plugin `owner`.
+        """Load what has changed.
 
-        A skill's tools are reported as they stand in `seen_by`, a session's registry, which has the built-ins too.
+        Args:
+            after: The call that has just run, of a tool of the plugin `owner`.
+            seen_by: A session's registry, which has the built-ins too. Tools are reported as they stand in it.
+            origin: Gives the session and the prompt that the call belongs to.
         """
         async with self._refreshing:
-            if self._scan and not self._scan.is_stale():
+            switched_off = self.recorder.switches.disabled()
+            if self._scan and switched_off == self._switched_off and not self._scan.is_stale():
                 return []
-            starting, self._scan = not self._known and not after, None  # a cancelled refresh must be repeated
+            starting = not self._known and not after
+            self._scan = None  # a cancelled refresh must be repeated
+            self._seen_by = seen_by or self._registry
             scan = Scan(self.roots)
-            present = {found.key: found for found in scan.skills[::-1]}
-            changes = [self._remove(key) for key in list(self._known) if key not in present]
-            stale = [found for key, found in present.items() if self._differs(key, found)][::-1]
-            changed = await self._load(stale, after, owner)
-            documents = [self._known[found.key].document for found in scan.skills]
+            present = self._enabled(scan.skills, switched_off)
+            changes = self._remove_all_but(present)
+            stale = [found for key, found in present.items() if self._differs(key, found)]
+            changed = await self._load(stale, after, owner, origin())
+            documents = [self._known[key].document for key in present]
             plugin = Documents([item for item in documents if item], scan.prompts, self._launcher.policy.readable)
             for skill in changed:
                 skill.problem += plugin.shadowing(skill.document) if skill.document else ""
             self._registry.add("SKILL.md files", plugin, Rank.PACK)
-            changes += [self._report(skill, seen_by or self._registry) for skill in changed]
+            changes += self._report(changed)
             self._scan = scan
-        for change in filter(None, changes):
-            if not starting or change.status == "failed" or (change.status == "live" and change.detail):
-                self._emit(change)
-        return list(filter(None, changes))
+        self._announce(changes, only_problems=starting)
+        return changes
+
+    async def hurry(self, name: str) -> None:
+        """A tool or a command of this name is wanted now. Load the skills of the backlog that may have it."""
+        keys = []
+        for key, skill in self._known.items():
+            if skill.status == "loading" and skill.bundle:
+                spelled = re.compile(rf"\b{re.escape(name)}\b")
+                if any(spelled.search(skill.bundle.text(file)) for file in skill.bundle.code):
+                    keys.append(key)
+        await self.backlog.finish(keys)
+
+    async def close(self) -> None:
+        await self.backlog.close()
+        await self.workers.close()
+        await self.recorder.close()
+
+    def owner_of(self, path: Path) -> Skill | None:
+        """The skill that a file is part of."""
+        places = {path, *path.parents}
+        return next((skill for skill in self.all if skill.found.path in places or skill.found.document == path), None)
+
+    def note_read(self, skill: Skill) -> None:
+        """Its SKILL.md was given to the model, which is how such a skill is used."""
+        code = skill.proxy.bundle.digest if skill.proxy else ""
+        self.recorder.note_call(self.recorder.key(skill.found), code, 0)
+
+    async def health(self, skill: Skill) -> tuple[Use, list[Failure]]:
+        """The use and the recent failures of the version that runs."""
+        key = self.recorder.key(skill.found)
+        code = skill.proxy.bundle.digest if skill.proxy else ""
+        return await self.recorder.with_store(lambda store: store.health(key, code))
 
     def warm_up(self) -> None:
         """Start in the background what a session will need. Guards come first, as every call waits for them."""
@@ -107,53 +154,121 @@ class Skills:
         """The names of the skills that have a timer or a thread running."""
         return [skill.found.name for skill in self.all if skill.proxy and await skill.proxy.has_threads()]
 
-    def misplaced(self, call: ToolCall) -> str:
+    def remarks(self, call: ToolCall) -> list[str]:
+        """What the model should know after a call, besides the skills that changed."""
+        remarks = [self._misplaced(call)]
+        if self._newly_postponed:
+            remarks.append(f"{self._newly_postponed:,} new skills load in the background. You can call their tools.")
+            self._newly_postponed = 0
+        return remarks
+
+    def _misplaced(self, call: ToolCall) -> str:
         """Advice for a call that wrote what looks like a skill, to a place that holds none."""
-        path, content = self.workers.paths.cwd / str(call.arguments.get("path")), str(call.arguments.get("content"))
-        if not (self.roots and path.suffix == ".py" and "skills" in path.parts and _MARKS_A_TOOL.search(content)):
+        path = self.workers.paths.cwd / os.path.expanduser(str(call.arguments.get("path")))
+        if not (self.roots and path.suffix == ".py" and "skills" in path.parts and os.path.isfile(path)):
             return ""
-        files = (file for skill in self._known.values() for file in skill.found.files.values())
-        if os.path.realpath(path) in map(os.path.realpath, files):
+        if not _MARKS_A_TOOL.search(str(call.arguments.get("content"))):
+            return ""
+        written = os.path.realpath(path)
+        for found in [*self.disabled, *(skill.found for skill in self._known.values())]:
+            if written not in map(os.path.realpath, found.files.values()):
+                continue
+            if found in self.disabled:
+                return f"This is not loaded, as it is disabled. The user can run `/skills enable {found.name}`."
             return ""
         folder = self.workers.paths.project / "skills"
         return f"This is not loaded. A skill is either NAME.py or NAME/skill.py in {folder}, and not named test_*."
+
+    def _enabled(self, skills: list[Found], switched_off: frozenset[str]) -> dict[str, Found]:
+        """By key, in order of precedence. The others go to `disabled`."""
+        self._switched_off = switched_off
+        self.disabled = []
+        enabled: dict[str, Found] = {}
+        for found in skills:
+            if switched_off and self.recorder.key(found) in switched_off:
+                self.disabled.append(found)
+            else:
+                enabled.setdefault(found.key, found)
+        return enabled
 
     def _differs(self, key: str, found: Found) -> bool:
         known = self._known.get(key)
         return not known or known.found != found
 
-    def _remove(self, key: str) -> SkillChanged | None:
-        skill = self._known.pop(key)
-        self._swap(skill, None)
-        self.vetting.forget(skill.found)
-        return None if skill.status == "ignored" else SkillChanged(skill.found.name, "removed", skill.tools)
+    def _remove_all_but(self, present: dict[str, Found]) -> list[SkillChanged]:
+        changes = []
+        for key in [key for key in self._known if key not in present]:
+            skill = self._known.pop(key)
+            self._swap(skill.found, skill.proxy, None)
+            self.vetting.forget(skill.found)
+            if skill.status != "ignored":
+                why = "The user has disabled it." if any(found.key == key for found in self.disabled) else ""
+                changes.append(SkillChanged(skill.found.name, "removed", skill.tools, why))
+        return changes
 
-    async def _load(self, stale: list[Found], after: ToolCall | None, owner: str) -> list[Skill]:
+    async def _load(self, stale: list[Found], after: ToolCall | None, owner: str, origin: Origin) -> list[Skill]:
         """Nothing is marked as seen until all is done, so that a cancel leaves it for the next refresh."""
         changed: list[tuple[Skill, Skill]] = []
         for found in stale:
             old = self._known.get(found.key) or Skill(found)
             skill = self._read(found, old)
-            same_place = (old.found.path, old.found.root) == (found.path, found.root)
-            kept_data = found.key == owner and skill.bundle and old.bundle and skill.bundle.code == old.bundle.code
-            if skill.bundle and (kept_data or skill.bundle == old.bundle) and same_place and old.status != "failed":
-                old.found, old.document = found, skill.document
-            else:
+            if not _needs_no_reload(old, skill, by_itself=found.key == owner):
                 changed.append((old, skill))
-        versions = [Version(skill.found, skill.bundle, old.bundle) for old, skill in changed if skill.bundle]
-        verdicts = await self.vetting.judge(versions, after)
+                continue
+            old.found = found
+            old.document = skill.document
+            if old.status == "live" and found.key != owner:  # the SKILL.md beside a single file may have changed
+                self.recorder.note_version(found, old.bundle, origin)
+        candidates = [Candidate(skill.found, skill.bundle, old.bundle) for old, skill in changed if skill.bundle]
+        verdicts = await self.vetting.judge(candidates, after)
+        postponed = {}
         for old, skill in changed:
-            if isinstance(verdict := verdicts.get(skill.found.key), SkillProxy):
-                skill.status, skill.proxy = "live", verdict
-            elif verdict:
-                skill.status, skill.problem = "failed", verdict
-            if skill.status in ("failed", "untrusted") and skill.found.files:
-                earlier = old.proxy or self.vetting.last_good(skill.found)
-                # A guard stays even when its new version awaits approval, or any pull would switch it off.
-                skill.proxy = earlier if earlier and (skill.status == "failed" or earlier.is_guard) else None
-            self._swap(old, skill.proxy)
+            verdict = verdicts.get(skill.found.key)
+            skill.proxy = old.proxy
             self._known[skill.found.key] = skill
+            self._apply(skill, verdict, origin)
+            if isinstance(verdict, Postponed):
+                postponed[skill.found.key] = partial(self._load_late, skill, verdict, origin)
+            elif after and skill.status == "live" and skill.bundle:
+                skill.problem += self._advice(skill.bundle).on_variables()
+        self.backlog.add(postponed)
+        self._newly_postponed = len(postponed) if after else 0
         return [skill for _, skill in changed]
+
+    def _apply(self, skill: Skill, verdict: Verdict | None, origin: Origin) -> None:
+        """Put the right version into use: the new one if it has proved itself, or else the last good one."""
+        running = skill.proxy
+        if isinstance(verdict, SkillProxy):
+            skill.status = "live"
+            skill.proxy = verdict
+            skill.restarted = running is not None
+        elif isinstance(verdict, Postponed):
+            skill.status = "loading"
+        elif verdict and skill.bundle:
+            skill.status = "failed"
+            skill.problem = self._advice(skill.bundle).added_to(verdict)
+        elif skill.bundle:
+            skill.problem = "\n".join(filter(None, [skill.problem, self.vetting.refusal(skill.found, skill.bundle)]))
+        if skill.status == "ignored" or not skill.found.files:
+            skill.proxy = None
+        elif skill.status != "live":
+            skill.proxy = running or self.vetting.last_good(skill.found)
+        if skill.status == "live":
+            self.recorder.note_version(skill.found, skill.bundle, origin)
+        self._swap(skill.found, running, skill.proxy)
+
+    async def _load_late(self, skill: Skill, postponed: Postponed, origin: Origin) -> None:
+        if self._known.get(skill.found.key) is skill:
+            verdict = await postponed.validate()
+            self._loaded_late.append((skill, verdict, origin))
+
+    def _publish_loaded(self) -> None:
+        """Put what the backlog has loaded into use, unless it has changed again meanwhile."""
+        current = [item for item in self._loaded_late if self._known.get(item[0].found.key) is item[0]]
+        self._loaded_late = []
+        for skill, verdict, origin in current:
+            self._apply(skill, verdict, origin)
+        self._announce(self._report([skill for skill, _, _ in current]), only_problems=True)
 
     def _read(self, found: Found, old: Skill) -> Skill:
         """Code starts out untrusted. A failure to read either half of a skill is its problem."""
@@ -177,43 +292,36 @@ class Skills:
             skill.status = skill.status if skill.bundle else "failed"
         return skill
 
-    def _swap(self, old: Skill, proxy: SkillProxy | None) -> None:
-        if old.proxy and old.proxy is not proxy:
-            old.proxy.stop()
-        if proxy:
-            self._registry.put(proxy.plugin)
-        else:
-            self._registry.remove(old.found.key)
+    def _swap(self, found: Found, running: SkillProxy | None, proxy: SkillProxy | None) -> None:
+        if proxy is running:
+            return
+        if running:
+            running.stop()
+        if not proxy:
+            self._registry.remove(found.key)
+            return
+        advise = self._advice(proxy.bundle).added_to
+        watcher = Watcher(self.recorder, self.recorder.key(found), proxy.bundle.digest, advise)
+        self._registry.put(watcher.watch(proxy.plugin))
 
-    def _report(self, skill: Skill, registry: Registry) -> SkillChanged | None:
-        if skill.status == "ignored":
-            return None
-        notes, tools = [skill.problem], registry.tools
-        if skill.proxy:
-            names = [entry.spec.name for entry in skill.proxy.manifest.tools]
-            skill.tools = [name for name in names if name in tools and tools[name].owner == skill.found.key]
-            aside = {name: registry.set_aside.get((skill.found.key, name)) for name in names}
-            notes += [f"The tool {name!r} is set aside: {why}" for name, why in aside.items() if why]
-            notes += skill.proxy.manifest.problems
-            notes += ["The last good version stays live."] * (skill.status != "live")
-            if skill.status == "failed" and skill.bundle and _untested(skill.bundle) == _untested(skill.proxy.bundle):
-                notes.append("Only the tests differ from it, so the code that they were run on is what is live.")
-        skill.problem = "\n".join(filter(None, notes))
-        return skill.change()
+    def _advice(self, bundle: Bundle) -> Advice:
+        return Advice(self.workers.paths, self.workers.keys.variables, bundle)
 
+    def _report(self, skills: list[Skill]) -> list[SkillChanged]:
+        settled = [skill for skill in skills if skill.status not in ("ignored", "loading")]
+        for skill in settled:
+            skill.take_stock(self._seen_by)
+        return [skill.change() for skill in settled]
 
-def _untested(bundle: Bundle) -> dict[str, str]:
-    return {name: mark for name, mark in bundle.code.items() if name not in bundle.tests}
+    def _announce(self, changes: list[SkillChanged], *, only_problems: bool) -> None:
+        for change in changes:
+            if not only_problems or change.status == "failed" or (change.status == "live" and change.detail):
+                self._emit(change)
 
 
-def describe(change: SkillChanged) -> str:
-    """What the model is told."""
-    tools = f" Tools: {', '.join(change.tools)}." if change.tools else ""
-    headline = {
-        "live": f"is live.{tools}",
-        "removed": f"is removed.{tools}",
-        "failed": "failed to load:",
-        "untrusted": "is not loaded: the user must approve code that did not come from `write` or `edit`, "
-        "or that declares an account's credential.",
-    }
-    return f"Skill {change.name} {headline[change.status]}\n{change.detail}".strip()
+def _needs_no_reload(old: Skill, new: Skill, *, by_itself: bool) -> bool:
+    """Whether the files were only touched, or the skill has written its own data."""
+    same_place = (old.found.path, old.found.root) == (new.found.path, new.found.root)
+    if not (same_place and old.bundle and new.bundle) or old.status == "failed":
+        return False
+    return new.bundle.code == old.bundle.code if by_itself else new.bundle == old.bundle

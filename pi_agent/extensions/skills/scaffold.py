@@ -1,11 +1,13 @@
-"""Creates skills: a new one with its test, or a copy of a bundled one."""
+"""Creates skills: a new one with its test, a copy of a bundled one, or one that is moved from another place."""
 
 import keyword
 import re
+import shutil
 from pathlib import Path
 
 from pi_agent.core.errors import AgentError, suggest
 from pi_agent.extensions.bundle import Bundle
+from pi_agent.extensions.discovery import Found
 from pi_agent.extensions.skills.shipped import shipped
 
 _SKILL = '''from pi_agent import tool
@@ -43,7 +45,27 @@ def bundled_skill(name: str) -> dict[str, bytes]:
 
 
 def create(folder: Path, bundle: Bundle) -> None:
+    _require_free(folder)
+    bundle.write_to(folder)
+
+
+def move(found: Found, skills: Path) -> None:
+    """Move a skill, with its test and its SKILL.md, into another `skills/` folder."""
+    _require_free(skills / found.name)
+    parts = [found.path]
+    if found.folder != found.path:
+        parts = [Path(file) for file in found.files.values()]
+        parts += [found.document.parent] if found.document else []
+    for part in parts:
+        if part.is_symlink():
+            raise AgentError(f"{part} is a link, so what it holds could change later. Nothing was moved.")
+        _require_free(skills / part.name.removesuffix(".py"))
+    skills.mkdir(exist_ok=True)
+    for part in parts:
+        shutil.move(part, skills)
+
+
+def _require_free(folder: Path) -> None:
     for existing in (folder, folder.with_name(f"{folder.name}.py")):
         if existing.exists():
             raise AgentError(f"{existing} already exists, and was left as it is.")
-    bundle.write_to(folder)

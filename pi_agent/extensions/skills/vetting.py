@@ -3,30 +3,47 @@
 import asyncio
 import os
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from pi_agent.config.paths import key_for
 from pi_agent.core.errors import explain
 from pi_agent.core.files import write_atomically
 from pi_agent.core.messages import ToolCall
+from pi_agent.core.text import one_line
 from pi_agent.extensions.bundle import Bundle
 from pi_agent.extensions.discovery import Found
 from pi_agent.extensions.skills.authorship import Authorship
+from pi_agent.extensions.skills.backlog import MANY, Progress, can_wait
 from pi_agent.extensions.skills.shipped import is_as_shipped
 from pi_agent.extensions.trust import Trust
 from pi_agent.extensions.workers.pool import Workers
 from pi_agent.extensions.workers.proxy import SkillProxy
 
-_SLOW_SECONDS, _FAILURE_SECONDS = 5, 3_600
+_SLOW_SECONDS = 5
+_FAILURE_SECONDS = 3_600
 
 
 @dataclass(frozen=True)
-class Version:
+class Candidate:
+    """A version of a skill that is on disk, with the one that was there before."""
+
     found: Found
     bundle: Bundle
     previous: Bundle | None
+
+
+@dataclass(frozen=True)
+class Postponed:
+    """A trusted version that is to be validated later, because very many are new."""
+
+    validate: Callable[[], Awaitable[SkillProxy | str]]
+
+
+Verdict = SkillProxy | str | Postponed  # a string says why it failed
 
 
 class Vetting:
@@ -38,8 +55,8 @@ class Vetting:
         self._workers = workers
         self._validating = asyncio.Semaphore(os.cpu_count() or 2)
 
-    async def judge(self, versions: list[Version], after: ToolCall | None) -> dict[str, SkillProxy | str]:
-        """By key, each version's plugin or why it failed. One that is not trusted is left out, and never runs."""
+    async def judge(self, versions: list[Candidate], after: ToolCall | None) -> dict[str, Verdict]:
+        """By key, the verdict on each version. One that is not trusted is left out, and never runs."""
         self._trust.reload()
         if self._trust.at_start is None:
             self._trust.at_start = {version.bundle.digest for version in versions}
@@ -51,13 +68,18 @@ class Vetting:
             [item.bundle for item in doubtful], self._workers.launcher.consent.ask, self._workers.emit
         )
         trusted = [version for version in versions if self.is_trusted(version.found, version.bundle)]
-        verdicts = await asyncio.gather(*(self._validate(version, wanted_now=bool(after)) for version in trusted))
-        return {version.found.key: verdict for version, verdict in zip(trusted, verdicts, strict=True)}
+        return await self._validate_all(trusted, wanted_now=bool(after))
+
+    def refusal(self, found: Found, bundle: Bundle) -> str:
+        """Names the files that keep a version from being trusted."""
+        names = self._trust.unapproved(bundle) if not self._trust.awaits_yes(bundle) else [bundle.entry]
+        files = ", ".join(self._workers.paths.short(found.folder / name) for name in names)
+        return f"Awaiting the user's review with `pi-agent trust`: {one_line(files, 500)}"
 
     def is_trusted(self, found: Found, bundle: Bundle) -> bool:
         return found.root.trusted or self._trust.covers(bundle) or is_as_shipped(found.name, bundle)
 
-    def _is_doubtful(self, version: Version) -> bool:
+    def _is_doubtful(self, version: Candidate) -> bool:
         found = version.found
         return not (self._is_approved(found, version.bundle) and self.is_trusted(found, version.bundle))
 
@@ -78,7 +100,7 @@ class Vetting:
         by_record = found.root.trusted or self._trust.always or not self._trust.unapproved(bundle)
         return by_record or is_as_shipped(found.name, bundle)
 
-    async def _approve_own_files(self, version: Version, call: ToolCall) -> None:
+    async def _approve_own_files(self, version: Candidate, call: ToolCall) -> None:
         """Approve the files that this call wrote, and no others."""
         found, bundle, previous = version.found, version.bundle, version.previous
         approved = previous if previous and self._is_approved(found, previous) else self._trust.last_approved(found.key)
@@ -91,25 +113,54 @@ class Vetting:
         if own:
             self._trust.approve(bundle, own)
 
-    async def _validate(self, version: Version, *, wanted_now: bool) -> SkillProxy | str:
-        found, bundle = version.found, version.bundle
-        proxy = SkillProxy(found, bundle, self._workers)
-        if not proxy.load_manifest():
-            failure = proxy.failure_file
-            if not wanted_now and failure.exists() and failure.stat().st_mtime > self.retry_after:
-                return failure.read_text("utf-8")  # or a skill that hangs would hold up every start
-            async with self._validating:
-                started = time.monotonic()
-                try:
-                    await proxy.validate(test=not is_as_shipped(found.name, bundle))
-                except Exception as error:
-                    if time.monotonic() - started > _SLOW_SECONDS:
-                        write_atomically(failure, explain(error).encode())
-                    return explain(error)
-            if not wanted_now:
-                proxy.stop()
-        if self._last_good_digest(found) != bundle.digest:
-            write_atomically(Path(self._record(found)), os.fsencode(f"{bundle.digest}\n{found.path}"))
+    async def _validate_all(self, versions: list[Candidate], *, wanted_now: bool) -> dict[str, Verdict]:
+        verdicts: dict[str, Verdict] = {}
+        new = []
+        for version in versions:
+            proxy = SkillProxy(version.found, version.bundle, self._workers)
+            if proxy.load_manifest():
+                verdicts[version.found.key] = self._passed(version.found, proxy)
+            else:
+                new.append((version.found, proxy))
+        if len(new) > MANY:
+            wanted_now = False
+            for found, proxy in new:
+                if can_wait(proxy.bundle):
+                    verdicts[found.key] = Postponed(partial(self._validate, found, proxy, wanted_now=False))
+        progress = Progress(self._workers.emit)
+
+        async def validate(found: Found, proxy: SkillProxy) -> None:
+            verdicts[found.key] = await self._validate(found, proxy, wanted_now=wanted_now)
+            progress.advance()
+
+        urgent = [(found, proxy) for found, proxy in new if found.key not in verdicts]
+        progress.add(len(urgent))
+        try:
+            await asyncio.gather(*(validate(found, proxy) for found, proxy in urgent))
+        finally:
+            progress.end()
+        return verdicts
+
+    async def _validate(self, found: Found, proxy: SkillProxy, *, wanted_now: bool) -> SkillProxy | str:
+        failure = proxy.failure_file
+        if not wanted_now and failure.exists() and failure.stat().st_mtime > self.retry_after:
+            return failure.read_text("utf-8")  # or a skill that hangs would hold up every start
+        async with self._validating:
+            started = time.monotonic()
+            try:
+                await proxy.validate(test=not is_as_shipped(found.name, proxy.bundle))
+            except Exception as error:
+                if time.monotonic() - started > _SLOW_SECONDS:
+                    write_atomically(failure, explain(error).encode())
+                return explain(error)
+        if not wanted_now:
+            proxy.stop()
+        return self._passed(found, proxy)
+
+    def _passed(self, found: Found, proxy: SkillProxy) -> SkillProxy:
+        digest = proxy.bundle.digest
+        if self._last_good_digest(found) != digest:
+            write_atomically(Path(self._record(found)), os.fsencode(f"{digest}\n{found.path}"))
         return proxy
 
     def _last_good_digest(self, found: Found) -> str:

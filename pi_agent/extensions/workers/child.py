@@ -39,18 +39,7 @@ from pi_agent.sandbox.forking import WarmParent
 _decode = msgspec.json.Decoder(Order | Stop | Response).decode
 _STOP_SIGNAL = signal.SIGUSR2
 # How the names begin of the threads that are not the skill's own.
-_NOT_THE_SKILLS = (
-    "MainThread",
-    "Dummy-",
-    "pi-agent",
-    "ThreadPoolExecutor",
-    "asyncio_",
-)  # how these threads' names begin
-_IMPORT_ADVICE = """
-A helper module needs a folder, skills/NAME/, with the skill in skill.py. A package needs this header:
-# /// script
-# dependencies = ["PACKAGE"]
-# ///"""
+_NOT_THE_SKILLS = ("MainThread", "Dummy-", "pi-agent", "ThreadPoolExecutor", "asyncio_")
 
 
 class Stopped(BaseException):
@@ -129,8 +118,7 @@ class OrderDesk:
                 self._running.pop(order.id, None)
             return _within_limit(Response(order.id, result, threads=_skills_threads()))
         except BaseException as error:
-            advice = _IMPORT_ADVICE if isinstance(error, ModuleNotFoundError) else ""
-            return encode(Response(order.id, error=describe_exception(error) + advice, threads=_skills_threads()))
+            return encode(Response(order.id, error=describe_exception(error), threads=_skills_threads()))
 
     def _stop(self, order: int) -> None:
         """Raise `Stopped` in a call. Only on the main thread does that also break a sleep or a read."""

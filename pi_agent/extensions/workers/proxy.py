@@ -43,6 +43,7 @@ class SkillProxy:
     def __init__(self, found: Found, bundle: Bundle, workers: Workers) -> None:
         self.bundle = bundle
         self.manifest = Manifest()
+        self.test_output = ""
         self._found = found
         self._workers = workers
         self._pins = found.root.pins.get(found.name, ())
@@ -97,7 +98,7 @@ class SkillProxy:
         try:
             await self._running()
             if test and self.bundle.tests:
-                await self.run_tests()
+                self.test_output = await self.run_tests()
         except BaseException:
             self.stop()
             raise

@@ -13,7 +13,7 @@ from pi_agent.core import events
 from pi_agent.core.messages import Assistant, Content, Text, Thinking, ToolCall, ToolResult, User, text_of
 from pi_agent.core.text import fenced, one_line, printable, well_formed, well_formed_json
 from pi_agent.engine.agent import Agent
-from pi_agent.extensions.skills.loader import describe
+from pi_agent.extensions.skills.skill import describe
 
 STOP_REASONS: dict[events.Outcome, schema.StopReason] = {
     "finished": "end_turn",

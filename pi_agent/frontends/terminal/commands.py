@@ -102,18 +102,6 @@ class AgentCommands:
         await store_key(self._chat)
 
     @command
-    async def skills(self) -> str | None:
-        """List the skills and their tools."""
-        skills = self._chat.agent.skills
-        if not skills:
-            return "No skill is loaded. Ask for a tool, and the agent writes one."
-        self._chat.transcript.table(
-            (item.found.name, item.status, ", ".join(item.tools) or item.problem.strip().rpartition("\n")[2])
-            for item in skills
-        )
-        return None
-
-    @command
     async def context(self) -> str:
         """Show what fills the context window."""
         agent, sizes = self._chat.agent, Counter[str]()

@@ -24,7 +24,7 @@ _DIFF_STYLES = {"+": "green", "-": "red"}
 _SKILL_LINES = {
     "live": ("is live", "bold green"),
     "failed": ("failed to load", "bold red"),
-    "untrusted": ("is not trusted, so it is not loaded", "bold"),
+    "untrusted": ("is not trusted as it is now", "bold"),
     "removed": ("is removed", "dim"),
 }
 

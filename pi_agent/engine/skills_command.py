@@ -1,0 +1,42 @@
+"""`/skills`, which does in a session what `pi-agent skills` does in the shell."""
+
+import re
+
+from pi_agent.api.decorators import command
+from pi_agent.core.errors import AgentError
+from pi_agent.engine.scope import Scope
+from pi_agent.engine.skill_life import load_skills
+
+_FORM = re.compile(r"(log|disable|enable) +(.+)|(diff|rollback) +(.+?)(?: +v?(\d{1,9}))?")
+_USAGE = "Use /skills, /skills log|disable|enable NAME, or /skills diff|rollback NAME [VERSION]."
+
+
+class SkillsCommand:
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+
+    @command
+    async def skills(self, text: str) -> str:
+        """List the skills. Also /skills log, diff, rollback, disable or enable NAME."""
+        from pi_agent.extensions.skills.manager import listing
+
+        manager = self._scope.live.checkout.skill_manager()
+        if text in ("", "list"):
+            rows = await manager.rows()
+            return listing(rows) if rows else "No skill is loaded. Ask for a tool, and the agent writes one."
+        form = _FORM.fullmatch(text)
+        if not form:
+            raise AgentError(_USAGE)
+        action = form[1] or form[3]
+        name = form[2] or form[4]
+        version = int(form[5]) if form[5] else None
+        if action == "log":
+            return await manager.log(name)
+        if action == "diff":
+            return await manager.diff(name, version)
+        if action == "rollback":
+            report = await manager.rollback(name, version)
+        else:
+            report = await manager.switch(name, enabled=action == "enable")
+        await load_skills(self._scope)
+        return report

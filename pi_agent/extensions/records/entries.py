@@ -1,0 +1,62 @@
+"""The entries of a skill's record, and their forms as JSON and as text."""
+
+import time
+from dataclasses import dataclass
+
+from pi_agent.core.messages import Json
+from pi_agent.extensions.records.versions import Origin
+
+
+@dataclass
+class Use:
+    """Of one version, or of a skill over its whole life. `seconds` is the time that the calls took together."""
+
+    calls: int = 0
+    errors: int = 0
+    seconds: float = 0.0
+    last_used: float | None = None
+
+    def as_json(self) -> Json:
+        return {
+            "calls": self.calls,
+            "errors": self.errors,
+            "seconds": round(self.seconds, 3),
+            "last_used": timestamp(self.last_used) if self.last_used else None,
+        }
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A failed call of the tool, `/command` or hook `name`. Its secrets are blanked, and `arguments` is JSON text."""
+
+    time: float
+    session: str
+    name: str
+    arguments: str
+    error: str
+
+    def as_json(self) -> Json:
+        return vars(self) | {"time": timestamp(self.time)}
+
+    def __str__(self) -> str:
+        return f"{local_time(self.time)}  {self.name} {self.arguments}\n{self.error}"
+
+
+@dataclass(frozen=True)
+class Version:
+    number: int
+    time: float
+    digest: str
+    origin: Origin
+    use: Use
+
+    def as_json(self) -> Json:
+        return {"version": self.number, "time": timestamp(self.time), **vars(self.origin), **self.use.as_json()}
+
+
+def timestamp(seconds: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+
+
+def local_time(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))

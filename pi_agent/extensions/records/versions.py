@@ -1,0 +1,76 @@
+"""What the record knows a skill by, and what it keeps of one version."""
+
+import re
+from dataclasses import dataclass, field
+from hashlib import sha256
+from pathlib import Path
+
+from pi_agent.config.paths import Paths
+from pi_agent.core.files import read_bytes
+from pi_agent.extensions.bundle import Bundle
+from pi_agent.extensions.discovery import Found, Root
+from pi_agent.extensions.rank import Rank
+from pi_agent.extensions.skills.documents import MAX_DOCUMENT
+
+MAX_DATA_BYTES = 1_000_000  # a larger data file is not kept with a version
+_WRITTEN_BY_SKILLS = re.compile(r"\.((nd)?jsonl?|[ct]sv|txt|log|(db|sqlite3?)(-\w+)?)\Z")
+
+
+def is_users(root: Root) -> bool:
+    """Whether every project loads this root."""
+    return root.trusted or root.rank is Rank.USER
+
+
+def record_key(paths: Paths, root: Root, name: str) -> str:
+    """The user's skills have one record for all projects, and a project's skills have their own."""
+    owner = "~" if is_users(root) else paths.project_key
+    return f"{owner}/{root.label}:{name}".encode(errors="backslashreplace").decode()
+
+
+@dataclass(frozen=True)
+class Origin:
+    """How a version came about. The session and the prompt are known if one of the agent's calls made it."""
+
+    session: str | None = None
+    prompt: str = ""
+    note: str = ""
+
+
+@dataclass
+class Content:
+    """The files of one version, by their names within `skills/`.
+
+    Attributes:
+        source: What a person or the model writes: code, instructions, templates. A change to these is a new version.
+        data: What the skill may write itself. A rollback brings it back only where it is missing.
+        code: The digest of the bundle, by which a running skill's calls find their version.
+    """
+
+    source: dict[str, bytes] = field(default_factory=dict)
+    data: dict[str, bytes] = field(default_factory=dict)
+    executable: set[str] = field(default_factory=set)
+    code: str = ""
+
+    @classmethod
+    def of(cls, found: Found, bundle: Bundle | None) -> "Content":
+        content = cls()
+        if bundle:
+            content._add_bundle(bundle, "" if found.folder != found.path else f"{found.name}/")
+        document = f"{found.name}/SKILL.md"
+        if found.document and document not in content.source:
+            content.source[document] = read_bytes(Path(found.document), MAX_DOCUMENT)
+        return content
+
+    @property
+    def digest(self) -> str:
+        hashes = sorted((name, sha256(data).hexdigest()) for name, data in self.source.items())
+        return sha256(ascii(hashes).encode()).hexdigest()[:32]
+
+    def _add_bundle(self, bundle: Bundle, prefix: str) -> None:
+        self.code = bundle.digest
+        self.executable = {prefix + name for name in bundle.executable}
+        for name, data in bundle.files.items():
+            if name in bundle.code or not _WRITTEN_BY_SKILLS.search(name):
+                self.source[prefix + name] = data
+            elif len(data) <= MAX_DATA_BYTES:
+                self.data[prefix + name] = data

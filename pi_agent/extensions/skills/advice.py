@@ -1,0 +1,81 @@
+"""What to do about the mistakes that come from taking a skill for a script of the project."""
+
+import os
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from pi_agent.config.paths import Paths
+from pi_agent.core.errors import AgentError
+from pi_agent.extensions.bundle import Bundle
+from pi_agent.extensions.workers.environments import worker_variables
+
+_READS_VARIABLE = re.compile(r"""\b(?:environ\[|environ\.get\(|getenv\()\s*["'](\w+)["'](?!\]\s*=[^=])""")
+_MISSING_KEY = re.compile(r"KeyError: '([A-Z][A-Z0-9_]+)'")
+_MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '(\w+)")
+_PACKAGE_HEADER = '# /// script\n# dependencies = ["PACKAGE"]\n# ///'
+
+
+class Advice:
+    """`model_keys` are the variables that no skill is given."""
+
+    def __init__(self, paths: Paths, model_keys: Collection[str], bundle: Bundle) -> None:
+        self._paths = paths
+        self._model_keys = model_keys
+        self._bundle = bundle
+
+    def added_to(self, error: str) -> str:
+        return "\n".join(filter(None, [error, self._on_import(error) or self.on_variables(error)]))
+
+    def on_variables(self, error: str = "") -> str:
+        """About the variables that the skill reads and cannot see: those that the user has set, or that it died of."""
+        bundle = self._bundle
+        source = "\n".join(bundle.text(name) for name in bundle.files.keys() - bundle.tests if name.endswith(".py"))
+        if "environ" not in source and "getenv" not in source:
+            return ""
+        try:
+            declared = bundle.needs().env
+        except AgentError:
+            return ""
+        read = set(_READS_VARIABLE.findall(source))
+        missing = {name for name in _MISSING_KEY.findall(error) if name in read or name in os.environ}
+        if "environ[" in error:
+            missing.update(_MISSING_KEY.findall(error))
+        wanted = (missing | read.intersection(os.environ)) - worker_variables(()).keys()
+        keys = wanted.intersection(self._model_keys)
+        undeclared = sorted(wanted.difference(declared, keys))
+        lines = [f"{name} is a model's key, which no skill is given. Use context.ask_model." for name in sorted(keys)]
+        for name in sorted(missing.difference(os.environ, keys)):
+            lines.append(f"{name} is not set. The user must set it before they start the agent.")
+        if undeclared:
+            listed = ", ".join(f'"{name}"' for name in [*declared, *undeclared])
+            lines.append(
+                f"A skill sees only the variables that it declares, so it cannot read {', '.join(undeclared)}. "
+                f"Put this at the top of {bundle.entry}, within its header if it has one:\n"
+                f"# /// script\n# [tool.pi-agent]\n# env = [{listed}]\n# ///"
+            )
+        return "\n".join(lines)
+
+    def _on_import(self, error: str) -> str:
+        missing = _MISSING_MODULE.search(error)
+        if not missing:
+            return ""
+        name = missing[1]
+        if self._is_the_projects(name):
+            python = self._paths.project / ".venv/bin/python"
+            program = self._paths.short(python) if python.exists() else "python3"
+            return (
+                f"{name} is this project's own code, which a skill cannot import. Do not install a package of that "
+                "name. Run it in the project's environment, from a tool that takes `context: Context`:\n"
+                f"""context.call_tool("bash", command="{program} -c 'import {name}; ...'")"""
+            )
+        return (
+            "A helper module needs a folder, skills/NAME/, with the skill in skill.py. "
+            f"A package needs this header:\n{_PACKAGE_HEADER}"
+        )
+
+    def _is_the_projects(self, name: str) -> bool:
+        project = self._paths.project
+        folders: list[Path] = [project, self._paths.cwd, project / "src", project / "lib", *project.glob("*/src")]
+        folders += project.glob("packages/*/src")
+        return any((folder / f"{name}.py").exists() or any((folder / name).glob("*.py")) for folder in folders)

@@ -1,0 +1,128 @@
+"""Loads a flood of new skills beside the session, so that the prompt does not wait for them."""
+
+import asyncio
+import os
+import re
+import time
+from collections.abc import Awaitable, Callable, Mapping
+
+from pi_agent.api.hooks import SPECS
+from pi_agent.core.events import Emit, Status
+from pi_agent.extensions.bundle import Bundle
+
+MANY = 40  # up to this many new skills are simply waited for
+_REPORT_SECONDS = 2
+# A hook must be marked or named somewhere, unless it comes from a dependency or is put together at run time.
+_MAY_INTERVENE = re.compile(
+    "|".join([*SPECS, "hookimpl", "pluggy", r"\breplace\s*=", "dependencies", r"import\s+\*", r"sys\.path"])
+    + r"|\b(exec|eval|globals|vars|setattr)\("
+)
+
+
+def can_wait(bundle: Bundle) -> bool:
+    """Whether the code plainly has no hook and replaces no tool. Any other could be a guard, so a run waits for it."""
+    for name in bundle.code:
+        if name.endswith((".so", ".pyc")) or (name.endswith(".py") and _MAY_INTERVENE.search(bundle.text(name))):
+            return False
+    return True
+
+
+class Progress:
+    """Tells the user how far a long load has come, every few seconds."""
+
+    def __init__(self, emit: Emit) -> None:
+        self._emit = emit
+        self._done = 0
+        self._total = 0
+        self._reported_at = 0.0
+
+    def add(self, count: int) -> None:
+        self._total += count
+        if count:
+            self._report()
+
+    def advance(self) -> bool:
+        """Count one skill as done. Returns whether that was reported."""
+        self._done += 1
+        if self._done < self._total and time.monotonic() - self._reported_at < _REPORT_SECONDS:
+            return False
+        self._report()
+        if self._done == self._total:
+            self._done = self._total = 0
+        return True
+
+    def end(self) -> None:
+        """Give up on the rest."""
+        if self._done < self._total:
+            self._total = self._done
+            self._report()
+
+    def _report(self) -> None:
+        self._reported_at = time.monotonic()
+        if self._total > MANY:
+            text = f"Loading new skills ({self._done:,} of {self._total:,})"
+            self._emit(Status(text if self._done < self._total else ""))
+
+
+class Backlog:
+    """The skills that wait for their turn, by key.
+
+    Args:
+        publish: Puts what has loaded so far into use. That takes time with many skills, so it is called seldom.
+    """
+
+    def __init__(self, emit: Emit, publish: Callable[[], None]) -> None:
+        self._publish = publish
+        self._progress = Progress(emit)
+        self._waiting: dict[str, Callable[[], Awaitable[None]]] = {}
+        self._loading: dict[str, asyncio.Task[None]] = {}
+        self._driver: asyncio.Task[None] | None = None
+
+    def add(self, jobs: Mapping[str, Callable[[], Awaitable[None]]]) -> None:
+        self._progress.add(len(jobs.keys() - self._waiting.keys()))
+        self._waiting |= jobs
+        if jobs and (not self._driver or self._driver.done()):
+            self._driver = asyncio.create_task(self._drive())
+
+    async def finish(self, keys: list[str] | None = None) -> None:
+        """Wait for these skills, which go to the front, or for all."""
+        if keys is None:
+            tasks = [self._driver] if self._driver else []
+        else:
+            for key in self._waiting.keys() & keys:
+                self._start(key)
+            tasks = [self._loading[key] for key in keys if key in self._loading]
+        if tasks:
+            await asyncio.wait(tasks)
+        self._publish()
+
+    async def close(self) -> None:
+        """What has loaded is remembered, so the next start goes on from there."""
+        tasks = [task for task in (self._driver, *self._loading.values()) if task]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _drive(self) -> None:
+        at_once = max(1, (os.cpu_count() or 2) - 1)  # one core is left for the session
+        while self._waiting or self._loading:
+            while self._waiting and len(self._loading) < at_once:
+                self._start(next(iter(self._waiting)))
+            await asyncio.wait(self._loading.values(), return_when=asyncio.FIRST_COMPLETED)
+
+    def _start(self, key: str) -> None:
+        earlier = self._loading.get(key)
+        job = self._waiting.pop(key)
+
+        async def load() -> None:
+            try:
+                if earlier:
+                    await earlier
+                await job()
+            finally:
+                if self._loading[key] is asyncio.current_task():
+                    del self._loading[key]
+            if self._progress.advance():
+                self._publish()
+
+        self._loading[key] = asyncio.create_task(load())

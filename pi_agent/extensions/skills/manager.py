@@ -1,0 +1,156 @@
+"""What `pi-agent skills` and `/skills` do to look after skills. Each method returns what the user is shown."""
+
+from pi_agent.core.errors import AgentError, explain, suggest
+from pi_agent.core.events import Notice
+from pi_agent.core.messages import Json
+from pi_agent.core.text import one_line, table
+from pi_agent.extensions.discovery import Found, Root, Scan
+from pi_agent.extensions.records.entries import Use
+from pi_agent.extensions.records.history import SkillHistory
+from pi_agent.extensions.records.versions import is_users, record_key
+from pi_agent.extensions.skills.loader import Skills
+from pi_agent.extensions.skills.shipped import shipped
+from pi_agent.extensions.skills.skill import Skill
+
+_NEXT_STEP = {
+    "off": "switch on with `pi-agent skills add {}`",
+    "untrusted": "review with `pi-agent trust`",
+    "disabled": "switch on with `pi-agent skills enable {}`",
+}
+
+
+class SkillManager:
+    """A skill is named as `NAME` or, where several places have that name, as `SOURCE:NAME`."""
+
+    def __init__(self, skills: Skills, roots: list[Root]) -> None:
+        self._skills = skills
+        self._roots = roots
+        self._recorder = skills.recorder
+        self._paths = skills.recorder.paths
+
+    async def rows(self) -> list[Json]:
+        """The skills as they were last loaded, and the disabled ones, each with its use."""
+        skills = self._skills
+        totals = await self._totals() if skills.all or skills.disabled else {}
+        rows = [(skill.found, _loaded(skill)) for skill in skills.all]
+        rows += [(found, row(found, "disabled")) for found in skills.disabled]
+        return [facts | totals.get(self._recorder.key(found), Use()).as_json() for found, facts in rows]
+
+    async def rows_with_failures(self) -> list[Json]:
+        """Each row also has the `failures` of the version that runs."""
+        rows = await self.rows()
+        running = {str(skill.found.path): skill for skill in self._skills.all}
+        for item in rows:
+            item["failures"] = []
+            skill = running.get(item["path"])
+            if item["errors"] and skill and skill.proxy:
+                _, failures = await self._skills.health(skill)
+                item["failures"] = [failure.as_json() for failure in failures]
+        return rows
+
+    async def log(self, name: str) -> str:
+        return await self._recorder.with_store((await self._history(name)).log)
+
+    async def log_as_json(self, name: str) -> list[Json]:
+        return await self._recorder.with_store((await self._history(name)).log_as_json)
+
+    async def diff(self, name: str, version: int | None) -> str:
+        history = await self._history(name)
+        return await self._recorder.with_store(lambda store: history.diff(store, version))
+
+    async def rollback(self, name: str, version: int | None) -> str:
+        """It approves nothing. Approval is by content, so a version that had it still has it."""
+        history = await self._history(name)
+        number, wanted = await self._recorder.with_store(lambda store: history.save_before_rollback(store, version))
+        return await self._recorder.with_store(lambda store: history.restore(store, number, wanted))
+
+    async def switch(self, name: str, *, enabled: bool) -> str:
+        switches = self._recorder.switches
+        state = "enabled" if enabled else "disabled"
+        present = Scan(self._roots).skills
+        named = _named(name, present)
+        if not named:
+            raise _no_such_skill(name, present)
+        for found in named:
+            key = self._recorder.key(found)
+            if (key in switches.disabled()) == enabled:
+                switches.set(key, enabled=enabled)
+                where = "every project" if is_users(found.root) else "this project"
+                return f"{found.key} is {state}, in {where}."
+            if not enabled:  # to repeat a command must not switch off the next skill of that name
+                break
+        return f"{named[0].key} is {state} already."
+
+    async def _history(self, name: str) -> SkillHistory:
+        present = Scan(self._roots).skills
+        for found in _named(name, present):
+            return SkillHistory(self._paths, found.root, found.name, found)
+        label, _, bare = name.rpartition(":")
+        recorded = await self._recorder.with_store(lambda store: store.totals())
+        for root in self._roots:
+            if label in ("", root.label) and record_key(self._paths, root, bare) in recorded:
+                return SkillHistory(self._paths, root, bare, None)
+        raise _no_such_skill(name, present)
+
+    async def _totals(self) -> dict[str, Use]:
+        try:
+            return await self._recorder.with_store(lambda store: store.totals())
+        except (AgentError, OSError) as error:
+            self._skills.workers.emit(Notice(f"Calls and errors are not known. {explain(error)}", "warning"))
+            return {}
+
+
+def row(found: Found, status: str) -> Json:
+    return {
+        "name": found.name,
+        "source": found.root.label,
+        "path": str(found.path),
+        "status": status,
+        "description": "",
+        "tools": [],
+        "commands": [],
+        "hooks": [],
+        "problem": "",
+        **Use().as_json(),
+    }
+
+
+def with_bundled(rows: list[Json]) -> list[Json]:
+    """The rows, and one for each bundled skill that has not been added."""
+    names = {item["name"] for item in rows}
+    return rows + [row(found, "off") for name, found in shipped().items() if name not in names]
+
+
+def listing(rows: list[Json]) -> str:
+    lines = [["NAME", "SOURCE", "STATUS", "CALLS", "ERRORS", "LAST USED", "TOOLS"]]
+    for item in rows:
+        use = [f"{item[count]:,}" if item["calls"] else "" for count in ("calls", "errors")]
+        last_used = (item["last_used"] or "").partition("T")[0]
+        offered = ", ".join([*item["tools"], *(f"/{name}" for name in item["commands"])])
+        problem = one_line(item["problem"].strip().rpartition("\n\n")[2], 200)
+        note = problem or _NEXT_STEP.get(item["status"], "").format(item["name"])
+        if note:
+            offered = f"{offered} ({note})".strip()
+        lines.append([item["name"], item["source"], item["status"], *use, last_used, offered])
+    return table(lines)
+
+
+def _loaded(skill: Skill) -> Json:
+    about = [skill.document.description] if skill.document else []
+    if skill.proxy:
+        about += [one_line(entry.spec.description, 200) for entry in skill.proxy.manifest.tools]
+    return row(skill.found, skill.status) | {
+        "description": " ".join(about),
+        "tools": skill.tools,
+        "commands": skill.commands,
+        "hooks": skill.hooks,
+        "problem": skill.problem,
+    }
+
+
+def _named(name: str, present: list[Found]) -> list[Found]:
+    return [found for found in present if name in (found.name, found.key)]
+
+
+def _no_such_skill(name: str, present: list[Found]) -> AgentError:
+    return AgentError(f"There is no skill {name!r} here. {suggest(name, [found.name for found in present])}")
