@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -16,7 +16,7 @@ from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError, explain, suggest
 from pi_agent.core.text import printable
 from pi_agent.extensions.packs.create import create_pack
-from pi_agent.extensions.packs.install import Installer
+from pi_agent.extensions.packs.install import Installer, News
 from pi_agent.extensions.packs.lock import Pack, update_lock
 from pi_agent.extensions.packs.sources import Source
 from pi_agent.extensions.packs.store import LockedPacks
@@ -42,7 +42,7 @@ def pack() -> None:
 @user_option
 @yes_option
 def add(source: str, only: tuple[str, ...], name: str, user: bool, yes: bool) -> None:
-    """Install a pack from a folder or a git URL."""
+    """Install a pack from a folder, a git URL, or OWNER/REPO on GitHub."""
     packs = _locked_packs(user)
     added = _installer(packs, yes).add(replace(Source.parse(source, packs.file.parent), name=name, only=only))
     click.echo(f"Locked {added.name} in {packs.paths.short(packs.file)}.")
@@ -75,10 +75,42 @@ def update(target: str, user: bool, yes: bool) -> int:
         raise click.UsageError("A ref needs a pack: NAME@REF.")
 
     def update_one(old: Pack) -> str:
-        new = _installer(packs, yes).add(replace(Source.of(old, packs.file.parent), ref=ref or old.ref))
-        return "is up to date" if new == old else f"is updated, from {new.origin}"
+        installer = _installer(packs, yes)
+        new = installer.add(replace(Source.of(old, packs.file.parent), ref=ref or old.ref))
+        newer = "" if ref else installer.newer_ref(new)
+        if new != old:
+            outcome = f"is updated, from {new.origin}"
+        else:
+            outcome = f"stays at {new.ref}" if newer else "is up to date"
+        return f"{outcome}, and {newer} is newer. {_how_to_update(packs, new, newer)}" if newer else outcome
 
     return _for_each(packs, name, update_one)
+
+
+@pack.command()
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def outdated(as_json: bool) -> int:
+    """Say which packs, the project's or your own, have a newer version. Nothing is changed."""
+    rows = []
+    code = 0
+    for packs in (_locked_packs(user=False), _locked_packs(user=True)):
+        for locked in packs.locked().values():
+            try:
+                news = _installer(packs, yes=False).check(locked)
+            except (AgentError, OSError) as error:
+                warn(f"{locked.name}: {explain(error)}")
+                code = 1
+                continue
+            if news.newer_ref or news.changed:
+                scope = "user" if packs.user else "project"
+                rows.append({"name": locked.name, "scope": scope, "ref": locked.ref, **asdict(news)})
+                if not as_json:
+                    click.echo(printable(_describe_news(packs, locked, news)))
+    if as_json:
+        click.echo(json.dumps(rows, indent=2))
+    elif not rows and not code:
+        click.echo("No pack is outdated.")
+    return code
 
 
 @pack.command()
@@ -114,10 +146,20 @@ def list_packs(as_json: bool) -> None:
 @pack.command()
 @click.argument("folder", type=click.Path(file_okay=False, resolve_path=True, path_type=Path))
 @click.argument("names", metavar="[NAME]...", nargs=-1)
-def create(folder: Path, names: tuple[str, ...]) -> None:
-    """Copy skills, with their tests, and prompts into a new pack. With no names, take all of the project's."""
-    lines = create_pack(folder, names, Paths.find())
-    click.echo(printable("\n  ".join([f"Created the pack {folder}:", *lines])))
+@yes_option
+def create(folder: Path, names: tuple[str, ...], yes: bool) -> None:
+    """Copy skills, with their tests, and prompts into a pack, new or not. With no names, take all of the project's."""
+    click.echo(printable("\n".join(create_pack(folder, names, Paths.find(), partial(confirm, yes=yes)))))
+
+
+def _describe_news(packs: LockedPacks, locked: Pack, news: News) -> str:
+    state = f"is at {locked.ref}, and {news.newer_ref} is newer" if news.newer_ref else "has changed at its source"
+    return "\n  ".join([f"{locked.name} {state}. {_how_to_update(packs, locked, news.newer_ref)}.", *news.hidden])
+
+
+def _how_to_update(packs: LockedPacks, locked: Pack, ref: str) -> str:
+    target = f"{locked.name}@{ref}" if ref else locked.name
+    return f"Run `pi-agent pack update {target}{packs.flag}`"
 
 
 def _locked_packs(user: bool) -> LockedPacks:

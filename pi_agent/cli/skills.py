@@ -15,7 +15,7 @@ from pi_agent.extensions.bundle import Bundle
 from pi_agent.extensions.discovery import Found, Root, Scan, own_roots
 from pi_agent.extensions.records.versions import record_key
 from pi_agent.extensions.skills import scaffold
-from pi_agent.extensions.skills.shipped import SHIPPED_ROOT
+from pi_agent.extensions.skills.shipped import SHIPPED_ROOT, shipped
 from pi_agent.extensions.trust import Trust
 from pi_agent.extensions.workers.proxy import SkillProxy
 from pi_agent.frontends.stderr import report, warn
@@ -44,8 +44,19 @@ def new(name: str, user: bool) -> None:
 @click.argument("name")
 @user_option
 def add(name: str, user: bool) -> None:
-    """Switch on a bundled skill, by copying it into skills/."""
-    click.echo(f"Added {_create(name, scaffold.bundled_skill(name), user)}.")
+    """Switch on a bundled skill, or make a pack's skill your own, by copying it into skills/."""
+    from pi_agent.extensions.packs.own_copies import add_own_copy, pack_skills
+
+    paths = Paths.find()
+    if name in shipped():
+        click.echo(f"Added {_create(name, scaffold.bundled_skill(name), user)}.")
+        return
+    offered = pack_skills(paths)
+    if name not in offered:
+        raise AgentError(
+            f"No bundled skill is named {name!r}, and no pack has one. {suggest(name, [*shipped(), *offered])}"
+        )
+    click.echo(printable(add_own_copy(offered[name], user=user)))
 
 
 def _create(name: str, files: dict[str, bytes], user: bool) -> str:

@@ -61,6 +61,11 @@ class Paths:
         """The skills' versions, use and failures. It is the user's data, and cannot be rebuilt."""
         return self.home / "records"
 
+    @property
+    def pack_copies(self) -> Path:
+        """This project's copies of those skills of its packs that install things. Tools may write here."""
+        return self.home / "pack-copies" / self.project_key
+
     def seen_by(self, session_id: str) -> Path:
         """The folder for the hashes of the files that a session has read."""
         return self.cache / "seen" / key_for(Path(session_id))

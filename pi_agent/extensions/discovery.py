@@ -16,7 +16,12 @@ Stamp = tuple[int, int, int, int] | None
 
 @dataclass(frozen=True)
 class Root:
-    """A folder that may hold `skills/` and `prompts/`. `pins` gives a skill's locked dependencies."""
+    """A folder that may hold `skills/` and `prompts/` and, if it is a pack, `agents/`.
+
+    Attributes:
+        pins: By skill, its locked dependencies.
+        working_copies: By skill, the folder that the model is given in place of the one under `base`.
+    """
 
     base: Path
     label: str
@@ -24,6 +29,7 @@ class Root:
     trusted: bool = False
     documents_only: bool = False
     pins: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    working_copies: Mapping[str, Path] = field(default_factory=dict)
 
 
 @dataclass
@@ -54,21 +60,45 @@ def own_roots(paths: Paths) -> list[Root]:
     return sorted({root.base: root for root in roots[::-1]}.values(), key=lambda root: (root.rank, root.documents_only))
 
 
+def origin_file(base: Path, name: str) -> Path:
+    """The file which says that a skill was copied from a pack, and so takes the place of the pack's."""
+    return base / "skills" / f".{name}.origin.toml"
+
+
 class Scan:
     """One look at the disk. It remembers every path that mattered, so `is_stale` costs one stat for each."""
 
     def __init__(self, roots: Sequence[Root]) -> None:
         self.skills: list[Found] = []
         self.prompts: list[Path] = []
+        self.roles: list[Path] = []
         self._stamps: dict[str, Stamp] = {}
         for root in roots:
             self._scan_skills(root)
             if not root.documents_only:
-                files = [item.path for item in self._list(f"{root.base}/prompts") if item.name.endswith(".md")]
-                self.prompts += [Path(file) for file in files if self._watch(file)]
+                self.prompts += self._markdown(f"{root.base}/prompts")
+            if root.rank is Rank.PACK:
+                self.roles += self._markdown(f"{root.base}/agents")
+        self._drop_replaced()
 
     def is_stale(self) -> bool:
         return any(_stamp(path) != stamp for path, stamp in self._stamps.items())
+
+    def _markdown(self, folder: str) -> list[Path]:
+        return [Path(item.path) for item in self._list(folder) if item.name.endswith(".md") and self._watch(item.path)]
+
+    def _drop_replaced(self) -> None:
+        """A project cannot replace a skill of the user's own packs, or a clone could switch their guards off."""
+        own: dict[str, list[Root]] = {}
+        for found in self.skills:
+            if found.root.rank is not Rank.PACK:
+                own.setdefault(found.name, []).append(found.root)
+
+        def is_replaced(found: Found) -> bool:
+            roots = [root for root in own.get(found.name, ()) if root.trusted or not found.root.trusted]
+            return any(origin_file(root.base, found.name).exists() for root in roots)
+
+        self.skills = [found for found in self.skills if found.root.rank is not Rank.PACK or not is_replaced(found)]
 
     def _scan_skills(self, root: Root) -> None:
         items = {item.name: item for item in self._list(f"{root.base}/skills")}
@@ -76,7 +106,7 @@ class Scan:
             folder, script = items.get(name), items.get(f"{name}.py")
             inside = {child.name for child in self._list(folder.path)} if folder and folder.is_dir() else set()
             path = f"{root.base}/skills/{name}"
-            document = Path(path, "SKILL.md") if "SKILL.md" in inside else None
+            document = Path(root.working_copies.get(name, path), "SKILL.md") if "SKILL.md" in inside else None
             files: dict[str, str] = {}
             if "skill.py" in inside and not root.documents_only:
                 files = self._files(path)
@@ -85,6 +115,8 @@ class Scan:
                     script.path,
                     {file: items[file].path for file in (script.name, f"test_{script.name}") if file in items},
                 )
+            if document and not files:
+                path = str(document.parent)
             if files or document:
                 stamps = [self._watch(file) for file in [*files.values(), *([str(document)] if document else [])]]
                 self.skills.append(Found(name, Path(path), root, files, document, stamps))

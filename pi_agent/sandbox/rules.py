@@ -71,7 +71,7 @@ def workspace_rules(paths: Paths, settings: Settings, places: list[str], granted
     for path in (paths.home, paths.home / "config.toml"):
         rules[os.path.realpath(path)] = "read"
     chosen = [paths.project / os.path.expanduser(path) for path in settings.writable]
-    own = map(os.path.realpath, [paths.project, *_git_folder(paths.project), *chosen])
+    own = map(os.path.realpath, [paths.project, *_git_folder(paths.project), paths.pack_copies, *chosen])
     for folder in (*own, *_places(_TEMPORARY), *_places(_CACHES)):
         if rules.access(folder) != "none":
             rules.setdefault(folder, "write")

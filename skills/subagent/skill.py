@@ -1,5 +1,6 @@
 """Hands tasks to sub-agents. The agent gives each a linked session, and its own permissions and budget."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 
@@ -9,6 +10,14 @@ from pi_agent import AgentError, Context, tool
 
 MAX_TASKS = 8
 INSTRUCTIONS = "Another agent gave you this task, and sees only your last message. Make that a short, complete report."
+# Roles are mostly written for other agents, whose tools have other names.
+OUR_NAMES = {
+    "glob": "find",
+    "webfetch": "web_fetch",
+    "websearch": "web_search",
+    "task": "subagent",
+    "agent": "subagent",
+}
 
 
 @tool
@@ -16,17 +25,28 @@ def subagent(
     tasks: Annotated[list[str], Field(min_length=1, max_length=MAX_TASKS)],
     context: Context,
     tools: list[str] | None = None,
+    role: str = "",
+    model: str = "",
 ) -> str:
     """Hand each task to a fresh agent, all at once, and get their reports. It keeps bulky work out of your context.
 
     Args:
         tasks: Each must stand alone, as its agent sees nothing of this conversation. No two should edit the same file.
         tools: Limit the agents to these of your tools, such as ["read"].
+        role: The name of a role, whose instructions the agents get. Use only one that you were told of.
+        model: [PROVIDER/]ID, if not your own.
     """
     if not all(task.strip() for task in tasks):
         raise AgentError("A task is empty.")
+    instructions = INSTRUCTIONS
+    if role:
+        definition = read_role(role, context)
+        instructions = f"{definition['instructions']}\n\n{INSTRUCTIONS}"
+        if definition["tools"] is not None:
+            tools = tools_for_role(definition["tools"], context.session().tools if tools is None else tools)
+    options = {"tools": tools, "instructions": instructions, "model": model or None}
     with ThreadPoolExecutor(len(tasks)) as pool:
-        runs = [pool.submit(context.run_agent, task, tools=tools, instructions=INSTRUCTIONS) for task in tasks]
+        runs = [pool.submit(context.run_agent, task, **options) for task in tasks]
     report = "\n\n".join(
         f"## Task {number} failed\n{run.exception()}" if run.exception() else f"## Task {number}\n{run.result()}"
         for number, run in enumerate(runs, 1)
@@ -34,3 +54,19 @@ def subagent(
     if all(run.exception() for run in runs):
         raise AgentError(report)
     return report
+
+
+def read_role(name: str, context: Context) -> dict:
+    try:
+        return json.loads(context.call_tool("read_role", name=name))
+    except AgentError as error:
+        if "no tool named" in str(error):  # it exists only while some pack has a role
+            raise AgentError(f"There is no role {name!r}, as no pack has any. Leave `role` out.") from None
+        raise
+
+
+def tools_for_role(wanted: list[str], available: list[str]) -> list[str]:
+    """Those of the available tools that a role asks for. It can narrow them, and never add one."""
+    names = {name.lower() for name in wanted}
+    names |= {OUR_NAMES[name] for name in names if name in OUR_NAMES}
+    return [name for name in available if name.lower() in names]

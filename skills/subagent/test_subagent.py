@@ -1,7 +1,7 @@
 import threading
 
 import pytest
-from skill import subagent
+from skill import subagent, tools_for_role
 
 from pi_agent import AgentError, Context
 
@@ -22,3 +22,7 @@ def test_tasks_run_at_once_and_one_failure_spares_the_rest(tmp_path):
 def test_it_is_an_error_when_every_task_fails(tmp_path):
     with pytest.raises(AgentError, match="needs a running agent"):
         subagent(["a"], Context(tmp_path))
+
+
+def test_a_role_narrows_the_tools_and_adds_none():
+    assert tools_for_role(["Read", "Glob", "Bash", "TaskList"], ["read", "write", "find"]) == ["read", "find"]

@@ -122,7 +122,7 @@ def test_a_tool_that_the_agent_wrote_reaches_a_fresh_clone_under_another_home(pi
     shown = ok(pi("pack", "add", "../kit@v1", "--yes", cwd=scratch / "second"))
     assert "+    return tiny.VERSION" in shown and "installs tiny" in shown and "tiny==1.0" in shown
     [entry] = locked(scratch / "second")
-    assert len(entry.pop("sha256")) == 64
+    assert len(entry.pop("sha256")) == 64 and list(entry.pop("hashes")) == ["tiny==1.0"]
     pins = {"probe": ["tiny==1.0"]}
     assert entry == {"name": "kit", "source": "../kit", "ref": "v1", "commit": head, "dependencies": pins}
     commit(scratch / "second", {})
@@ -166,9 +166,12 @@ def test_a_lock_is_not_consent_even_when_the_store_has_the_pack(pi, server, scra
     server.script("Hello.")
     assert there("-p", "hi").stderr.count("pack kit, which is not approved. Run `pi-agent pack sync`") == 1
     assert "probe" not in server.tool_names()
-    assert there("pack", "sync").returncode == 1
+    asked = there("pack", "sync")
+    assert asked.returncode == 1
     assert ok(there("skills", "run", "probe", "--trust")) == "one\n"
-    assert "return 'one'" in ok(there("trust", "--yes"))
+    review = ok(there("trust", "--yes"))
+    assert "return 'one'" in review
+    assert review.partition("Trust kit?")[0] == asked.stdout.partition("Install kit?")[0]
     assert ok(there("skills", "run", "probe")) == "one\n"
     ok(there("trust", "--revoke"))
     assert there("skills", "run", "probe").returncode == 1
@@ -196,7 +199,8 @@ def test_a_change_of_versions_is_shown_and_asked(pi, scratch, project):
     assert ok(pi("skills", "run", "probe")) == "1.0\n"
 
     lock = project / "pi-agent.lock"
-    lock.write_text(lock.read_text().replace("tiny==1.0", "tiny==2.0"))  # as by a pull
+    pulled = lock.read_text().partition("[packs.hashes]")[0].replace("tiny==1.0", "tiny==2.0")
+    lock.write_text(pulled)
     assert "not approved" in pi("skills", "run", "probe").stderr
     sync = pi("pack", "sync")
     assert sync.returncode == 1 and change in sync.stdout
@@ -404,6 +408,8 @@ def test_an_interrupted_clone_leaves_no_half_installed_pack(pi, project, paths, 
         *(("name", text) for text in ("../x", "a/b", "..", "-x", "a\n", "")),
         *(("ref", text) for text in ("--all", "a:b", "a b", "+a")),
         *(("requirement", text) for text in ("--index-url=x", "-e .", "tiny", "tiny>=1", "./x", "a==1\n-r x")),
+        *(("requirement", text) for text in ("a==1 ; os_name == 'x' --no-binary a", "a==1 ; -e", "a==1 ; x \\")),
+        ("hash", "md5:" + "0" * 64),
         ("commit", "HEAD"),
         ("sha256", "../" * 21 + "a"),
     ],
@@ -417,7 +423,7 @@ def test_what_a_lock_may_not_say(kind, value):
     ("old", "new", "said"),
     [
         ('"../kit"', '"ext::sh -c x"', "not a valid source"),
-        ("version = 1", "version = 2", "Upgrade pi-agent"),
+        ("version = 1", "version = 3", "Upgrade pi-agent"),
         ("[[packs]]", "<<<<<<< HEAD\n[[packs]]", "not valid TOML"),
         pytest.param("version = 1", "version = " + "[" * 5_000, "not valid TOML", id="nested"),
         ("[[packs]]", "[[packs]]\ntrusted = true", "unknown field `trusted`"),
@@ -456,5 +462,7 @@ def test_create_takes_the_projects_skills_and_never_overwrites(pi, scratch, proj
     put(project, own | {"skills/a/.env": "KEY=1", "skills/a/__pycache__/x.pyc": ""})
     assert "no skill or prompt 'absent'" in pi("pack", "create", "../kit", "absent").stderr
     ok(pi("pack", "create", "../kit"))
-    assert "is not empty" in pi("pack", "create", "../kit", "a").stderr
+    put(scratch, {"other/notes.txt": "Mine."})
+    assert "is not empty" in pi("pack", "create", "../other", "a", "--yes").stderr
+    assert files_under(scratch / "other") == ["notes.txt"]
     assert files_under(scratch / "kit") == ["pi-agent-pack.toml", *own]

@@ -28,7 +28,7 @@ def needed_names(paths: Paths) -> set[str]:
     if any((paths.cache / "packages").glob("*")):
         lists = [_dependencies(paths.snapshots / digest) for digest in digests]
         for folder in (paths.home, *(Path(record["project"]) for record in records)):
-            lists += [pins for pack in read_lock(folder / LOCK_FILE).values() for pins in pack.dependencies.values()]
+            lists += [pins for pack in read_lock(folder / LOCK_FILE).values() for pins in pack.pins.values()]
         names.update(packages_folder(paths, requirements).name for requirements in lists)
     return names
 

@@ -1,37 +1,128 @@
-"""Makes a pack of skills and prompts that the project or the user has."""
+"""Makes a pack of skills and prompts that the project or the user has, or brings such a pack up to date."""
 
-from collections.abc import Sequence
+import shutil
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pi_agent.config.documents import save_toml
 from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError
-from pi_agent.core.files import scratch_folder
+from pi_agent.core.events import Question
+from pi_agent.core.files import scratch_folder, write_atomically
 from pi_agent.extensions.discovery import Scan, own_roots
-from pi_agent.extensions.packs.contents import PackFolder, pick
+from pi_agent.extensions.packs.contents import PackFolder
+from pi_agent.extensions.packs.layout import NotAPack, Parts, lay_out, name_of, pick
 from pi_agent.extensions.packs.lock import check
 from pi_agent.extensions.packs.sources import MANIFEST, MANIFEST_VERSION, name_for
+from pi_agent.extensions.review import Proposal, question_about
+from pi_agent.extensions.tree import Tree
 
 
-def create_pack(folder: Path, names: Sequence[str], paths: Paths) -> list[str]:
-    """With no names, it takes the project's own skills/ and prompts/. Returns a line for each part."""
+@dataclass
+class _Gathered:
+    """The files of some parts, with a note for each file that was left out."""
+
+    tree: Tree
+    notes: list[str] = field(default_factory=list)
+
+
+def create_pack(folder: Path, names: Sequence[str], paths: Paths, confirm: Callable[[Question], None]) -> list[str]:
+    """With no names, it takes the project's own skills/ and prompts/. Returns a report, as lines.
+
+    `confirm` is asked before an existing pack is changed, and raises unless the user agrees.
+    """
+    parts = _own_parts(names, paths)
     if folder.exists() and any(folder.iterdir()):
-        raise AgentError(f"{folder} is not empty, and was left as it is.")
+        return _update(folder, parts, paths, confirm)
+    manifest = {"name": check("name", name_for(str(folder))), "description": ""}
+    gathered = _gather(folder.name, parts)
+    with scratch_folder(folder.parent) as scratch:
+        gathered.tree.write_to(scratch / "pack")
+        save_toml(scratch / "pack" / MANIFEST, MANIFEST_VERSION, manifest, 0o666)
+        (scratch / "pack").rename(folder)
+    return [f"Created the pack {folder}:", *(f"  {line}" for line in [*sorted(parts), *gathered.notes])]
+
+
+def _own_parts(names: Sequence[str], paths: Paths) -> Parts:
     scan = Scan([root for root in own_roots(paths) if names or root.base == paths.project])
-    parts = {f"prompts/{path.name}": path for path in scan.prompts[::-1]}
-    for found in scan.skills[::-1]:
+    parts = {f"prompts/{path.name}": path for path in reversed(scan.prompts)}
+    for found in reversed(scan.skills):
         own = [found.path] if found.path.is_dir() else map(Path, found.files.values())
         parts |= {f"skills/{path.name}": path for path in own}
     if not parts:
         raise AgentError("There are no skills or prompts to pack. `pi-agent skills new NAME` creates a skill.")
-    chosen, report = pick(parts, names), []
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with scratch_folder(folder.parent) as scratch:
-        for place, path in sorted(chosen.items()):
-            source = PackFolder(path)
-            source.read(place, {place: source.root}).write_to(scratch / "pack")
-            report += [place, *sorted(source.left_out)]
-        manifest = {"name": check("name", name_for(str(folder))), "description": ""}
-        save_toml(Path(scratch, "pack", MANIFEST), MANIFEST_VERSION, manifest, 0o666)
-        Path(scratch, "pack").rename(folder)
-    return report
+    return pick(parts, names)
+
+
+def _gather(name: str, parts: Parts) -> _Gathered:
+    files: dict[str, bytes] = {}
+    executable: set[str] = set()
+    notes = []
+    for place, path in sorted(parts.items()):
+        source = PackFolder(path)
+        tree = source.read(name, {place: source.root})
+        files |= tree.files
+        executable |= tree.executable
+        notes += [f"{place}: {note}" for note in sorted(source.left_out)]
+    return _Gathered(Tree(name, files, frozenset(executable)), notes)
+
+
+def _update(folder: Path, parts: Parts, paths: Paths, confirm: Callable[[Question], None]) -> list[str]:
+    """Replace the pack's parts of these names, wherever it keeps them. All else in the folder stays."""
+    pack = PackFolder(folder)
+    held = _held_parts(pack)
+    places = {place: str(path.relative_to(folder)) for place, path in held.items()}
+    given = set(map(_identity, parts))
+    before = pack.read(folder.name, {places[place]: path for place, path in held.items() if _identity(place) in given})
+    gathered = _gather(folder.name, {places.get(place, place): path for place, path in parts.items()})
+    after = gathered.tree
+    changed = after.differences(before)
+    if not changed:
+        return [f"The pack {folder} is up to date.", *gathered.notes]
+    for name in changed:
+        if (folder / name).resolve() != folder / name:
+            raise AgentError(f"{folder / name} is reached through a link, so the pack was left as it is.")
+    kept = [f"It keeps {places[place]}." for place in sorted(held) if _identity(place) not in given]
+    confirm(question_about([Proposal(before, after, [*kept, *gathered.notes])], "Update"))
+    trash = _replace_files(folder, changed, after, paths)
+    report = [f"Updated the pack {folder}:", *(f"  {name}" for name in changed)]
+    return [*report, f"What was replaced is in {trash}."] if trash else report
+
+
+def _held_parts(pack: PackFolder) -> Parts:
+    if pack.is_skill(pack.root):
+        raise AgentError(f"{pack.root} is a single skill, and was left as it is. Copy your files into it.")
+    try:
+        return lay_out(pack, "")
+    except NotAPack as error:
+        if (pack.root / MANIFEST).is_file():
+            return {}
+        raise AgentError(f"{pack.root} is not empty, and was left as it is. {error}") from None
+
+
+def _identity(place: str) -> tuple[str, str]:
+    """The same for `skills/a`, `skills/a.py` and `skills/test_a.py`."""
+    return place.partition("/")[0], name_of(place)
+
+
+def _replace_files(folder: Path, changed: list[str], after: Tree, paths: Paths) -> Path | None:
+    """The old files may be uncommitted work, so they go to the trash. Returns that folder, if there were any."""
+    old = [name for name in changed if (folder / name).exists()]
+    trash = _move_to_trash(folder, old, paths) if old else None
+    for name in changed:
+        if name in after.files:
+            write_atomically(folder / name, after.files[name], 0o777 if name in after.executable else 0o666)
+    return trash
+
+
+def _move_to_trash(folder: Path, names: list[str], paths: Paths) -> Path:
+    trash = paths.new_trash_folder(folder.name)
+    for name in names:
+        (trash / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(folder / name, trash / name)
+        with suppress(OSError):
+            for parent in Path(name).parents[:-2]:  # as far as they are empty now
+                (folder / parent).rmdir()
+    return trash

@@ -1,5 +1,6 @@
 """Resolves a skill's dependencies to exact versions, for every system that pi-agent runs on."""
 
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -16,8 +17,11 @@ from pi_agent.sandbox.launcher import Launcher
 _OLDEST_MINOR = 11
 
 
-async def resolve(needs: Needs, scratch: Path, launcher: Launcher) -> list[str]:
-    """This may build packages, which runs their code: call it only after consent."""
+async def resolve(needs: Needs, scratch: Path, launcher: Launcher) -> dict[str, list[str]]:
+    """Each exact requirement, with the hashes of its files. One from a git URL has none: its commit fixes it.
+
+    This may build packages, which runs their code: call it only after consent.
+    """
     check_python(needs.python)
     try:  # parsed, so that none can be one of uv's options
         requirements = [str(Requirement(text)) for text in needs.dependencies]
@@ -28,9 +32,13 @@ async def resolve(needs: Needs, scratch: Path, launcher: Launcher) -> list[str]:
     folder = Path(tempfile.mkdtemp(dir=scratch))
     (folder / "wanted.txt").write_text("\n".join(requirements), "utf-8")
     options = ["--universal", f"--python-version={oldest}", "--quiet", "--no-header", "--no-annotate"]
-    code, said = await run_uv(["compile", *options, "--output-file=pins.txt", "wanted.txt"], folder, launcher)
+    command = ["compile", *options, "--generate-hashes", "--output-file=pins.txt", "wanted.txt"]
+    code, said = await run_uv(command, folder, launcher)
     if code != 0:
         raise AgentError(f"Its dependencies could not be resolved:\n{without_credentials(said)}")
-    # The user's uv settings can add index options, hashes and comments, which do not belong in a lock.
-    lines = (folder / "pins.txt").read_text("utf-8").splitlines()
-    return [check("requirement", without_credentials(line.rstrip(" \\"))) for line in lines if line[:1].isalnum()]
+    pins = {}
+    for line in (folder / "pins.txt").read_text("utf-8").replace("\\\n", " ").splitlines():
+        if line[:1].isalnum():  # the user's uv settings can add index options and comments
+            requirement, *hashes = re.split(r"\s+--hash=", line.strip())
+            pins[check("requirement", without_credentials(requirement))] = sorted(hashes)
+    return pins

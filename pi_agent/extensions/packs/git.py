@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from functools import partial
 from pathlib import Path
 
 from pi_agent.core.errors import AgentError
@@ -30,20 +31,20 @@ class TimedOut(AgentError):
     pass
 
 
+async def remote_refs(url: str, scratch: Path, launcher: Launcher) -> dict[str, str]:
+    """By name, the objects that a repository's tags and its HEAD point to."""
+    command = [*_GIT, "--git-dir=none", "ls-remote", "--", url, "HEAD", "refs/tags/*"]
+    failure = f"git could not reach {without_credentials(url)}"
+    await _run(scratch, launcher, "sh", "-c", '"$@" > refs', "sh", *command, failure=failure)  # too long to capture
+    rows = (line.partition("\t") for line in (scratch / "refs").read_text("utf-8", "replace").splitlines())
+    return {name: target for target, _, name in rows}
+
+
 async def export(url: str, revision: str, scratch: Path, launcher: Launcher) -> tuple[str, list[str]]:
     """Fill `scratch/tree`. Returns the commit's id, and a note for each submodule."""
-    environment = {name: value for name, value in os.environ.items() if _USER_VARIABLES.match(name)} | _UNATTENDED
-
-    async def run(*command: str, failure: str = "git failed") -> str:
-        # Outside the sandbox, because a private repository needs the user's ssh keys and credential helpers.
-        code, output = await launcher.run(command, timeout=GIT_SECONDS, cwd=scratch, env=environment, confined=False)
-        if code is None:
-            raise TimedOut(f"{failure}: it took over {GIT_SECONDS} s.")
-        if code:
-            raise AgentError(without_credentials(f"{failure}: {one_line(output, 400)}"))
-        return output.strip()
-
-    unreachable, wanted = f"git could not fetch {without_credentials(url)}", "FETCH_HEAD"
+    run = partial(_run, scratch, launcher)
+    unreachable = f"git could not fetch {without_credentials(url)}"
+    wanted = "FETCH_HEAD"
     await run(*_GIT, "init", "--quiet", "--bare", "--template=", "git")
     try:
         await run(*_LOCAL, "fetch", "--quiet", "--depth=1", "--no-tags", "--", url, revision, failure=unreachable)
@@ -68,3 +69,14 @@ async def export(url: str, revision: str, scratch: Path, launcher: Launcher) -> 
     (scratch / "git/info/attributes").write_text("* -text -filter -ident -working-tree-encoding\n")
     await run(*_LOCAL, "--work-tree=tree", "read-tree", "--reset", "-u", commit, failure="git refused its files")
     return commit, [f"Left out {os.fsdecode(row[-1])!r}: it is a submodule." for row in rows if row[1] == b"commit"]
+
+
+async def _run(folder: Path, launcher: Launcher, *command: str, failure: str = "git failed") -> str:
+    environment = {name: value for name, value in os.environ.items() if _USER_VARIABLES.match(name)} | _UNATTENDED
+    # Outside the sandbox, because a private repository needs the user's ssh keys and credential helpers.
+    code, output = await launcher.run(command, timeout=GIT_SECONDS, cwd=folder, env=environment, confined=False)
+    if code is None:
+        raise TimedOut(f"{failure}: it took over {GIT_SECONDS} s.")
+    if code:
+        raise AgentError(without_credentials(f"{failure}: {one_line(output, 400)}"))
+    return output.strip()

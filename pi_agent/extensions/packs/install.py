@@ -14,8 +14,10 @@ from pi_agent.extensions.bundle import Bundle
 from pi_agent.extensions.packs import review
 from pi_agent.extensions.packs.dependencies import resolve
 from pi_agent.extensions.packs.lock import Pack, update_lock
+from pi_agent.extensions.packs.own_copies import hidden_changes
 from pi_agent.extensions.packs.sources import Offer, Source
 from pi_agent.extensions.packs.store import LockedPacks
+from pi_agent.extensions.packs.upstream import newer_ref
 from pi_agent.extensions.review import APPROVE, question_about
 from pi_agent.extensions.workers.environments import ensure_packages
 from pi_agent.sandbox.launcher import Launcher
@@ -25,6 +27,21 @@ T = TypeVar("T")
 
 class Runner(Protocol):
     def __call__(self, work: Callable[[Launcher], Awaitable[T]], /) -> T: ...
+
+
+@dataclass(frozen=True)
+class News:
+    """What a pack's source has now.
+
+    Attributes:
+        newer_ref: What has succeeded the locked ref, if anything.
+        changed: Whether the content differs from the locked one.
+        hidden: A sentence for each change that one of the user's own skills would hide.
+    """
+
+    newer_ref: str
+    changed: bool
+    hidden: list[str]
 
 
 @dataclass(frozen=True)
@@ -47,13 +64,15 @@ class Installer:
                 offer = self._fetch(replace(source, only=[*{*old.only, *source.only}]), scratch, None)
             agreed = self.packs.last_approved(old) if old else None
             code = self._stage(offer, scratch)
-            if not agreed or offer.pack != msgspec.structs.replace(agreed, dependencies={}):
+            if not agreed or offer.pack != msgspec.structs.replace(agreed, dependencies={}, hashes={}):
                 self._ask(offer, code, [])
-            pack = msgspec.structs.replace(offer.pack, dependencies=self._resolve(code, scratch))
+            pack = self._resolve(offer.pack, code, scratch)
             if agreed and (versions := review.version_changes(agreed, pack)):
                 self.confirm(Question("Lock these versions?", detail="\n".join(versions), syntax="diff"))
+            hidden = self._hidden_changes(offer, old)
             self._install(pack, code, scratch)
         update_lock(self.packs.file, pack.name, pack)
+        self._warn(hidden)
         return pack
 
     def sync(self, pack: Pack) -> None:
@@ -62,15 +81,40 @@ class Installer:
             if tree := self.packs.read(pack):
                 offer = Offer(pack, tree, [])
             else:
-                offer = self._fetch(Source.of(pack, self.packs.file.parent), scratch, pack.commit)
+                source = replace(Source.of(pack, self.packs.file.parent), layout=pack.layout)
+                offer = self._fetch(source, scratch, pack.commit)
             if (offer.pack.commit, offer.pack.sha256) != (pack.commit, pack.sha256):
                 remedy = f"`pi-agent pack update {pack.name}` shows what it holds now."
                 raise AgentError(f"{pack.origin} does not hold the locked content. {remedy}")
             code = self._stage(offer, scratch)
+            agreed = self.packs.last_approved(pack)
             if not self.packs.is_approved(pack):
-                agreed = self.packs.last_approved(pack)
                 self._ask(offer, code, review.version_changes(agreed, pack))
+            hidden = self._hidden_changes(offer, agreed) if agreed else []
             self._install(pack, code, scratch)
+        self._warn(hidden)
+
+    def newer_ref(self, pack: Pack) -> str:
+        """The tag that has succeeded the pack's own, or HEAD for a commit that is no longer the newest."""
+        with scratch_folder(self.packs.store) as scratch:
+            return self.run(lambda launcher: newer_ref(pack, self.packs.file.parent, scratch, launcher))
+
+    def check(self, pack: Pack) -> News:
+        """See what an update would bring, and change nothing."""
+        newer = self.newer_ref(pack)
+        source = replace(Source.of(pack, self.packs.file.parent), ref=newer or pack.ref)
+        with scratch_folder(self.packs.store) as scratch:
+            offer = self._fetch(source, scratch, None)
+        return News(newer, offer.pack.sha256 != pack.sha256, self._hidden_changes(offer, pack))
+
+    def _hidden_changes(self, offer: Offer, old: Pack | None) -> list[str]:
+        if old and old.sha256 == offer.pack.sha256:
+            return []
+        return hidden_changes(self.packs.paths, self.packs.read(old) if old else None, offer.tree)
+
+    def _warn(self, lines: list[str]) -> None:
+        for line in lines:
+            self.emit(Notice(line, "warning"))
 
     def _fetch(self, source: Source, scratch: Path, commit: str | None) -> Offer:
         self.emit(Status(f"Fetching {source.public}"))
@@ -83,21 +127,27 @@ class Installer:
     def _ask(self, offer: Offer, code: dict[str, Bundle], versions: list[str]) -> None:
         self.confirm(question_about([review.propose(self.packs, offer, code, versions)], "Install"))
 
-    def _resolve(self, code: dict[str, Bundle], scratch: Path) -> dict[str, list[str]]:
-        async def work(launcher: Launcher) -> dict[str, list[str]]:
-            pins = {}
-            for name, needs in ((name, bundle.needs()) for name, bundle in code.items()):
+    def _resolve(self, pack: Pack, code: dict[str, Bundle], scratch: Path) -> Pack:
+        """The pack, with the exact versions and the hashes of its skills' dependencies."""
+
+        async def work(launcher: Launcher) -> Pack:
+            dependencies = {}
+            hashes: dict[str, list[str]] = {}
+            for name, bundle in code.items():
+                needs = bundle.needs()
                 if needs.dependencies:
                     self.emit(Status(f"Resolving the dependencies of {name}"))
-                    pins[name] = await resolve(needs, scratch, launcher)
-            return pins
+                    pins = await resolve(needs, scratch, launcher)
+                    dependencies[name] = list(pins)
+                    hashes |= {pin: values for pin, values in pins.items() if values}
+            return msgspec.structs.replace(pack, dependencies=dependencies, hashes=hashes)
 
         return self.run(work)
 
     def _install(self, pack: Pack, code: dict[str, Bundle], scratch: Path) -> None:
         async def work(launcher: Launcher) -> None:
             for name, bundle in code.items():
-                pins = pack.dependencies.get(name, ())
+                pins = pack.pins.get(name, ())
                 await ensure_packages(bundle.needs(), pins, self.packs.paths, launcher, self.emit)
 
         self.run(work)

@@ -2,27 +2,34 @@
 
 import re
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
-from pi_agent.config.documents import load_toml, save_toml
+from pi_agent.config.documents import parse_toml, save_toml, without_version
 from pi_agent.core.errors import AgentError
-from pi_agent.core.files import locked
+from pi_agent.core.files import locked, read_text
 from pi_agent.core.text import one_line
 
-VERSION = 1  # covers the layout of a pack and its hash too
+VERSION = 2  # adds `layout` and `hashes`. A lock that needs neither is written as 1, which every release reads.
+LAYOUT = 2  # adds commands/ and agents/
 LOCK_FILE = "pi-agent.lock"
-MAX_LOCK_BYTES = 1_000_000
+MAX_LOCK_BYTES = 5_000_000
 
 # No part can pass for an option or a remote helper, and no password fits.
 _URL = r"(https?://|(ssh|git)://(\w[\w.-]*@)?)[\w\[][\w.:\[\]-]*/[^?#]+|(\w[\w.-]*@)?\w[\w.-]*:(?![:-]|//).+|file:///.+"
+_MARKER = r"( ; (?!(.*\s)?-)[^\\]+)?"  # in a requirements file, it can start neither an option nor another line
 _FORMS = {
     "name": (r"\w[\w.-]{0,99}", "letters, digits, ., _ and -"),
     "source": (rf"\.\.?(/.*)?|/.*|{_URL}", "a folder, or a git URL over https, http, ssh, git or file"),
     "ref": (r"(\w[\w./+-]*)?", "a branch, a tag or a commit"),
     "commit": (r"([0-9a-f]{40}|[0-9a-f]{64})?", "a whole commit id"),
     "sha256": (r"[0-9a-f]{64}", "64 hexadecimal digits"),
-    "requirement": (r"[a-zA-Z0-9][\w.-]*(==[\w.!+]+| @ [\w+]+://\S+)( ; .+)?", "NAME==VERSION or NAME @ URL"),
+    "requirement": (
+        rf"[a-zA-Z0-9][\w.-]*(==[\w.!+]+| @ [\w+]+://[^\s\\]+){_MARKER}",
+        "NAME==VERSION or NAME @ URL",
+    ),
+    "hash": (r"sha(256|384|512):[0-9a-f]{64,128}", "sha256: and hexadecimal digits"),
 }
 
 
@@ -39,15 +46,24 @@ def without_credentials(text: str) -> str:
 
 
 class Pack(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
-    """`only` names the skills and prompts that were picked, and `dependencies` holds each skill's exact versions."""
+    """One entry of a lock.
+
+    Attributes:
+        layout: The rules by which the source's files became the content that `sha256` stands for.
+        only: The skills and prompts that were picked.
+        dependencies: By skill, its requirements, with exact versions.
+        hashes: By requirement, the hashes of the files that it may be installed from.
+    """
 
     name: str
     source: str
     ref: str = ""
     commit: str = ""
     sha256: str
+    layout: Literal[1, 2] = 1
     only: list[str] = []
     dependencies: dict[str, list[str]] = {}
+    hashes: dict[str, list[str]] = {}
 
     def __post_init__(self) -> None:
         for kind in ("name", "source", "ref", "commit", "sha256"):
@@ -55,6 +71,17 @@ class Pack(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid
         for requirements in self.dependencies.values():
             for requirement in requirements:
                 check("requirement", requirement)
+        for hashes in self.hashes.values():
+            for value in hashes:
+                check("hash", value)
+
+    @property
+    def pins(self) -> dict[str, list[str]]:
+        """By skill, the lines of a requirements file, with their hashes."""
+        return {
+            skill: [" --hash=".join([pin, *self.hashes.get(pin, ())]) for pin in pins]
+            for skill, pins in self.dependencies.items()
+        }
 
     @property
     def origin(self) -> str:
@@ -70,7 +97,8 @@ def read_lock(file: Path) -> dict[str, Pack]:
         return {}
     if file.stat().st_size > MAX_LOCK_BYTES:
         raise AgentError(f"{file} is over {MAX_LOCK_BYTES // 10**6} MB, which no lock should be.")
-    data = load_toml(file, VERSION)
+    data = parse_toml(read_text(file), file)
+    data = without_version(data, 1 if data.get("version") == 1 else VERSION, file)
     try:
         packs = msgspec.convert(data, _Lock).packs
     except (msgspec.ValidationError, AgentError) as error:
@@ -85,6 +113,7 @@ def update_lock(file: Path, name: str, pack: Pack | None) -> None:
     with locked(file.parent):
         packs = [item for _, item in sorted({**read_lock(file), name: pack}.items()) if item]
         if packs:
-            save_toml(file, VERSION, {"packs": msgspec.to_builtins(packs)}, 0o666)
+            version = VERSION if any(item.hashes or item.layout > 1 for item in packs) else 1
+            save_toml(file, version, {"packs": msgspec.to_builtins(packs)}, 0o666)
         else:
             file.unlink(missing_ok=True)

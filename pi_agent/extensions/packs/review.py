@@ -58,7 +58,12 @@ def pending_packs(paths: Paths, trust: Trust) -> list[Proposal]:
 def version_changes(before: Pack | None, after: Pack) -> list[str]:
     old = _needs(before) if before else set()
     new = _needs(after)
-    return [f"-{line}" for line in sorted(old - new)] + [f"+{line}" for line in sorted(new - old)]
+    lines = [f"-{line}" for line in sorted(old - new)] + [f"+{line}" for line in sorted(new - old)]
+    still_needed = {pin for pins in after.dependencies.values() for pin in pins}
+    for pin, hashes in before.hashes.items() if before else ():
+        if pin in still_needed and after.hashes.get(pin) != hashes:
+            lines.append(f"+{pin} has the same version, but other files: their hashes have changed")
+    return lines
 
 
 def _needs(pack: Pack) -> set[str]:

@@ -13,11 +13,16 @@ from pi_agent.core.errors import AgentError
 from pi_agent.core.text import one_line
 from pi_agent.extensions.packs import git
 from pi_agent.extensions.packs.contents import PackFolder, digest
-from pi_agent.extensions.packs.lock import Pack, check, without_credentials
+from pi_agent.extensions.packs.layout import lay_out, pick
+from pi_agent.extensions.packs.lock import LAYOUT, Pack, check, without_credentials
 from pi_agent.extensions.tree import Tree
 from pi_agent.sandbox.launcher import Launcher
 
-MANIFEST, MANIFEST_VERSION = "pi-agent-pack.toml", 1
+MANIFEST = "pi-agent-pack.toml"
+MANIFEST_VERSION = 1
+_REGISTRY = re.compile(r"(npm|jsr|pypi|pip|cargo|gem):", re.IGNORECASE)  # git would take these for ssh hosts
+_ON_GITHUB = re.compile(r"[a-zA-Z0-9][a-zA-Z0-9-]*/\w[\w.-]*")
+_GIT_PREFIX = re.compile(r"git:([\w-]+\.[\w.-]+/|\w+@|\w+://)")
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,7 @@ class Source:
     ref: str = ""
     name: str = ""
     only: Sequence[str] = ()
+    layout: int = LAYOUT
 
     @classmethod
     def parse(cls, text: str, base: Path) -> "Source":
@@ -53,8 +59,17 @@ class Source:
         if location and os.path.isdir(path := os.path.realpath(os.path.expanduser(location))):
             is_near = os.path.commonpath([path, base]) != "/"
             location = re.sub(r"^(?!\.\.?(/|$))", "./", os.path.relpath(path, base)) if is_near else path
+        elif registry := _REGISTRY.match(location):
+            raise AgentError(
+                f"{text!r} names a package on {registry[1]}, and packs come only from git or a folder. If it has "
+                "SKILL.md files or prompts, give its repository. Extensions in TypeScript do not run in pi-agent."
+            )
+        elif _GIT_PREFIX.match(location):
+            raise AgentError("Leave out `git:`, and give a whole URL, such as https://HOST/OWNER/NAME.")
+        elif _ON_GITHUB.fullmatch(location):
+            location = f"https://github.com/{location}"
         elif ":" not in location:
-            raise AgentError(f"{location!r} is neither a folder nor a git URL, such as https://HOST/OWNER/NAME.")
+            raise AgentError(f"{location!r} is not a folder, OWNER/REPO, or a git URL such as https://HOST/OWNER/NAME.")
         return cls(base, location, ref)
 
     @classmethod
@@ -94,13 +109,22 @@ class Source:
         data = load_toml(file, MANIFEST_VERSION) if file.is_file() and not file.is_symlink() else {}
         manifest = validate(PackManifest, data, MANIFEST) if data else PackManifest()
         name = check("name", self.name or manifest.name or name_for(str(self.folder or self.public)))
-        tree = source.read(name, source.layout(name, self.only))
+        parts = pick(lay_out(source, name, adopt=self.layout > 1), self.only)
+        tree = source.read(name, parts)
+        # A pack with nothing adopted is the same under the first layout, and its lock suits every release.
+        adopted = any(not place.startswith("skills/") and path != source.root / place for place, path in parts.items())
+        has_roles = any(place.startswith("agents/") for place in parts)
         pack = Pack(
-            name=name, source=self.public, ref=self.ref, commit=commit, sha256=digest(tree), only=sorted(self.only)
+            name=name,
+            source=self.public,
+            ref=self.ref,
+            commit=commit,
+            sha256=digest(tree),
+            layout=2 if adopted or has_roles else 1,
+            only=sorted(self.only),
         )
-        return Offer(
-            pack, tree, [*filter(None, [one_line(manifest.description, 200)]), *notes, *sorted(source.left_out)]
-        )
+        description = [one_line(manifest.description, 200)] if manifest.description else []
+        return Offer(pack, tree, [*description, *notes, *sorted(source.left_out)])
 
 
 def name_for(location: str) -> str:

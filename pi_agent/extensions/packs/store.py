@@ -3,7 +3,7 @@
 import os
 import shutil
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha256
 from pathlib import Path
 
@@ -15,13 +15,17 @@ from pi_agent.core.events import Emit, Notice
 from pi_agent.core.files import publish, write_atomically
 from pi_agent.extensions.bundle import Bundle
 from pi_agent.extensions.discovery import Root
-from pi_agent.extensions.packs.contents import PackFolder, digest
+from pi_agent.extensions.packs.contents import NOT_CONTENT, PackFolder, digest
+from pi_agent.extensions.packs.copies import INSTALLERS_LOCKS, WorkingCopies
 from pi_agent.extensions.packs.lock import LOCK_FILE, Pack, read_lock
 from pi_agent.extensions.rank import Rank
 from pi_agent.extensions.tree import Tree
 from pi_agent.extensions.trust import Trust
 
-READY, NOT_SYNCED, CHANGED, NOT_APPROVED = "ready", "not synced", "changed in the store", "not approved"
+READY = "ready"
+NOT_SYNCED = "not synced"
+CHANGED = "changed in the store"
+NOT_APPROVED = "not approved"
 
 
 @dataclass(frozen=True)
@@ -40,12 +44,21 @@ class LockedPacks:
     def store(self) -> Path:
         return self.paths.home / "packs"
 
+    @property
+    def flag(self) -> str:
+        """What a command needs in order to act on this lock."""
+        return " --user" if self.user else ""
+
+    @property
+    def remedy(self) -> str:
+        return f"Run `pi-agent pack sync{self.flag}`."
+
     def locked(self) -> dict[str, Pack]:
         return read_lock(self.file)
 
     def root(self, pack: Pack) -> Root:
-        label = f"{'user ' * self.user}pack {pack.name}"
-        return Root(self.store / pack.sha256, label, Rank.PACK, trusted=self.user, pins=pack.dependencies)
+        label = f"user pack {pack.name}" if self.user else f"pack {pack.name}"
+        return Root(self.store / pack.sha256, label, Rank.PACK, trusted=self.user, pins=pack.pins)
 
     def status(self, pack: Pack) -> str:
         if not (self.store / pack.sha256).is_dir():
@@ -69,6 +82,11 @@ class LockedPacks:
         folder = PackFolder(self.store / pack.sha256)
         with suppress(AgentError, OSError):
             tree = folder.read(pack.name, {"": folder.root})
+            # An install by hand, in the store, leaves a lock file of its own. Such files are the newest ones.
+            leftovers = [name for name in tree.files if os.path.basename(name) in INSTALLERS_LOCKS]
+            leftovers.sort(key=lambda name: (folder.root / name).stat().st_mtime_ns)
+            while digest(tree) != pack.sha256 and leftovers:
+                tree = tree.only(tree.files.keys() - {leftovers.pop()})
             if digest(tree) == pack.sha256 and not folder.left_out:
                 return tree
         return None
@@ -99,7 +117,8 @@ def lock_entry(pack: Pack) -> Bundle:
 
 def _seal(folder: Path) -> bytes:
     stamps = []
-    for parent, _, names in os.walk(folder):
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not NOT_CONTENT.fullmatch(name)]
         for path in (parent, *(f"{parent}/{name}" for name in names)):
             status = os.lstat(path)
             stamps.append((path, status.st_ino, status.st_size, status.st_mode, status.st_ctime_ns))
@@ -112,6 +131,7 @@ class Packs:
     def __init__(self, paths: Paths, trust: Trust, emit: Emit) -> None:
         self._locks = [LockedPacks(paths, trust, user=False), LockedPacks(paths, trust, user=True)]
         self._emit = emit
+        self._copies = WorkingCopies(paths, emit)
         self._problems: list[str] = []
 
     def roots(self) -> list[Root]:
@@ -122,14 +142,22 @@ class Packs:
             try:
                 packs.trust.reload()
                 for pack in packs.locked().values():
-                    if (status := packs.status(pack)) == READY:
-                        roots.setdefault(pack.name, packs.root(pack))
-                    else:
-                        remedy = f"Run `pi-agent pack sync{' --user' * packs.user}`."
-                        problems.append(f"Skipped the pack {pack.name}, which is {status}. {remedy}")
+                    status = packs.status(pack)
+                    if status != READY:
+                        problems.append(f"Skipped the pack {pack.name}, which is {status}. {packs.remedy}")
+                    elif pack.name not in roots:
+                        roots[pack.name] = self._with_copies(pack, packs.root(pack), problems)
             except (AgentError, OSError) as error:
                 problems.append(f"Skipped packs: {explain(error)}")
         for problem in (problem for problem in problems if problem not in self._problems):
             self._emit(Notice(problem, "warning"))
         self._problems = problems
         return list(roots.values())
+
+    def _with_copies(self, pack: Pack, root: Root, problems: list[str]) -> Root:
+        """Tools can damage a copy, and that must not switch off the pack, which may have guards."""
+        try:
+            return replace(root, working_copies=self._copies.of(pack, root.base))
+        except OSError as error:
+            problems.append(f"The skills of the pack {pack.name} cannot install anything: {explain(error)}")
+            return root

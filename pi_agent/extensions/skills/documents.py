@@ -1,18 +1,24 @@
-"""Markdown that extends the agent: Agent Skills (`SKILL.md`) and prompt templates (`prompts/*.md`)."""
+"""Markdown that extends the agent: Agent Skills (`SKILL.md`), prompt templates and roles for sub-agents."""
 
 import re
 import shlex
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
-from pi_agent.api.decorators import Prompt, hookimpl
-from pi_agent.api.tools import Call, Command
-from pi_agent.core.errors import AgentError
+from pi_agent.api.context import Context
+from pi_agent.api.decorators import Prompt, hookimpl, tool
+from pi_agent.api.tools import Call, Command, Tool
+from pi_agent.core.errors import AgentError, suggest
 from pi_agent.core.files import read_text
+from pi_agent.core.messages import Json
 from pi_agent.core.text import one_line
+from pi_agent.extensions.discovery import Scan
+from pi_agent.extensions.inprocess import as_tool
+from pi_agent.extensions.rank import Rank
+from pi_agent.extensions.skills import catalog
 
 MAX_DESCRIPTION = 1_024
 MAX_DOCUMENT = 500_000  # bytes; about as much as a model can be sent
@@ -56,28 +62,85 @@ class SkillDocument:
         return cls(name, one_line(fields["description"], MAX_DESCRIPTION), path, hidden)
 
 
-class Documents:
-    """The plugin that lists skills in the prompt, and offers `/skill:NAME` and each template as a command."""
+@dataclass(frozen=True)
+class Role:
+    """A file of a pack's agents/. `tools` is None unless the file limits them."""
 
-    def __init__(self, skills: list[SkillDocument], templates: list[Path], readable: Callable[[str], Path]) -> None:
-        self._skills = {skill.name: skill for skill in skills[::-1]}
-        self._templates = {path.stem.replace(" ", "-"): path for path in templates[::-1]}
+    name: str
+    description: str
+    instructions: str
+    tools: list[str] | None
+
+    @classmethod
+    def parse(cls, path: Path, fields: dict[str, str], body: str) -> "Role":
+        name = re.sub(r"\s", "-", fields.get("name") or path.stem)
+        tools = re.findall(r"\w[\w-]*", re.sub(r"\(.*?\)", "", fields["tools"])) if fields.get("tools") else None
+        return cls(name, one_line(fields.get("description") or body, MAX_DESCRIPTION), body, tools)
+
+
+class Documents:
+    """The plugin that tells the model of skills and roles, and offers `/skill:NAME` and each template as a command."""
+
+    def __init__(self, skills: list[SkillDocument], scan: Scan, readable: Callable[[str], Path]) -> None:
+        self._skills: dict[str, SkillDocument] = {}
+        for skill in skills:
+            self._skills.setdefault(skill.name, skill)
+        self._templates = {path.stem.replace(" ", "-"): path for path in reversed(scan.prompts)}
+        self._role_files = scan.roles
         self._readable = readable
+        shown = (skill for skill in self._skills.values() if not skill.hidden)
+        self._listed_skills = [catalog.Listed(skill.name, skill.description, skill.path) for skill in shown]
+        self._list = catalog.SkillList(self._listed_skills)
 
     def shadowing(self, skill: SkillDocument) -> str:
         """Why a skill is not listed, unless what takes its place is only a copy of it."""
         winner = self._skills[skill.name]
-        return f"{skill.path} is skipped: {winner.path} has its name." * (winner.description != skill.description)
+        if winner.description == skill.description:
+            return ""
+        return f"{skill.path} is skipped: {winner.path} has its name."
 
     @hookimpl
-    def system_prompt(self) -> str | None:
-        listed = [
-            f"- {name} ({item.path}): {item.description}"
-            for name, item in sorted(self._skills.items())
-            if not item.hidden
-        ]
-        advice = "When a task matches one of these, read its file first. Paths in it are relative to its folder."
-        return "\n".join([f"# Skills to read\n{advice}", *listed]) if listed else None
+    def system_prompt(self, sections: dict[str, str], context: Context) -> dict[str, str]:
+        texts = self._list.sections(sections, context.state if self._list.is_long else {})
+        has_roles = bool(self._role_files) and "subagent" in context.session().tools
+        texts[catalog.ROLES] = catalog.roles_section(self._listed_roles) if has_roles else ""
+        return texts
+
+    @hookimpl
+    def register_tools(self) -> list[Tool]:
+        """They are the harness's own, so they need no approval, and `--tools` does not take them away."""
+        targets: list[Callable[..., object]] = []
+        if self._list.is_long or self._role_files:
+            targets.append(_search_tool(self))
+        if self._role_files:
+            targets.append(_role_tool(self))
+        return [as_tool(target, Rank.FALLBACK) for target in targets]
+
+    @hookimpl
+    def choose_tools(self, tools: list[str]) -> list[str] | None:
+        has_many_roles = "subagent" in tools and not catalog.roles_fit(self._listed_roles)
+        return [*tools, "search_skills"] if tools and (self._list.is_long or has_many_roles) else None
+
+    def search(self, query: str, *, with_roles: bool) -> str:
+        return catalog.search(self._listed_skills + self._listed_roles if with_roles else self._listed_skills, query)
+
+    def role(self, name: str) -> Role:
+        if name not in self._roles:
+            raise AgentError(f"There is no role {name!r}. {suggest(name, list(self._roles))}")
+        return self._roles[name]
+
+    @cached_property
+    def _roles(self) -> dict[str, Role]:
+        """Read only once they are needed. One whose name is taken goes by the name of its file."""
+        roles: dict[str, Role] = {}
+        for path in self._role_files:
+            role = Role.parse(path, *self._read(path))
+            roles.setdefault(path.stem if role.name in roles else role.name, role)
+        return roles
+
+    @cached_property
+    def _listed_roles(self) -> list[catalog.Listed]:
+        return [catalog.Listed(name, role.description) for name, role in self._roles.items()]
 
     @hookimpl
     def register_commands(self) -> list[Command]:
@@ -105,6 +168,25 @@ class Documents:
 
     async def _expand(self, path: Path, text: str, _: Call) -> Prompt:
         return Prompt(fill_template(self._read(path)[1], text))
+
+
+def _search_tool(documents: Documents) -> Callable[..., object]:
+    @tool(read_only=True, hidden=True)
+    async def search_skills(query: str, context: Context) -> str:
+        """Find skills to read that the prompt does not list, and any roles for subagent, by keywords."""
+        return documents.search(query, with_roles="subagent" in context.session().tools)
+
+    return search_skills
+
+
+def _role_tool(documents: Documents) -> Callable[..., object]:
+    @tool(read_only=True, hidden=True)
+    async def read_role(name: str) -> Json:
+        """A role's instructions, and the tools that it asks for."""
+        role = documents.role(name)
+        return {"instructions": role.instructions, "tools": role.tools}
+
+    return read_role
 
 
 def fill_template(body: str, text: str) -> str:

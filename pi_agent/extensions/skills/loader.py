@@ -100,7 +100,7 @@ class Skills:
             stale = [found for key, found in present.items() if self._differs(key, found)]
             changed = await self._load(stale, after, owner, origin())
             documents = [self._known[key].document for key in present]
-            plugin = Documents([item for item in documents if item], scan.prompts, self._launcher.policy.readable)
+            plugin = Documents([item for item in documents if item], scan, self._launcher.policy.readable)
             for skill in changed:
                 skill.problem += plugin.shadowing(skill.document) if skill.document else ""
             self._registry.add("SKILL.md files", plugin, Rank.PACK)
