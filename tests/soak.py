@@ -76,7 +76,7 @@ def test_soak(project, monkeypatch):
         while seen["Reply"] < until:
             done = await agent.prompt("go")
             assert done.outcome != "failed" or "same failing call" in done.reason, done.reason
-        await agent._live.checkout.checkpoints.settle()
+        await agent._live.checkpoints.settle()
         await agent._live.checkout.skills.workers.end_all()
         gc.collect()
         resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")

@@ -25,6 +25,7 @@ from pi_agent.session.tree import tree_rows
 if TYPE_CHECKING:
     from pi_agent.core.events import Question
     from pi_agent.session.checkpoints.recorder import Checkpoints
+    from pi_agent.session.entries import TreeEntry
 
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _id_argument = click.argument("reference", metavar="ID")
@@ -78,30 +79,59 @@ def show(reference: str) -> None:
 @_id_argument
 @click.argument("entry")
 @click.option("--restore-files", is_flag=True, help="Put the project's files back as they were there.")
+@click.option("--everything", is_flag=True, help="With --restore-files, undo other people's changes too.")
 @click.option("-y", "--yes", is_flag=True, help="Restore without asking.")
-def branch(reference: str, entry: str, restore_files: bool, yes: bool) -> None:
+def branch(reference: str, entry: str, restore_files: bool, everything: bool, yes: bool) -> None:
     """Continue from just before a user message, or just after any other entry. ENTRY is an id or a label."""
     import asyncio
 
     from pi_agent.cli.console import confirm
     from pi_agent.session import branching
+    from pi_agent.session.checkpoints.rewind import RESTORE
 
     async def ask(question: Question) -> str:
         confirm(question, yes=yes)  # a refusal raises, so not even the position changes
-        return branching.RESTORE
+        return RESTORE
 
     def announce(result: branching.Branched) -> None:
         side = "after" if session.head == target.id else "before"
         click.echo(printable(f"{result.report}\nSession {session.id} continues from just {side} {target.id}.".lstrip()))
 
     with closing(Session.open(find_session(Paths.find(), reference))) as session, asyncio.Runner() as runner:
-        target, checkpoints = session.find(entry), _checkpoints_of(session)
-        if restore_files and not checkpoints.has(session, branching.checkpoint_for(session, target)[0]):
-            raise AgentError(f"Nothing was changed: {branching.why_no_checkpoint(session, checkpoints)}")
+        target = session.find(entry)
+        checkpoints = _checkpoints_of(session)
+        if restore_files:
+            _tree_for(session, target, checkpoints)
         move = branching.branch(
-            session, target, checkpoints, restore_files=restore_files, confirm=ask, on_moved=announce
+            session,
+            target,
+            checkpoints,
+            restore_files=restore_files,
+            confirm=ask,
+            everything=everything,
+            on_moved=announce,
         )
         runner.get_loop().run_until_complete(move)  # not run(), under which Ctrl-C waits for the answer
+
+
+@sessions.command()
+@_id_argument
+@click.argument("entry")
+def recover(reference: str, entry: str) -> None:
+    """Bring back the git branches, tags and stashes that existed at ENTRY. None that exists now is changed."""
+    from pi_agent.session.checkpoints.listing import shown
+    from pi_agent.session.checkpoints.recovery import recoveries
+
+    session = _read(reference)
+    checkpoints = _checkpoints_of(session)
+    tree = _tree_for(session, session.find(entry), checkpoints)
+    repositories = recoveries(checkpoints.store, tree, checkpoints.store.listing(tree))
+    if not repositories:
+        raise AgentError("Nothing was changed: that checkpoint holds no commits.")
+    for repository in repositories:
+        lines = [f"recovered {line}" for line in repository.recover()] or ["nothing is missing"]
+        for line in lines:
+            click.echo(f"{shown(repository.path)}: {line}")
 
 
 @sessions.command()
@@ -193,6 +223,17 @@ def _print_summaries(found: list[catalog.Summary], *, as_json: bool, projects: b
         lines.append(f"{item.id}  {when}  {project}{one_line(item.name or item.prompt, 60)}")
         lines += [f"    {item.match}"] if item.match else []
     click.echo(printable("\n".join(lines)) or "No sessions found.", err=not lines)
+
+
+def _tree_for(session: Session, entry: TreeEntry, checkpoints: Checkpoints) -> str:
+    """The checkpoint of an entry. Raises AgentError if there is none."""
+    from pi_agent.session.branching import why_no_checkpoint
+    from pi_agent.session.checkpoints.points import checkpoint_for
+
+    tree, _ = checkpoint_for(session, entry)
+    if not tree or not checkpoints.has(session, tree):
+        raise AgentError(f"Nothing was changed: {why_no_checkpoint(session, checkpoints, tree)}")
+    return tree
 
 
 def _checkpoints_of(session: Session) -> Checkpoints:

@@ -83,6 +83,7 @@ class Settings:
     session_dir: str | None = None
     endpoints: dict[str, Endpoint] = field(default_factory=dict)
     serve: Serve = Serve()
+    given: frozenset[str] = frozenset()  # not a setting: the names of those that were set
 
 
 def checked_mode(name: object) -> Mode:
@@ -129,7 +130,7 @@ def _with(settings: Settings, values: dict[str, Any], source: object) -> Setting
             raise AgentError(f"{source}: {key} cannot be {value!r}. {suggest(value, list(_CHOICES[key]))}")
     if not all(re.fullmatch(r"[\w*]+", str(name)) for name in values.get("pass_env", ())):
         raise AgentError(f"{source}: pass_env takes the names of variables, such as GITHUB_TOKEN or AWS_*, no values.")
-    return replace(settings, **values)
+    return replace(replace(settings, **values), given=settings.given.union(values))
 
 
 def _apply_project(user: Settings, text: str, paths: Paths) -> Settings:

@@ -1,8 +1,7 @@
-"""What belongs to one folder of a project: its sandbox, its skills, its MCP servers and its checkpoints."""
+"""What belongs to one folder of a project: its sandbox, its skills and its MCP servers."""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from pi_agent.config.secrets import Secrets
@@ -27,7 +26,6 @@ from pi_agent.sandbox.pool import SandboxPool
 
 if TYPE_CHECKING:
     from pi_agent.extensions.skills.manager import SkillManager
-    from pi_agent.session.checkpoints.recorder import Checkpoints
 
 
 class Checkout:
@@ -55,12 +53,6 @@ class Checkout:
         self.servers = Servers(self.paths, host.keys, self.launcher, self.registry, listeners.emit)
         self._mode_followers: list[Callable[[], None]] = []
         self._loads_skills = options.get("skills", True)
-
-    @cached_property
-    def checkpoints(self) -> "Checkpoints":
-        from pi_agent.session.checkpoints.recorder import Checkpoints
-
-        return Checkpoints(self.paths, self.listeners.emit, self.project.settings.checkpoints)
 
     def join(self, hear: Emit, follow_mode: Callable[[], None], *, in_place_of: Emit | None) -> None:
         """Add a session. It passes events on to its own listener, which then no longer needs to hear them here."""
@@ -95,13 +87,12 @@ class Checkout:
         if mode == self.policy.mode:
             return
         self.policy.mode = mode
+        self.policy.mode_was_chosen = True
         for follow in self._mode_followers:
             follow()
         await self.skills.workers.end_all()  # a running process keeps the sandbox that it started in
 
     async def close(self) -> None:
-        if "checkpoints" in vars(self):
-            await self.checkpoints.close()
         await self.servers.close()
         await self.skills.close()
         await self.sandboxes.close()

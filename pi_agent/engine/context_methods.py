@@ -106,7 +106,8 @@ async def call_tool(call: PluginCall, name: str, arguments: Json) -> str:
     run = ToolRun(scope, nested, tool=built_in, nested=True)
     result = ToolResult(nested.id, name, [Text("This call was interrupted.")], is_error=True)
     try:
-        output = await run.execute()
+        with call.live.tracker.paused(call.id):
+            output = await run.execute()
         result = ToolResult(nested.id, name, output.content, output.is_error, output.diff)
     finally:
         scope.emit(events.ToolFinished(result))
@@ -128,7 +129,8 @@ async def run_agent(
     fork: bool,
 ) -> str:
     assignment = Assignment(task, tools, call.clean(instructions), model, effort, fork)
-    return await run_subagent(call.scope_below(), assignment, call.progress)
+    with call.live.tracker.paused(call.id):
+        return await run_subagent(call.scope_below(), assignment, call.progress)
 
 
 @served

@@ -28,6 +28,8 @@ from pi_agent.extensions.registry import Registry
 from pi_agent.sandbox.consent import Consent
 from pi_agent.sandbox.launcher import Launcher
 from pi_agent.sandbox.policy import Policy
+from pi_agent.session.checkpoints.recorder import Checkpoints
+from pi_agent.session.checkpoints.tracker import Tracker
 from pi_agent.session.session import Session
 
 T = TypeVar("T")
@@ -65,6 +67,8 @@ class LiveSession:
         self.policy = Policy(self.paths, settings)
         self.consent = Consent(self._ask if options.get("ask") else None)
         self.launcher = Launcher(self.policy, self.consent, self.host.keys, checkout.secrets, checkout.sandboxes)
+        self.checkpoints = Checkpoints(self.paths, self.emit, settings.checkpoints)
+        self.tracker = Tracker(self.checkpoints, self.policy, self.consent, self.launcher.has_left_running)
         self.registry = Registry(self.emit, [checkout.registry, self.host.registry])
 
         self.started: dict[str, Plugin] = {}
@@ -111,7 +115,8 @@ class LiveSession:
         assert ask
         question.session = question.session or self.session.id
         question.call_id = question.call_id or self.running_call.get()
-        return await ask(question)
+        with self.tracker.paused(question.call_id):
+            return await ask(question)
 
     def message_from(self, skill: str, text: str, when: When = "now") -> Message:
         """A skill's message, with secrets blanked, and no longer than a tool's result."""
@@ -148,6 +153,7 @@ class LiveSession:
 
     def apply_mode(self) -> None:
         self.policy.mode = min([self.checkout.policy.mode, *self._mode_limits.values()], key=MODES.index)
+        self.policy.mode_was_chosen = self.checkout.policy.mode_was_chosen
         self.policy.narrowed_by = ", ".join(map(short_name, self.narrowed_by))
 
     # Work beside the queue

@@ -26,7 +26,7 @@ async def branch(
         moved = await branching.branch(
             session,
             session.find(entry),
-            live.checkout.checkpoints,
+            live.checkpoints,
             restore_files=restore_files,
             confirm=live.consent.ask,
             on_moved=on_moved,
@@ -61,7 +61,7 @@ async def resume(scope: Scope, reference: str | Path, *, fork: bool) -> None:
 
 async def fork(scope: Scope) -> None:
     live = scope.live
-    await live.checkout.checkpoints.settle()
+    await live.checkpoints.settle()
     await switch(scope, fork_session(live.paths, live.session, live.folder))
 
 
@@ -71,7 +71,7 @@ async def switch(scope: Scope, session: Session, prepare: Callable[[], None] = l
     was_started = bool(live.started)
     try:
         await end_plugins(scope)
-        await live.checkout.checkpoints.settle()
+        await live.checkpoints.settle()
     except BaseException:
         session.close()
         raise

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from types import SimpleNamespace
 
 import pi_agent.engine.context_methods  # noqa: F401 - it fills in what contexts can do
@@ -100,7 +100,11 @@ def _add_built_ins(scope: Scope) -> None:
     add = live.registry.add
     options = live.options
     seen = SeenFiles(live.paths, stored=live.folder is not None)
-    add("files", FileTools(live.policy, live.consent, live.checkout.secrets, seen), Rank.BUILT_IN)
+    add(
+        "files",
+        FileTools(live.policy, live.consent, live.checkout.secrets, seen, live.tracker.replacing),
+        Rank.BUILT_IN,
+    )
     add("shell", ShellTools(live.launcher, seen, ends_with_run=options.get("one_shot", False)), Rank.BUILT_IN)
     add("AGENTS.md", InstructionFiles(live.paths, live.policy.readable), Rank.BUILT_IN)
     add("compaction", Summariser(), Rank.FALLBACK)
@@ -145,6 +149,7 @@ async def _close(scope: Scope, *, in_a_hurry: bool) -> None:
             await live.observers.close()
             await live.cancel_background()
             with suppress(TimeoutError):
-                await asyncio.wait_for(live.checkout.checkpoints.settle(), 1 if in_a_hurry else None)
+                await asyncio.wait_for(live.checkpoints.settle(), 1 if in_a_hurry else None)
         finally:
-            live.session.close()
+            with closing(live.session):
+                await live.checkpoints.close()

@@ -48,7 +48,7 @@ class Run:
         opening = await self._open(message, instructions)
         if not opening:
             return Done("interrupted", reason="The prompt was taken back.")
-        checkpoints = self._live.checkout.checkpoints
+        checkpoints = self._live.checkpoints
         if not self._is_subagent:
             checkpoints.begin(conversation.session, opening.id)
         try:

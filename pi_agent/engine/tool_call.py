@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import os
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -55,9 +56,8 @@ class ToolRun:
             self.was_refused = True
             return await self._finish(Output.error(str(error)), capped=True)
         checkout = self._live.checkout
-        if not tool.read_only:
-            await checkout.checkpoints.before_change()
-        output = await self._finish(await self._run(tool), capped=tool.limited_by != "itself")
+        with self._live.tracker.working(self._call.id) if self._may_change_any_file(tool) else nullcontext():
+            output = await self._finish(await self._run(tool), capped=tool.limited_by != "itself")
         if not tool.read_only:
             checkout.skills.vetting.authorship.note(self._call)
             if not self._scope.nesting:  # a reload could end the very skill that is calling
@@ -81,7 +81,17 @@ class ToolRun:
             secrets.check_arguments(self._arguments)
         self._refuse_past_narrowing(tool)
         await self._live.consent.require(self._live.policy.for_tool(tool, self._arguments))
+        if not tool.read_only:
+            await self._live.tracker.before_change(self._call)
         return tool
+
+    def _may_change_any_file(self, tool: Tool) -> bool:
+        """A file tool reports the one path that it changes, but a skill's hook, such as a formatter, may add to it."""
+        if tool.owner != "files" or tool.read_only:
+            return not tool.read_only
+        registry = self._live.registry
+        ranks = {registry.plugins[hook.owner].rank for hook in registry.hooks("after_tool_call")}
+        return bool(ranks - {Rank.BUILT_IN, Rank.FALLBACK})
 
     async def _ask_guards(self, tool: Tool) -> None:
         original = self._understood = await as_understood(tool, self._arguments)

@@ -14,7 +14,7 @@ async def run_user_command(
     """Return the exit code and the output. With `share`, the model is told them too."""
     live = scope.live
     conversation = scope.conversation
-    checkpoints = live.checkout.checkpoints
+    checkpoints = live.checkpoints
     await checkpoints.before_change()
     argv = ["bash", "-c", command]
     code, output = await live.launcher.run(argv, timeout=_SECONDS, on_output=on_output, confined=False)

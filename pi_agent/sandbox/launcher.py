@@ -31,6 +31,11 @@ class Launcher:
         self._keys = keys
         self._pool = pool
         self._forking = asyncio.Semaphore(_OPEN_FORKS)
+        self._outputs: list[OutputPipe] = []
+
+    def has_left_running(self) -> bool:
+        """Whether a job, or a process that a command left behind, still holds the output that it was given."""
+        return any(pipe.open for pipe in self._outputs)
 
     async def spawn(
         self,
@@ -117,6 +122,7 @@ class Launcher:
         self.secrets.watch(argv)
         pipe = OutputPipe(self.policy.paths.cache / "output", self.secrets, on_output)
         self._pool.keep(pipe)
+        self._outputs = [*(other for other in self._outputs if other.open), pipe]
         try:
             return await self.spawn(argv, output=pipe.writer, **options), pipe
         finally:

@@ -34,6 +34,7 @@ class Policy:
 
     def __init__(self, paths: Paths, settings: Settings) -> None:
         self.mode: Mode = settings.permissions
+        self.mode_was_chosen = "permissions" in settings.given
         self.narrowed_by = ""  # the skill that set the mode, if the user did not
         self.paths = paths
         self.settings = settings

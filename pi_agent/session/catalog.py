@@ -104,6 +104,7 @@ def fork_session(paths: Paths, session: Session, folder: Path | None) -> Session
 
 def delete_session(paths: Paths, path: Path) -> None:
     """Delete a session with its checkpoints and its sub-agents' sessions. Of a copied file, delete only the file."""
+    from pi_agent.session.checkpoints.cleaning import release
     from pi_agent.session.checkpoints.store import stores_of
 
     session_id = read_log(path)[0].id
@@ -126,7 +127,7 @@ def delete_session(paths: Paths, path: Path) -> None:
         for doomed_id in doomed if not is_copy else ():
             remove(paths.seen_by(doomed_id))
         for store in stores_of(paths, session_id) if not is_copy else ():
-            store.release(session_id)
+            release(store, session_id)
     list_sessions(paths, everywhere=True)  # takes its first prompt out of the index
 
 

@@ -94,7 +94,6 @@ class Move(Mark, tag="move"):
 
     to: str | None
     with_files: bool = False  # the project's files came along
-    restored_from: str | None = None  # the tree that the last restore replaced, if no prompt has come since
 
 
 class Checkpoint(Mark, tag="checkpoint"):

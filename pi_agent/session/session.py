@@ -42,7 +42,6 @@ class Session:
         self.entries: dict[str, TreeEntry] = {}  # in the order of writing, so a parent precedes its children
         self.head: str | None = None
         self.with_files = False  # the project's files are the position's own, and were not kept from another
-        self.restored_from: str | None = None
         self.name = ""
         self.successor: str | None = None
         self.narrowed_mode: Mode | None = None
@@ -100,7 +99,7 @@ class Session:
     def fork(self, folder: Path | None, project: Path) -> Session:
         """A new session with every branch of this one, at the same position."""
         copy = Session.create(folder, project, origin=self.id)
-        lines: list[Line] = [*self.entries.values(), Move(self.head, self.with_files, self.restored_from)]
+        lines: list[Line] = [*self.entries.values(), Move(self.head, self.with_files)]
         lines += [Label(*item) for item in self.labels.items()]
         lines += [
             Checkpoint(*item) for item in dict.fromkeys([*self.first_checkpoints.items(), *self.checkpoints.items()])
@@ -150,10 +149,9 @@ class Session:
             self.entries[line.id], self.head, self.with_files = line, line.id, True
             if isinstance(line, User) and not line.steer:
                 self.successor = None
-            if isinstance(line, User):
-                self.restored_from = None
         elif isinstance(line, Move):
-            self.head, self.with_files, self.restored_from = line.to, line.with_files, line.restored_from
+            self.head = line.to
+            self.with_files = line.with_files
         elif isinstance(line, Permissions):
             self.narrowed_mode = line.mode
         elif isinstance(line, Successor):

@@ -79,13 +79,13 @@ def test_branch_moves_the_position_and_the_files(pi, server, project, scratch, e
     refused = pi("sessions", "branch", session, ids["Make it blue"], "--restore-files")
     assert (
         refused.returncode == 1
-        and "delete mine (changed outside the runs)\nrevert a" in refused.stdout
+        and "revert a\nkeep   mine (changed by someone else)" in refused.stdout
         and "--yes" in refused.stderr
     )
     assert [row["text"] for row in data(pi, "tree", session) if row["head"]] == ["It is blue."]
 
     assert pi("sessions", "branch", session, ids["Make it blue"], "--restore-files", "--yes").returncode == 0
-    assert [(file.name, file.read_text()) for file in project.iterdir()] == [("a", "red")]
+    assert {file.name: file.read_text() for file in project.iterdir()} == {"a": "red", "mine": "my edit"}
     server.script("It is green.")
     pi("-c", "-p", "Make it green")
     assert "red" in server.user_text() and "blue" not in server.user_text()
@@ -96,6 +96,8 @@ def test_branch_moves_the_position_and_the_files(pi, server, project, scratch, e
     pi("sessions", "branch", session, ids["It is blue."], "--restore-files", "--yes", cwd=scratch / "elsewhere")
     assert [(project / name).read_text() for name in ("a", "mine")] == ["blue", "my edit"]
     assert not list((scratch / "elsewhere").iterdir())
+    pi("sessions", "branch", session, ids["Make it red"], "--restore-files", "--everything", "--yes")
+    assert not list(project.iterdir())
 
 
 @pytest.mark.parametrize("ending", ["Done.", HttpError(400)])
@@ -107,7 +109,7 @@ def test_the_end_of_a_run_has_its_own_files_however_it_ends(pi, server, project,
     ends.append(data(pi, "tree", "the/work")[-1]["id"])
     for end in reversed(ends):
         (project / "app.py").write_text("broken")
-        said = pi("sessions", "branch", "the/work", end, "--restore-files", "--yes").stdout
+        said = pi("sessions", "branch", "the/work", end, "--restore-files", "--everything", "--yes").stdout
         assert (project / "app.py").read_text() == "good\n" and str(project) in said
     pi(*said.split("`")[1].split()[1:], "--yes")
     assert (project / "app.py").read_text() == "broken"

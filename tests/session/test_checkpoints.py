@@ -1,11 +1,16 @@
 """Checkpoints bring back exactly what they stored, and never harm what they did not."""
 
 import asyncio
+import errno
 import os
+import re
 import shutil
+import sqlite3
 import stat
 import subprocess
+import sys
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -13,10 +18,13 @@ import pytest
 from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError
 from pi_agent.core.messages import Assistant, Text, ToolResult, User
-from pi_agent.session.branching import KEEP, RESTORE, branch, remember_files
+from pi_agent.session.branching import branch
 from pi_agent.session.catalog import delete_session, fork_session
-from pi_agent.session.checkpoints import recorder, scan
+from pi_agent.session.checkpoints import cleaning, recorder, rewind, scan
+from pi_agent.session.checkpoints.points import remember_files
 from pi_agent.session.checkpoints.recorder import Checkpoints
+from pi_agent.session.checkpoints.recovery import recoveries
+from pi_agent.session.checkpoints.rewind import KEEP, RESTORE, RESTORE_ALL
 from pi_agent.session.checkpoints.store import Store
 from pi_agent.session.locate import project_folder
 from pi_agent.session.session import Session
@@ -38,7 +46,10 @@ class Work:
             return entry
 
         asked = asyncio.run(take(self.session.append(User([Text(script)]))))
+        journal = self.checkpoints.journal
+        span = journal.begin("command")
         self.sh(script)
+        journal.end(span)
         self.session.append(ToolResult("call", "bash", []))
         return asked, asyncio.run(take(self.session.append(Assistant([Text("Done.")]))))
 
@@ -46,8 +57,9 @@ class Work:
         identity = {f"GIT_{who}_{what}": "t" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
         subprocess.run(["sh", "-ec", script], cwd=self.paths.project, env={**os.environ, **identity}, check=True)
 
-    def go(self, entry, restore=True, confirm=None):
-        return asyncio.run(branch(self.session, entry, self.checkpoints, restore_files=restore, confirm=confirm))
+    def go(self, entry, restore=True, confirm=None, **options):
+        move = branch(self.session, entry, self.checkpoints, restore_files=restore, confirm=confirm, **options)
+        return asyncio.run(move)
 
     def read(self, name):
         return (self.paths.project / name).read_text().strip()
@@ -99,6 +111,13 @@ ROUND_TRIPS = {
         "git -c protocol.file.allow=always submodule -q add ../s a",
         "echo 2 >a/b",
     ),
+    "ignored": (
+        "printf '.env\\ndata/' >.gitignore; echo 1 >.env; mkdir data; echo 1 >data/a",
+        "echo 2 >.env; rm data/*",
+    ),
+    "ignored then": ("echo a >.gitignore; echo 1 >a", "rm .gitignore; echo 2 >a"),
+    "ignored now": ("echo 1 >a", "echo a >.gitignore; echo 2 >a"),
+    "renamed folder": ("mkdir -p a/b; echo 1 >a/b/c", "mv a z"),
     "tracked but ignored": (
         "git init -q; echo out >.gitignore; mkdir out; echo 1 >out/a; git add -f out/a",
         "echo 2 >out/a",
@@ -156,23 +175,24 @@ def test_an_old_file_is_read_again_only_when_it_changes(work, monkeypatch):
         "git -C ../m worktree add -q ../project",
     ],
 )
-def test_ignored_files_are_never_stored_or_deleted(work, paths, rule):
-    work.sh(f"{rule}; mkdir -p d/e d/f; echo hunter2 >d/e/secret; echo public >a")
-    asked, _ = work.prompt("echo hunter3 >d/e/secret; mkdir d/new; echo hunter4 >d/new/secret; touch d/new/b")
-    work.go(asked)
-    assert (work.read("d/e/secret"), os.listdir(paths.project / "d/new")) == ("hunter3", ["secret"])
+def test_ignored_folders_that_can_be_rebuilt_are_never_stored_or_deleted(work, paths, rule):
+    work.sh(f"{rule.replace('secret', 'node_modules')}; mkdir -p d/node_modules; echo hunter2 >d/node_modules/a")
+    work.sh("echo public >a; mkdir env; echo '*' >env/.gitignore; echo hunter3 >env/pyvenv.cfg")
+    asked, _ = work.prompt("echo hunter4 >d/node_modules/a; mkdir -p d/new/node_modules; touch d/new/b")
+    report = work.go(asked).report
+    assert (work.read("d/node_modules/a"), os.listdir(paths.project / "d/new")) == ("hunter4", ["node_modules"])
     assert b"public" in stored_bytes(paths) and b"hunter" not in stored_bytes(paths)
+    assert "d/new/node_modules (can be rebuilt)" in report and "do not cover d/node_modules (can be rebuilt)" in report
 
 
 BIG = "head -c 2000 /dev/zero >a"
 UNSTORED = {
-    "ignored then": ("echo a >.gitignore; echo 1 >a", "rm .gitignore"),
-    "in a folder ignored then": ("echo a/ >.gitignore; mkdir a; echo 1 >a/b", "rm .gitignore"),
-    "ignored now": ("echo 1 >a", "echo a >.gitignore; echo 2 >a"),
+    "in a folder too full then": ("echo a/ >.gitignore; mkdir a; touch a/b a/c a/d", "rm .gitignore a/b"),
+    "in a folder too full now": ("echo a/ >.gitignore; mkdir a; echo 1 >a/b", "echo 2 >a/b; touch a/c a/d"),
     "too large then": (BIG, "echo 2 >a"),
     "too large now": ("echo 1 >a", BIG),
     "new and too large": ("true", BIG),
-    "now a folder with an ignored file": ("echo b >.gitignore; echo 1 >a", "rm a; mkdir a; echo 2 >a/b"),
+    "now a folder with a large file": ("echo 1 >a", f"rm a; mkdir a; {BIG}/b"),
     "a pipe": ("echo 1 >a", "rm a; mkfifo a"),
 }
 
@@ -180,10 +200,11 @@ UNSTORED = {
 @pytest.mark.parametrize(("before", "change"), UNSTORED.values(), ids=UNSTORED)
 def test_what_either_checkpoint_skipped_is_left_alone(work, project, monkeypatch, before, change):
     monkeypatch.setattr(scan, "MAX_FILE_BYTES", 1000)
+    monkeypatch.setattr(scan, "MAX_IGNORED_FOLDER_FILES", 3)
     work.sh(before)
     asked, _ = work.prompt(f"{change}; touch other")
     wanted = {name: item for name, item in state(project).items() if name.startswith("a")}
-    work.go(asked)
+    assert re.search(r"but for \d: a/? \(", work.go(asked).report)
     assert {name: item for name, item in state(project).items() if name not in (".gitignore",)} == wanted
 
 
@@ -226,19 +247,20 @@ def test_in_the_agents_own_home_skills_are_rewound_and_keys_are_not_stored(proje
     assert b"hunter2" not in stored_bytes(work.paths)
 
 
-def test_a_restore_asks_first_and_saves_edits_made_up_to_the_answer(work):
+def test_a_restore_asks_first_and_changes_only_what_it_listed(work):
     async def answer(question):
         questions.append(question.detail)
         work.sh(f"echo mine {len(questions)} >notes")
         return answers.pop(0)
 
-    questions, answers = [], [None, KEEP, RESTORE]
+    questions, answers = [], [None, KEEP, RESTORE_ALL]
     asked, answered = work.prompt("echo 1 >a")
     assert not work.go(asked, confirm=answer).moved and work.session.head == answered.id
     assert work.go(asked, confirm=answer).text == "echo 1 >a" and work.read("a") == "1"
-    way_back = work.go(asked, confirm=answer).way_back
-    assert questions[0] == "delete a" and state(work.paths.project) == {}
-    work.go(work.session.entries[way_back])
+    moved = work.go(asked, confirm=answer)
+    assert questions[0] == "delete a" and list(state(work.paths.project)) == ["notes"]
+    assert "but for 1: notes (changed while you were asked)" in moved.report
+    work.go(work.session.entries[moved.way_back])
     assert (work.read("a"), work.read("notes")) == ("1", "mine 3")
 
 
@@ -262,9 +284,8 @@ def test_no_state_is_lost_when_one_place_is_left_twice(work):
     work.go(asked)
     work.go(answered)
     assert work.read("a") == "mine"
-    held = {
-        work.go(work.session.entries[key]) and str(state(work.paths.project)) for key in [*work.session.checkpoints]
-    }
+    entries = [work.session.entries[key] for key in work.session.checkpoints]
+    held = {work.go(entry, everything=True) and str(state(work.paths.project)) for entry in entries}
     assert any("agent" in text for text in held)
 
 
@@ -306,21 +327,21 @@ def test_the_end_of_a_branch_takes_hand_edits_and_stays_its_last_row(work):
     assert (work.read("a"), work.read("b")) == ("agent", "mine")
 
 
-def test_what_was_skipped_stays_safe_through_consecutive_restores(work, paths):
+def test_the_users_file_stays_through_consecutive_restores(work, paths):
     (first, _), (second, tip) = work.prompt("echo 1 >a"), work.prompt("echo .env >.gitignore")
     work.sh("echo hunter2 >.env")
     for entry in (second, first, second, tip):
         work.go(entry)
         work.session.close()
         work.session = Session.open(work.session.path)
-        assert work.read(".env") == "hunter2" and b"hunter2" not in stored_bytes(paths)
+        assert work.read(".env") == "hunter2"
 
 
 def test_what_was_never_stored_is_reported_as_lost(work, monkeypatch):
     monkeypatch.setattr(scan, "MAX_FILE_BYTES", 1000)
-    work.sh(f"echo .env >.gitignore; touch .env; {BIG}")
-    report = work.go(work.prompt("rm .env a")[0]).report
-    assert "but for 2 " in report and ".env (gone, and never stored), a (gone" in report
+    work.sh(f"{BIG}; cp a b; cp a c")
+    report = work.go(work.prompt("rm a; echo 1 >>b")[0]).report
+    assert "but for 2: a (gone; too large to store), b (too large to store)." in report
 
 
 def test_the_question_counts_and_sets_apart_what_the_agent_did_not_do(work, project):
@@ -337,10 +358,10 @@ def test_the_question_counts_and_sets_apart_what_the_agent_did_not_do(work, proj
     work.go(first, confirm=dismiss)
     plain, careful = questions
     assert plain.title == f"Restore the files as they were at that point, in {project}?\n1 to delete."
-    assert (plain.options, careful.options) == ([RESTORE, KEEP], [KEEP, RESTORE])
-    assert "2 to delete, 2 to revert. 2 changed outside" in careful.title and "HEAD has moved" in careful.title
-    mark = " (changed outside the runs)"
-    assert careful.detail.split("\n") == [f"delete y{mark}", "delete z", f"revert b{mark}", "revert a"]
+    assert (plain.options, careful.options) == ([RESTORE, KEEP], [RESTORE, KEEP, RESTORE_ALL])
+    assert "1 to delete, 1 to revert. 2 that others changed" in careful.title and "HEAD has moved" in careful.title
+    mark = " (changed by someone else)"
+    assert careful.detail.split("\n") == ["delete z", "revert a", f"keep   b{mark}", f"keep   y{mark}"]
 
 
 def test_a_cancelled_restore_still_moves_and_reports(work, project, monkeypatch):
@@ -350,8 +371,8 @@ def test_a_cancelled_restore_still_moves_and_reports(work, project, monkeypatch)
             time.sleep(0.05)
             apply(*arguments)
 
-        loop, task, apply = asyncio.get_running_loop(), asyncio.current_task(), recorder.apply
-        monkeypatch.setattr(recorder, "apply", cancelled_apply)
+        loop, task, apply = asyncio.get_running_loop(), asyncio.current_task(), rewind.apply
+        monkeypatch.setattr(rewind, "apply", cancelled_apply)
         await branch(work.session, asked, work.checkpoints, restore_files=True, confirm=None, on_moved=heard.append)
         await asyncio.sleep(5)
 
@@ -376,7 +397,7 @@ def test_two_agents_share_a_project(paths, project):
     works[0].session.close()
     delete_session(paths, works[0].session.path)
     works[1].sh("rm 1*")
-    works[1].go(prompts[1])
+    works[1].go(prompts[1], everything=True)
     assert state(project) == old and not works[0].notices + works[1].notices
 
 
@@ -395,7 +416,7 @@ def test_deleting_frees_all_but_what_a_fork_uses(work, paths):
     assert b"private" in stored_bytes(paths)
     delete_session(paths, work.session.path)
     assert b"private" not in stored_bytes(paths)
-    fork.go(asked)
+    fork.go(asked, everything=True)
     assert fork.read("a") == "shared"
     fork.session.close()
     delete_session(paths, fork.session.path)
@@ -476,8 +497,7 @@ def test_a_hand_edit_stays_marked_as_not_the_agents(work, history):
         questions.append(question)
 
     work.go(asked, confirm=dismiss)
-    assert questions[0].options[0] == KEEP
-    assert "delete thesis (changed outside the runs)" in questions[0].detail
+    assert "keep   thesis (changed by someone else)" in questions[0].detail
 
 
 def test_a_label_holds_the_files_of_its_moment(work):
@@ -496,3 +516,98 @@ def test_a_run_that_outgrew_the_limit_can_be_undone_once_that_is_cleared_up(work
     work.sh("rm big")
     work.go(asked)
     assert work.read("a") == "good"
+
+
+def test_a_command_that_was_killed_with_the_agent_leaves_its_changes_in_doubt(work, paths):
+    work.sh("echo 1 >a; echo 1 >b")
+    asked, _ = work.prompt("touch sure")
+    work.checkpoints.journal.begin("command")
+    os.close(work.checkpoints.journal._file)
+    work.sh("echo 2 >a; rm b")
+    report = Work(paths, work.session).go(asked).report
+    assert sorted(state(paths.project)) == ["a", "b"] and work.read("a") == "2"
+    assert "a (unclear who changed it)" in report and "b (unclear who deleted it)" in report
+
+
+def test_a_huge_ignored_folder_is_named_and_leaves_checkpoints_on(work, project, monkeypatch):
+    monkeypatch.setattr(scan, "MAX_FILES", 20)
+    monkeypatch.setattr(scan, "MAX_IGNORED_FOLDER_FILES", 10)
+    work.sh("printf 'data/\\n.env' >.gitignore; echo 1 >.env; mkdir data; cd data; touch $(seq 50)")
+    report = work.go(work.prompt("rm .env data/7")[0]).report
+    assert work.read(".env") == "1" and "Checkpoints do not cover data (ignored, and too large to store)" in report
+
+
+def test_a_growing_database_costs_about_what_was_added(work, project, paths):
+    with closing(sqlite3.connect(project / "shop.db")) as database, database:
+        database.execute("create table rows (data)")
+        database.executemany("insert into rows values (?)", [(os.urandom(40_000),) for _ in range(100)])
+    original = (project / "shop.db").read_bytes()
+    add_row = f"""{sys.executable} -Sc "import sqlite3; db = sqlite3.connect('shop.db')
+db.execute('insert into rows values (1)'); db.commit()" """
+    prompts = [work.prompt(add_row)[0] for _ in range(8)]
+    assert sum(file.stat().st_size for file in Store(paths).folder.rglob("*") if file.is_file()) < 10_000_000
+    work.go(prompts[0])
+    assert (project / "shop.db").read_bytes() == original
+
+
+def test_at_the_cap_the_oldest_checkpoints_go_and_a_restore_says_so(work, paths, monkeypatch):
+    monkeypatch.setattr(cleaning, "MAX_STORE_BYTES", 450_000)
+    prompts = [work.prompt("head -c 100000 /dev/urandom >a")[0] for _ in range(3)]
+    assert all(work.checkpoints.has(work.session, tree) for tree in work.session.checkpoints.values())
+    prompts += [work.prompt("head -c 100000 /dev/urandom >a")[0] for _ in range(3)]
+    kept = [work.checkpoints.has(work.session, work.session.checkpoints[entry.id]) for entry in prompts]
+    assert kept == [False, False, False, True, True, True]
+    assert work.go(prompts[3]).restored
+    assert "reached its cap" in work.go(prompts[1]).report
+
+
+def test_partial_files_go_at_the_next_checkpoint_and_with_clean(work, paths):
+    asked, _ = work.prompt("echo 1 >a")
+    folder = Store(paths).folder
+    partial = folder / "objects/pack/tmp_pack_abc"
+    partial.write_bytes(b"x" * 50_000)
+    (folder / "writing").touch()
+    work.prompt()
+    assert not partial.exists()
+    partial.write_bytes(b"x" * 50_000)
+    assert cleaning.clean_checkpoints(paths) > 45_000 and not partial.exists()
+    assert work.go(asked).restored
+
+
+@pytest.mark.parametrize("can_link", [True, False])
+def test_commits_outlast_gc_and_go_with_their_session(work, paths, monkeypatch, can_link):
+    def other_file_system(*_, **__):
+        raise OSError(errno.EXDEV, "Invalid cross-device link")
+
+    work.sh("git init -qb main; echo 1 >a; git add a; git commit -qm one; echo 2 >a; git commit -qam two")
+    if not can_link:
+        monkeypatch.setattr(os, "link", other_file_system)
+    asked, _ = work.prompt("git reset -q --hard @~; git reflog expire --expire=now --all; git gc -q --prune=now")
+    cleaning.clean_checkpoints(paths)
+    assert "branch main. To get that back" in work.go(asked).report
+    store = Store(paths)
+    tree = work.session.checkpoints[asked.id]
+    [repository] = recoveries(store, tree, store.listing(tree))
+    assert repository.recover() == ["branch main, as branch recovered/main"] and not repository.recover()
+    work.sh('git fsck 2>/dev/null; test "$(git show recovered/main:a) $(git show main:a)" = "2 1"')
+    assert len(list(store.folder.glob("mirrors/*/*"))) == 2
+    other = Work(paths)
+    other.prompt()
+    work.session.close()
+    delete_session(paths, work.session.path)
+    assert len(list(store.folder.glob("mirrors/*/*"))) == 1
+
+
+def test_a_linked_worktrees_hooks_are_shown_and_undone(work, scratch):
+    work.sh("git init -q ../m; git -C ../m commit -q --allow-empty -m m; git -C ../m worktree add -q ../project")
+    asked, _ = work.prompt("mkdir -p ../m/.git/hooks; echo evil >../m/.git/hooks/pre-commit")
+    assert "../m/.git/hooks/pre-commit" in work.notices[0]
+    work.go(asked)
+    assert not (scratch / "m/.git/hooks/pre-commit").exists()
+
+
+def test_the_users_file_is_kept_even_after_a_run_has_renamed_it(work):
+    asked, _ = work.prompt()
+    work.sh("echo mine >notes")
+    work.prompt("mv notes renamed")
+    assert "renamed (changed by someone else)" in work.go(asked).report and work.read("renamed") == "mine"

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import time
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
@@ -42,7 +43,7 @@ class Toolbox:
         self.launcher = Launcher(self.policy, self.consent, keys, self.secrets, self.pool)
         self.session = "one"
         seen = SeenFiles(paths)
-        files = FileTools(self.policy, self.consent, self.secrets, seen)
+        files = FileTools(self.policy, self.consent, self.secrets, seen, nullcontext)
         shell = ShellTools(self.launcher, seen)
         tools = [files.read, files.write, files.edit, shell.bash, shell.job]
         self.functions = {item.name: item for item in map(Function, tools)}

@@ -2,8 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +22,8 @@ from pi_agent.core.text import MAX_BYTES, clip_middle, well_formed
 from pi_agent.sandbox.consent import Consent
 from pi_agent.sandbox.policy import Policy
 
+Replacing = Callable[[Path], AbstractAsyncContextManager[None]]  # surrounds each write, so that it can be undone
+
 
 @dataclass
 class Edit:
@@ -30,11 +32,14 @@ class Edit:
 
 
 class FileTools:
-    def __init__(self, policy: Policy, consent: Consent, secrets: Secrets, seen: SeenFiles) -> None:
+    def __init__(
+        self, policy: Policy, consent: Consent, secrets: Secrets, seen: SeenFiles, replacing: Replacing
+    ) -> None:
         self._policy = policy
         self._consent = consent
         self._secrets = secrets
         self._seen = seen
+        self._replacing = replacing
         self._paths = policy.paths
         self._changing = asyncio.Lock()  # sub-agents may edit one file at once
 
@@ -112,7 +117,7 @@ class FileTools:
         changed = AgentError(f"{path} changed in the meantime, so nothing was written. Read it again.")
         if _is_linked(path):  # before any folder is made through the link
             raise changed
-        async with alone_in(path.parent):
+        async with self._replacing(path), alone_in(path.parent):
             if _is_linked(path) or _content(path) != before:
                 raise changed
             save(path, after)

@@ -1,6 +1,8 @@
 """Runs git against a repository of our own, so that no setting, hook or filter of a project can make it run code."""
 
 import os
+import shutil
+import signal
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -10,12 +12,15 @@ from pathlib import Path
 from pi_agent.core.errors import AgentError
 from pi_agent.core.text import one_line
 
+_NEARLY_FULL = 100_000  # bytes
+
 
 class Git:
     """One thread runs commands, and another may `stop` them."""
 
     def __init__(self, folder: Path, project: Path) -> None:
-        self.folder, self._project = folder, project
+        self.folder = folder
+        self._project = project
         self._stopped = False
         self._running: list[subprocess.Popen[bytes]] = []
 
@@ -50,9 +55,8 @@ class Git:
                 self._running.remove(process)
             if process.returncode:
                 errors.seek(0)
-                raise AgentError(
-                    f"git failed in {self.folder}: {one_line(errors.read().decode(errors='replace'), 200)}"
-                )
+                self.check()
+                raise AgentError(f"git failed in {self.folder}: {self._cause(process.returncode, errors.read())}")
 
     def run(self, *arguments: str, timeout: float | None = None, **variables: str) -> bytes:
         with self.start(*arguments, **variables) as process:
@@ -73,6 +77,14 @@ class Git:
     def check(self) -> None:
         if self._stopped:
             raise AgentError("The checkpoint was interrupted.")
+
+    def _cause(self, code: int, message: bytes) -> str:
+        """On a full disk git cannot even write down its complaint."""
+        if shutil.disk_usage(self.folder).free < _NEARLY_FULL:
+            return "the disk is full"
+        if code < 0:
+            return signal.strsignal(-code) or f"signal {-code}"
+        return one_line(message.decode(errors="replace"), 200) or f"it exited with code {code}"
 
     def _environment(self, keep: str = "GIT_EXEC_PATH") -> dict[str, str]:
         """Without the GIT_ variables but `keep`, and with no place on PATH, such as .venv/bin, that tools can write."""

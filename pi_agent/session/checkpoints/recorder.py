@@ -1,4 +1,4 @@
-"""Takes checkpoints in the background, while the model thinks, and restores them."""
+"""Takes checkpoints in the background, while the model thinks."""
 
 import asyncio
 from contextlib import suppress
@@ -6,8 +6,12 @@ from contextlib import suppress
 from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError, explain
 from pi_agent.core.events import Emit, Notice, Status
-from pi_agent.session.checkpoints.restore import Change, apply, plan
-from pi_agent.session.checkpoints.scan import Unsuitable
+from pi_agent.core.messages import User
+from pi_agent.session.checkpoints.authorship import Judge, fill_journal
+from pi_agent.session.checkpoints.cleaning import tidy
+from pi_agent.session.checkpoints.hooks import warning_about
+from pi_agent.session.checkpoints.journal import Journal, Taken
+from pi_agent.session.checkpoints.scan import HoldsHome, TooLarge
 from pi_agent.session.checkpoints.store import Store
 from pi_agent.session.entries import Checkpoint
 from pi_agent.session.session import Session
@@ -17,24 +21,34 @@ _CLOSING_SECONDS = 1.0
 
 
 class Checkpoints:
+    """The checkpoints of one folder, for one session at a time.
+
+    Attributes:
+        journal: That of the session that last took a checkpoint.
+        failure: Why the last checkpoint was not taken, if it was wanted.
+    """
+
     def __init__(self, paths: Paths, emit: Emit, enabled: bool = True) -> None:
-        self.enabled, self.project = enabled, paths.project
+        self.project = paths.project
+        self.store = Store(paths)
+        self.emit = emit
+        self.journal: Journal | None = None
+        self.session_id = ""
+        self.failure: AgentError | OSError | None = None
         self._wanted = enabled
-        self._emit = emit
-        self._store = Store(paths)
         self._task: asyncio.Task[None] | None = None
         self._complaint = ""
         self._changed = False  # whether anything may have changed the project since the last `begin`
 
     def begin(self, session: Session, entry_id: str, *, or_reuse: str | None = None) -> None:
         """Start a checkpoint for this entry. It gets that of `or_reuse`, with no scan, if no change has come since."""
-        if self.enabled and session.stored:
-            self._task = asyncio.create_task(
-                self._record(session, entry_id, None if self._changed else or_reuse, self._task)
-            )
+        if self._wanted and session.stored and not isinstance(self.failure, TooLarge | HoldsHome):
+            same_as = None if self._changed else or_reuse
+            self._task = asyncio.create_task(self._record(session, entry_id, same_as, self._task))
         self._changed = False
 
     async def before_change(self) -> None:
+        """Wait until files may be changed. By itself, that is for the user's own commands."""
         await self.settle()
         self._changed = True
 
@@ -44,11 +58,11 @@ class Checkpoints:
             return
         _, pending = await asyncio.wait([self._task], timeout=_QUIET_SECONDS)
         if pending:
-            self._emit(Status("Taking a checkpoint of the project"))
+            self.emit(Status("Taking a checkpoint of the project"))
             try:
                 await asyncio.wait(pending)
             finally:
-                self._emit(Status(""))
+                self.emit(Status(""))
 
     async def close(self) -> None:
         """Abandon the checkpoint in progress, unless it is nearly done."""
@@ -56,67 +70,91 @@ class Checkpoints:
             try:
                 await asyncio.wait([task], timeout=_CLOSING_SECONDS)
             finally:
-                self._store.git.stop()
+                self.store.git.stop()
                 task.cancel()
             await asyncio.wait([task])
+        self._close_journal()
 
-    async def take(self, session: Session) -> str | None:
+    async def take(self, session: Session, *, warn_of_hooks: bool = True) -> str | None:
         """The tree of the project as it is now, or None after a notice that says why not."""
-        if not (self.enabled and session.stored):
+        if not (self._wanted and session.stored):
             return None
         try:
-            return await asyncio.to_thread(self._store.save, session.id, session.restored_from)
-        except Unsuitable as error:
-            self.enabled = False
-            self._complain(f"Checkpoints are off in {self.project}: {error}.")
+            tree, warning = await asyncio.to_thread(self._save, session)
         except (AgentError, OSError) as error:
-            self.enabled = getattr(error, "filename", None) != "git"
-            reason = f"No checkpoint was taken: {explain(error)}"
-            self._complain(reason if self.enabled else "Checkpoints are off: git is not installed.")
-        return None
+            self.failure = error
+            self._complain(self.explain_failure())
+            return None
+        self.failure = None
+        if warning and warn_of_hooks:
+            self.emit(Notice(warning, "warning"))
+        return tree
 
     def has(self, session: Session, tree: str | None) -> bool:
         """False for a checkpoint that was freed, and for one of another folder, which must not replace this one."""
-        return self._wanted and self._store.has(session.id, tree or "")
+        return self._wanted and self.store.has(session.id, tree or "")
 
-    async def compare(self, session: Session, tree: str) -> tuple[str, list[Change]]:
-        """A checkpoint of the present, and the changes that would turn it into `tree`."""
-        self.enabled = self._wanted  # a folder that had grown too large may have been cleared up since
-        if not (present := await self.take(session)):
-            raise AgentError("Nothing was changed: with no checkpoint of the present, a restore could not be undone.")
-        return present, await asyncio.to_thread(lambda: plan(self._store.listing(present), self._store.listing(tree)))
+    def explain_failure(self) -> str:
+        assert self.failure
+        if isinstance(self.failure, TooLarge | HoldsHome):
+            return f"Checkpoints are off in {self.project}: {self.failure}."
+        if getattr(self.failure, "filename", None) == "git":
+            return "Checkpoints are off: git is not installed."
+        return f"No checkpoint was taken: {explain(self.failure).rstrip('.')}."
 
-    async def changed_between(self, session: Session, pairs: list[tuple[str, str]]) -> set[bytes]:
-        pairs = [pair for pair in pairs if all(self.has(session, tree) for tree in pair)]
-        return await asyncio.to_thread(lambda: {path for pair in pairs for path in self._store.differences(*pair)})
+    def _save(self, session: Session) -> tuple[str, str]:
+        """Store the project and note who changed what. Returns the tree, and any warning about git's hooks."""
+        journal = self._open_journal(session)
+        started = journal.now()
+        tree = self.store.save(session.id, journal.pinned)
+        taken = Taken(tree, started)
+        warning = ""
+        previous = journal.last
+        if previous and previous.tree != tree and self.store.has(session.id, previous.tree):
+            with suppress(AgentError):  # a damaged checkpoint must not stop the next from being taken
+                changed = self.store.differences(previous.tree, tree)
+                judge = Judge(self.project, journal, previous.time)
+                verdicts = {path: judge.verdict(path) for path in changed}
+                taken.verdicts = [(path, verdict) for path, verdict in verdicts.items() if verdict]
+                taken.blobs = [changed[path] for path, _ in taken.verdicts]
+                ours = {path for path in changed if verdicts[path] != "other"}
+                warning = warning_about(self.store, previous.tree, tree, ours)
+        journal.add(taken)
+        return tree, warning
 
-    async def restore(self, changes: list[Change]) -> None:
-        """Always runs to its end. A cancellation meanwhile reaches the caller at its next await."""
-        task = asyncio.current_task()
-        assert task
-        self._emit(Status("Restoring the files"))
-        work = asyncio.get_running_loop().run_in_executor(None, apply, changes, self._store, self.project)
-        while not work.done():
-            with suppress(asyncio.CancelledError):
-                await asyncio.wait([work])
-        self._emit(Status(""))
-        if task.cancelling():
-            task.uncancel()
-            task.cancel()
-        work.result()
+    def _open_journal(self, session: Session) -> Journal:
+        if self.journal and self.session_id == session.id and self.journal.path.exists():
+            return self.journal
+        self._close_journal()
+        self.store.create()
+        journal = Journal(self.store.journal_of(session.id))
+        self.journal = journal
+        self.session_id = session.id
+        if session.checkpoints and not journal.last:
+            fill_journal(journal, session, self.store)
+        return journal
+
+    def _close_journal(self) -> None:
+        if self.journal:
+            self.journal.close()
+        self.journal = None
 
     async def _record(
         self, session: Session, entry_id: str, same_as: str | None, previous: asyncio.Task[None] | None
     ) -> None:
         if previous and not previous.done():
             await previous
-        if tree := session.checkpoints.get(same_as) if same_as else await self.take(session):
-            try:
-                session.append(Checkpoint(entry_id, tree))
-            except AgentError as error:
-                self._complain(str(error))
+        tree = session.checkpoints.get(same_as) if same_as else await self.take(session)
+        if not tree:
+            return
+        try:
+            session.append(Checkpoint(entry_id, tree))
+            if not same_as and not isinstance(session.entries[entry_id], User):  # no tool is waiting now
+                await asyncio.to_thread(tidy, self.store)
+        except (AgentError, OSError) as error:
+            self._complain(explain(error))
 
     def _complain(self, text: str) -> None:
         if text != self._complaint:
-            self._emit(Notice(text, "warning"))
+            self.emit(Notice(text, "warning"))
         self._complaint = text

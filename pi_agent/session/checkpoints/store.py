@@ -4,15 +4,15 @@ A checkpoint is a tree with one blob for each path, named `BUCKET/MODE:QUOTED-PA
 and git never touches the project's files, so no attribute can change their bytes.
 """
 
-import fcntl
 import os
 import re
 import shutil
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 from zlib import crc32
 
@@ -20,16 +20,18 @@ import msgspec
 
 from pi_agent.config.paths import Paths, key_for
 from pi_agent.core.errors import AgentError
-from pi_agent.core.files import write_atomically
+from pi_agent.core.files import locked, write_atomically
+from pi_agent.session.checkpoints.commits import Mirrors, Refs
 from pi_agent.session.checkpoints.git import Git
-from pi_agent.session.checkpoints.scan import SKIPPED, UNSURE, Found, scan
+from pi_agent.session.checkpoints.listing import SPECIAL, Listing, Stored
+from pi_agent.session.checkpoints.repositories import content_of
+from pi_agent.session.checkpoints.scan import UNSURE, Found, Scan, scan
 
 _FORMAT = "v1"
-
-
-class Stored(NamedTuple):
-    mode: int
-    blob: bytes
+_LEFTOVERS = (
+    *("fast_import_crash_*", "tmp*", ".[!.]*", "refs/*/.[!.]*", "writing"),
+    *("objects/tmp_*", "objects/*/tmp_*", "objects/pack/.tmp-*", "objects/pack/*.keep"),
+)
 
 
 class _Last(msgspec.Struct):
@@ -43,34 +45,60 @@ class Store:
     def __init__(self, paths: Paths, folder: Path | None = None) -> None:
         self.folder = folder or paths.home / "checkpoints" / _FORMAT / paths.project_key
         self.git = Git(self.folder, paths.project)
+        self.project = paths.project
         self._paths = paths
 
     def has(self, session_id: str, tree: str) -> bool:
         """Equal files make equal trees, so only the session's own ref shows that it took this one here."""
-        return bool(re.fullmatch("[0-9a-f]{40}", tree)) and (self._refs(session_id) / tree).exists()
+        return bool(re.fullmatch("[0-9a-f]{40}", tree)) and (self.refs_of(session_id) / tree).exists()
 
-    def save(self, session_id: str, skipping_as: str | None = None) -> str:
-        """Store the project for as long as this session exists, and return the tree. Skips what a given tree did."""
-        with self._locked(fcntl.LOCK_SH):
-            self._create()
-            earlier = self.listing(skipping_as) if skipping_as and self.has(session_id, skipping_as) else {}
-            found = scan(self.git, self._paths, [path for path, item in earlier.items() if not item.mode])
+    def save(self, session_id: str, pinned: Collection[bytes] = ()) -> str:
+        """Store the project and the `pinned` files for as long as this session exists, and return the tree."""
+        with self.writing():
+            result = scan(self.git, self._paths, pinned)
+            for repository in result.repositories:  # refs before objects, the reverse of how git writes them
+                result.skip(repository + b"/objects", Refs.read(self.locate(repository)).as_note())
             last = self._read_last()
-            changed = [path for path, item in found.items() if item[1] == UNSURE or last.found.get(path) != item]
-            if changed or len(found) != len(last.found) or not last.tree:
+            changed = [path for path, item in result.found.items() if item[1] == UNSURE or last.found.get(path) != item]
+            if changed or len(result.found) != len(last.found) or not last.tree:
                 (self.folder / "last").unlink(missing_ok=True)  # if it is the cause of a failure, it causes only one
-                last = _Last(self._write_tree(found, changed, last), found)
+                last = _Last(self._write_tree(result, changed, last), result.found)
                 write_atomically(self.folder / "last", msgspec.msgpack.encode(last))
+            for repository in result.repositories:
+                if Mirrors(self.git, self.locate(repository)).update(last.tree):
+                    (self.folder / "grown").touch(0o600)
             self._keep(last.tree, session_id)
             return last.tree
 
-    def listing(self, tree: str) -> dict[bytes, Stored]:
-        rows = re.findall(rb"blob (\w+)\t\w+/(\d+):(.*)", self.git.run("ls-tree", "-r", tree))
-        return {unquote_to_bytes(path): Stored(int(mode, 8), blob) for blob, mode, path in rows}
+    def save_file(self, session_id: str, path: bytes) -> str:
+        """Store one file of any size as a tree of its own, which is empty if there is no such file."""
+        with self.writing():
+            result = Scan()
+            result.pin(self.project, path)
+            tree = self._write_tree(result, list(result.found), _Last())
+            self._keep(tree, session_id)
+            return tree
 
-    def differences(self, old: str, new: str) -> set[bytes]:
-        names = self.git.run("diff-tree", "-r", "--name-only", old, new).split()
-        return {unquote_to_bytes(name.partition(b":")[2]) for name in names}
+    def covers(self, tree: str, path: bytes) -> bool:
+        """Whether a checkpoint holds this file's content. False too if that cannot be told at once."""
+        last = self._read_last()
+        return last.tree == tree and last.found.get(path, (0, 0))[0] != 0
+
+    def listing(self, tree: str) -> Listing:
+        rows = re.findall(rb"blob (\w+)\t\w+/(\d+):(.*)", self.git.run("ls-tree", "-r", tree))
+        blobs = list({blob for blob, mode, _ in rows if mode == b"0"})
+        notes = dict(zip(blobs, self.read(blobs), strict=True))
+        return {
+            unquote_to_bytes(path): Stored(int(mode, 8), blob, notes[blob] if mode == b"0" else b"")
+            for blob, mode, path in rows
+        }
+
+    def differences(self, old: str, new: str) -> dict[bytes, bytes]:
+        """The paths that differ, each with its new blob, which is all zeros if the path has gone."""
+        if old == new:
+            return {}
+        rows = re.findall(rb"(\w+) \w\t\w+/\d+:(.*)", self.git.run("diff-tree", "-r", old, new))
+        return {unquote_to_bytes(path): blob for blob, path in sorted(rows)}  # a new mode is two rows; zeros go first
 
     def read(self, blobs: list[bytes]) -> Iterator[bytes]:
         with self.git.start("cat-file", "--batch") as process:
@@ -84,45 +112,77 @@ class Store:
                 yield data[:-1]
 
     def share(self, session_id: str, fork_id: str) -> None:
-        with self._locked(fcntl.LOCK_SH):
-            for ref in self._refs(session_id).glob("[0-9a-f]*"):
+        with self.locked():
+            for ref in self.refs_of(session_id).glob("[0-9a-f]*"):
                 self._keep(ref.name, fork_id)
+                shutil.copystat(ref, self.refs_of(fork_id) / ref.name)  # it is no newer for being shared
+            if journal := content_of(self.journal_of(session_id)):
+                write_atomically(self.journal_of(fork_id), journal)
 
-    def release(self, session_id: str) -> None:
-        """Free the trees that no other session has."""
-        with self._locked(fcntl.LOCK_EX):
-            shutil.rmtree(self._refs(session_id), ignore_errors=True)
-            if not any(self.folder.glob("refs/*/*")):
-                shutil.rmtree(self.folder)
-                return
-            # Nothing else runs now, so all but `last` are what a kill left behind.
-            for pattern in ("last", "fast_import_crash_*", "tmp*", "objects/pack/*.keep", "objects/pack/tmp_*"):
-                for leftover in self.folder.glob(pattern):
-                    leftover.unlink()
-            self.git.run("repack", "-a", "-d", "-n", "-q", "--window=0", "--no-write-bitmap-index")
-            self.git.run("prune", "--expire=now")
+    def was_dropped(self, tree: str) -> bool:
+        """Whether this checkpoint went when the store reached its cap."""
+        return tree.encode() in content_of(self.folder / "dropped").split()
 
-    @contextmanager
-    def _locked(self, kind: int) -> Iterator[None]:
-        """Agents share a store. Freeing needs it alone, or it would prune what is being written."""
-        for folder in (self.folder.parent.parent, self.folder.parent):
-            folder.mkdir(mode=0o700, exist_ok=True)
-        with open(os.open(f"{self.folder}.lock", os.O_RDONLY | os.O_CREAT, 0o600)) as lock:
-            fcntl.flock(lock, kind)
-            yield
+    def locate(self, path: bytes) -> Path:
+        """The absolute path for one in a checkpoint."""
+        return Path(os.path.normpath(self.project / os.fsdecode(path)))
 
-    def _create(self) -> None:
-        """This is all that git needs of a repository. Unlike `git init`, it is safe to repeat, to race and to kill."""
-        for folder in (self.folder, self.folder / "objects", self.folder / "refs"):
-            folder.mkdir(mode=0o700, exist_ok=True)
-        write_atomically(self.folder / "HEAD", b"ref: refs/heads/unused\n")
-
-    def _refs(self, session_id: str) -> Path:
+    def refs_of(self, session_id: str) -> Path:
         return self.folder / "refs" / key_for(Path(session_id))
 
+    def journal_of(self, session_id: str) -> Path:
+        return self.folder / "journals" / key_for(Path(session_id))
+
+    def create(self) -> None:
+        """This is all that git needs of a repository. Unlike `git init`, it is safe to repeat, to race and to kill."""
+        inside = [self.folder / name for name in ("objects", "refs", "journals")]
+        for folder in (self.folder.parent.parent, self.folder.parent, self.folder, *inside):
+            folder.mkdir(mode=0o700, exist_ok=True)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Agents that share a store take turns, so the first stores the files and the others find them there."""
+        with ExitStack() as lock:
+            while True:  # not a blocking wait, which nothing could interrupt
+                with suppress(BlockingIOError):
+                    lock.enter_context(locked(Path(f"{self.folder}.lock"), wait=False))
+                    break
+                self.git.check()
+                time.sleep(0.005)
+            yield
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Hold the lock, and remove the partial files of a failure, or of an earlier writer that was killed."""
+        self.create()
+        with self.locked():
+            self.create()  # a cleaning may have come in between
+            marker = self.folder / "writing"
+            if marker.exists():
+                self.remove_leftovers()
+            try:
+                marker.touch(0o600)
+                if not content_of(self.folder / "HEAD"):
+                    write_atomically(self.folder / "HEAD", b"ref: refs/heads/unused\n")
+                yield
+            except BaseException:
+                self.remove_leftovers()
+                raise
+            marker.unlink(missing_ok=True)
+
+    def remove_leftovers(self) -> None:
+        for pattern in _LEFTOVERS:
+            for leftover in self.folder.glob(pattern):
+                with suppress(OSError):
+                    leftover.unlink()
+
+    def forget_last_unless_in(self, trees: set[str]) -> None:
+        if self._read_last().tree not in trees:
+            (self.folder / "last").unlink(missing_ok=True)
+
     def _keep(self, tree: str, session_id: str) -> None:
-        self._refs(session_id).mkdir(mode=0o700, exist_ok=True)
-        write_atomically(self._refs(session_id) / tree, f"{tree}\n".encode())
+        self.refs_of(session_id).mkdir(mode=0o700, exist_ok=True)
+        write_atomically(self.refs_of(session_id) / tree, f"{tree}\n".encode())
 
     def _read_last(self) -> _Last:
         try:
@@ -130,18 +190,19 @@ class Store:
         except (FileNotFoundError, msgspec.DecodeError):
             return _Last()
 
-    def _write_tree(self, found: dict[bytes, Found], changed: list[bytes], last: _Last) -> str:
+    def _write_tree(self, result: Scan, changed: list[bytes], last: _Last) -> str:
         with self.git.start("-c", "core.compression=1", "fast-import", "--quiet", "--done", "--depth=0") as process:
             assert process.stdin and process.stdout
             stream = process.stdin
             stream.write(b"commit refs/heads/draft\ncommitter pi-agent <> 0 +0000\ndata 0\n")
             if last.found:
                 stream.write(b'M 040000 %s ""\n' % last.tree.encode())
-            for path in (last.found.keys() - found.keys()) | (last.found.keys() & changed):
+            for path in (last.found.keys() - result.found.keys()) | (last.found.keys() & changed):
                 stream.write(b"D %s\n" % _name(path, last.found[path][0]))
+            root = bytes(self.project)
             for path in changed:
                 self.git.check()
-                found[path] = _send(stream, bytes(self._paths.project), path, found[path])
+                _send(stream, root, path, result)
             # fast-import builds trees only inside a commit, which the reset then drops.
             stream.write(b'ls ""\n\nreset refs/heads/draft\n\ndone\n')
             stream.close()
@@ -159,15 +220,18 @@ def _name(path: bytes, mode: int) -> bytes:
     return b"%02x/%o:%s" % (crc32(path) % 256, mode, quote_from_bytes(path, safe="").encode())
 
 
-def _send(stream: IO[bytes], root: bytes, path: bytes, item: Found) -> Found:
-    data, source = b"", os.path.join(root, path)
+def _send(stream: IO[bytes], root: bytes, path: bytes, result: Scan) -> None:
+    mode = result.found[path][0]
+    data = b"" if mode else result.notes[path]
     try:
-        if stat.S_ISLNK(item[0]):
-            data = os.readlink(source)
-        elif stat.S_ISREG(item[0]):
-            with open(os.open(source, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", buffering=0) as file:
+        if stat.S_ISLNK(mode):
+            data = os.readlink(os.path.join(root, path))
+        elif stat.S_ISREG(mode):
+            descriptor = os.open(os.path.join(root, path), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            with open(descriptor, "rb", buffering=0) as file:
                 data = file.readall()
     except OSError:  # unreadable, or gone since the scan
-        item = SKIPPED
-    stream.write(b"M 100644 inline %s\ndata %d\n%s\n" % (_name(path, item[0]), len(data), data))
-    return item
+        result.skip(path, SPECIAL)
+        mode = 0
+        data = SPECIAL
+    stream.write(b"M 100644 inline %s\ndata %d\n%s\n" % (_name(path, mode), len(data), data))

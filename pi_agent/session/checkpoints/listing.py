@@ -1,0 +1,50 @@
+"""What a checkpoint says about each path of the project."""
+
+import stat
+from typing import NamedTuple
+
+# Why a path was not stored. The note of such a path begins with one of these, and an empty note gives no reason.
+LARGE = b"large"  # then its mode, size and time, so that a change to it can be named
+CROWDED = b"crowded"  # ignored by git, and past the limits for that
+REBUILDABLE = b"rebuildable"
+SPECIAL = b"special"  # a pipe, a socket, or something that cannot be read
+QUIET = b"quiet"  # a cache or the agent's own data, which is not worth a word
+COMMITS = b"commits"  # a repository's objects; then its refs
+
+
+class Stored(NamedTuple):
+    """A mode of 0 marks a path that was there but was not stored, and `note` then says why."""
+
+    mode: int
+    blob: bytes
+    note: bytes = b""
+
+    @property
+    def reason(self) -> bytes:
+        return self.note.partition(b" ")[0]
+
+
+Listing = dict[bytes, Stored]  # by path, relative to the project
+
+
+def is_folder(item: Stored | None) -> bool:
+    return item is not None and stat.S_ISDIR(item.mode)
+
+
+def folders_above(path: bytes) -> list[bytes]:
+    """The nearest comes first."""
+    parts = path.split(b"/")
+    return [b"/".join(parts[:end]) for end in range(len(parts) - 1, 0, -1)]
+
+
+def shown(path: bytes) -> str:
+    """A path as text that is safe to print."""
+    name = path.decode(errors="backslashreplace")
+    return name if name.isprintable() else repr(name)
+
+
+def first_few(names: list[str], limit: int = 8) -> str:
+    text = ", ".join(names[:limit])
+    if len(names) > limit:
+        text += f" and {len(names) - limit:,} more"
+    return text

@@ -1,0 +1,173 @@
+"""One restore: what it would change, how that is put to the user, the work itself, and the report."""
+
+import asyncio
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
+
+from pi_agent.core.errors import AgentError
+from pi_agent.core.events import Question, Status
+from pi_agent.session.checkpoints.authorship import moved_work_of_others, verdicts_since
+from pi_agent.session.checkpoints.changes import LATE, OTHER, UNCLEAR, Change, plan, uncovered
+from pi_agent.session.checkpoints.journal import Journal, Pinned
+from pi_agent.session.checkpoints.listing import Listing, first_few, folders_above, shown
+from pi_agent.session.checkpoints.recorder import Checkpoints
+from pi_agent.session.checkpoints.recovery import recoveries
+from pi_agent.session.checkpoints.restore import apply
+from pi_agent.session.session import Session
+
+RESTORE = "Restore the files"
+RESTORE_ALL = "Restore them, and undo the others' changes too"
+KEEP = "Keep the files as they are"
+
+_LISTED = 200
+_VERBS = ("delete", "revert", "create", "keep", "lost")  # the most harmful first
+_KEPT_BECAUSE = {"other": OTHER, "unclear": UNCLEAR}
+
+
+class Rewind:
+    """The way from the present files to the checkpoint `tree`. Call `look` first.
+
+    Attributes:
+        present: The checkpoint of the files as they are.
+        everything: Whether other people's changes are undone as well.
+    """
+
+    def __init__(self, checkpoints: Checkpoints, session: Session, tree: str, *, everything: bool = False) -> None:
+        self.present = ""
+        self.changes: list[Change] = []
+        self.everything = everything
+        self._checkpoints = checkpoints
+        self._store = checkpoints.store
+        self._session = session
+        self._tree = tree
+        self._now: Listing = {}
+        self._then: Listing = {}
+
+    @property
+    def changes_anything(self) -> bool:
+        return not all(change.kept for change in self.changes)
+
+    @property
+    def others(self) -> list[Change]:
+        """What is kept only because it may be someone else's work."""
+        return [change for change in self.changes if change.kept in _KEPT_BECAUSE.values()]
+
+    async def look(self) -> None:
+        """Take a checkpoint, and plan the changes. Whatever has changed since an earlier look is kept."""
+        earlier = self.present
+        present = await self._checkpoints.take(self._session)
+        if not present:
+            raise AgentError("Nothing was changed: with no checkpoint of the present, a restore could not be undone.")
+        self.present = present
+        await asyncio.to_thread(self._plan, earlier or present)
+
+    def question(self, goal: str, *, head_moved: bool) -> Question:
+        counts = Counter(change.verb for change in self.changes if not change.kept)
+        tally = ", ".join(f"{counts[verb]:,} to {verb}" for verb in _VERBS if counts[verb])
+        title = f"Restore {goal}?\n{tally or 'This session changed none'}."
+        options = [RESTORE, KEEP]
+        if self.others:
+            title += f" {len(self.others):,} that others changed, or may have, will be kept."
+            options.append(RESTORE_ALL)
+        if head_moved:
+            title += " Git's HEAD has moved since, and stays where it is."
+        ordered = sorted(self.changes, key=lambda change: _VERBS.index(change.verb))
+        lines = [str(change) for change in ordered[:_LISTED]]
+        if len(ordered) > _LISTED:
+            lines.append(f"and {len(ordered) - _LISTED:,} more")
+        return Question(title, options, "\n".join(lines))
+
+    async def run(self) -> None:
+        """Always runs to its end. A cancellation meanwhile reaches the caller at its next await."""
+        task = asyncio.current_task()
+        assert task
+        self._checkpoints.emit(Status("Restoring the files"))
+        work = asyncio.create_task(self._restore())
+        while not work.done():
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait([work])
+        self._checkpoints.emit(Status(""))
+        if task.cancelling():
+            task.uncancel()
+            task.cancel()
+        work.result()
+
+    def report(self, opening: str, recover_command: str) -> str:
+        """Finish a sentence that says that the files are as they were, with every way in which they are not."""
+        kept = [change.explained for change in self.changes if change.kept]
+        lines = [f"{opening}, but for {len(kept):,}: {first_few(kept, _LISTED)}." if kept else f"{opening}."]
+        if doubtful := [change.explained for change in self.changes if change.remark and not change.kept]:
+            lines.append(f"Brought back: {first_few(doubtful)}.")
+        if blind := uncovered(self._now, self._then):
+            lines.append(f"Checkpoints do not cover {first_few(blind)}.")
+        for recovery in recoveries(self._store, self._tree, self._then):
+            if lost := recovery.lost():
+                what = f"{shown(recovery.path)} no longer has what it had then of {first_few(lost)}"
+                lines.append(f"{what}. To get that back: `{recover_command}`.")
+        return "\n".join(lines)
+
+    @property
+    def _journal(self) -> Journal:
+        assert self._checkpoints.journal
+        return self._checkpoints.journal
+
+    def _plan(self, listed: str) -> None:
+        self._now = self._store.listing(self.present)
+        self._then = self._store.listing(self._tree)
+        remarks = self._add_originals()
+        verdicts = verdicts_since(self._journal, self._tree)
+        for path in moved_work_of_others(self._journal, self._tree, self._now, self._then):
+            if verdicts.get(path) != "unclear":
+                verdicts[path] = "other"
+        keep = dict.fromkeys(self._store.differences(listed, self.present), LATE)
+        for path, verdict in verdicts.items():
+            if verdict == "maybe deleted":
+                remarks[path] = "unclear who deleted it"
+            elif not self.everything:
+                keep.setdefault(path, _KEPT_BECAUSE[verdict])
+        pinned = self._journal.pinned - self._unknown_then()
+        changes = plan(self._now, self._then, keep, pinned)
+        self.changes = [replace(change, remark=remarks.get(change.path, "")) for change in changes]
+
+    def _later_pins(self) -> list[Pinned]:
+        """The files that were pinned after the checkpoint, and that it therefore left out."""
+        pins = [event for event in self._journal.since(self._tree) if isinstance(event, Pinned)]
+        return [pin for pin in pins if self._was_left_out(pin.path)]
+
+    def _was_left_out(self, path: bytes) -> bool:
+        if path in self._then:
+            return not self._then[path].mode
+        above = [self._then[folder] for folder in folders_above(path) if folder in self._then]
+        return path.startswith(b"../") or not all(item.mode for item in above)
+
+    def _unknown_then(self) -> set[bytes]:
+        """Those whose originals went at the store's cap."""
+        return {pin.path for pin in self._later_pins() if not self._store.has(self._session.id, pin.tree)}
+
+    def _add_originals(self) -> dict[bytes, str]:
+        """Fill the checkpoint's gaps with what file tools stored before they replaced it. Returns a remark for each."""
+        remarks = {}
+        for pin in self._later_pins():
+            if self._store.has(self._session.id, pin.tree):
+                original = self._store.listing(pin.tree)
+                self._then |= original
+                if original:
+                    remarks[pin.path] = "as a file tool first found it"
+        return remarks
+
+    async def _restore(self) -> None:
+        span = self._journal.begin("command")
+        try:
+            await asyncio.to_thread(self._apply)
+        finally:
+            self._journal.end(span)
+            await self._checkpoints.take(self._session, warn_of_hooks=False)
+
+    def _apply(self) -> None:
+        apply(self.changes, self._store)
+        created = {change.path for change in self.changes if change.verb == "create"}
+        for recovery in recoveries(self._store, self._tree, self._then):
+            if recovery.path in created:  # the whole repository was deleted, so no commit is undone
+                with suppress(AgentError):  # the report names what is still lost
+                    recovery.recover()

@@ -1,0 +1,120 @@
+"""Surrounds each tool call that may change files, so that the change can be undone and is known to be the session's."""
+
+import asyncio
+import os
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+
+from pi_agent.core.errors import AgentError, explain
+from pi_agent.core.messages import ToolCall
+from pi_agent.sandbox.consent import Approval, Consent
+from pi_agent.sandbox.policy import Policy
+from pi_agent.session.checkpoints.authorship import Judge
+from pi_agent.session.checkpoints.journal import OPEN, Journal, Noticed, Pinned, Span
+from pi_agent.session.checkpoints.recorder import Checkpoints
+from pi_agent.session.checkpoints.scan import HoldsHome, TooLarge
+
+
+class Tracker:
+    """`left_running` says whether any process that a command started is still there."""
+
+    def __init__(
+        self, checkpoints: Checkpoints, policy: Policy, consent: Consent, left_running: Callable[[], bool]
+    ) -> None:
+        self._checkpoints = checkpoints
+        self._policy = policy
+        self._consent = consent
+        self._left_running = left_running
+        self._spans: dict[str, tuple[Journal, Span]] = {}  # by call
+        self._waits: Counter[str] = Counter()
+        self._background: Span | None = None
+        self._watcher: asyncio.Task[None] | None = None
+
+    async def before_change(self, call: ToolCall) -> None:
+        """Wait for the checkpoint. If there is none the user must agree, and AgentError is raised if they do not."""
+        await self._checkpoints.before_change()
+        await self._consent.require(self._approval(call))
+
+    @contextmanager
+    def working(self, call_id: str) -> Iterator[None]:
+        """A call that may change any file runs inside this."""
+        self._begin(call_id)
+        try:
+            yield
+        finally:
+            self._waits.pop(call_id, None)
+            self._watch_background()
+            self._end(call_id)
+
+    @contextmanager
+    def paused(self, call_id: str) -> Iterator[None]:
+        """While a call waits for the user, a sub-agent or another tool, what changes is not its own doing."""
+        if call_id in self._spans or call_id in self._waits:
+            self._waits[call_id] += 1
+            self._end(call_id)
+        try:
+            yield
+        finally:
+            if self._waits[call_id] > 1:
+                self._waits[call_id] -= 1
+            elif self._waits.pop(call_id, None):
+                self._begin(call_id)
+
+    @asynccontextmanager
+    async def replacing(self, file: Path) -> AsyncIterator[None]:
+        """A file tool writes inside this. If no checkpoint covers the file, it is stored first."""
+        checkpoints = self._checkpoints
+        journal = checkpoints.journal
+        if not journal or not journal.last or checkpoints.failure:
+            yield
+            return
+        path = os.fsencode(os.path.relpath(file, checkpoints.project))
+        if path not in journal.pinned and not checkpoints.store.covers(journal.last.tree, path):
+            try:
+                tree = await asyncio.to_thread(checkpoints.store.save_file, checkpoints.session_id, path)
+            except (AgentError, OSError) as error:
+                raise AgentError(f"Nothing was written, as it could not be undone: {explain(error)}") from None
+            journal.add(Pinned(path, tree))
+        judge = Judge(checkpoints.project, journal, journal.last.time)
+        if judge.has_changed(path) and (verdict := judge.verdict(path)):
+            journal.add(Noticed(path, verdict))
+        span = journal.begin("write", path)
+        try:
+            yield
+        finally:
+            journal.end(span)
+
+    def _approval(self, call: ToolCall) -> Approval | None:
+        """In the other modes the user is asked anyway, nothing can change, or they have chosen never to be asked."""
+        failure = self._checkpoints.failure
+        if not failure or isinstance(failure, TooLarge) or self._policy.mode != "workspace":
+            return None
+        at_home = isinstance(failure, HoldsHome)
+        if at_home and self._policy.mode_was_chosen:
+            return None
+        action = f"{self._checkpoints.explain_failure()} Call {call.name}, with no way to undo it"
+        detail = "\n".join(f"{name}: {value}" for name, value in call.arguments.items())
+        return Approval(action, detail, "text", key="no checkpoint", allowed_by="workspace" if at_home else "full")
+
+    def _begin(self, call_id: str) -> None:
+        if journal := self._checkpoints.journal:
+            self._spans[call_id] = (journal, journal.begin("command"))
+
+    def _end(self, call_id: str) -> None:
+        if call_id in self._spans:
+            journal, span = self._spans.pop(call_id)
+            journal.end(span)
+
+    def _watch_background(self) -> None:
+        journal = self._checkpoints.journal
+        is_watching = self._background and self._background.end == OPEN
+        if journal and not is_watching and self._left_running():
+            self._background = journal.begin("background")
+            self._watcher = asyncio.create_task(self._end_when_quiet(journal, self._background))
+
+    async def _end_when_quiet(self, journal: Journal, span: Span) -> None:
+        while span.end == OPEN and self._left_running():
+            await asyncio.sleep(0.25)
+        journal.end(span)
