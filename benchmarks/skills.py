@@ -19,8 +19,9 @@ def write_skill(trial, name):
 
 
 @benchmark(
-    Figure("Load a small skill that took 0.5 s to stream", "ms", at_most=150),
-    Figure("The same, when it arrives at once", "ms", at_most=150),
+    Figure("Load a small skill that took 0.5 s to stream", "ms", at_most=50),
+    Figure("The same, when it arrives at once", "ms", at_most=50),
+    Figure("The same, as the first skill that there is", "ms", at_most=50),
     Figure("A warm skill call, beyond a read step", "ms", at_most=2),
     peers=False,
 )
@@ -28,11 +29,13 @@ def skill_reload(trial):
     (trial.project / "small.txt").write_text("small\n")
     count = 100 * trial.scale
     calls = [step for _ in range(count) for step in (call("shout", text="it works"), call("read", path="small.txt"))]
-    run = trial.work(Paced(write_skill(trial, "shout")), *calls)
+    run = trial.work(write_skill(trial, "shout"), *calls)
     check(sum("IT WORKS" in result for result in run.results()) == count, "the tool did not run")
-    first = trial.work(write_skill(trial, "other"))
-    check("is live" in first.results()[0], "the skill did not load")
-    return [run.steps_ms[0], first.steps_ms[0], median(run.steps_ms[1::2]) - median(run.steps_ms[2::2])]
+    streamed = trial.work(Paced(write_skill(trial, "streamed")))
+    at_once = trial.work(write_skill(trial, "at_once"))
+    check(all("is live" in other.results()[0] for other in (streamed, at_once)), "a skill did not load")
+    warm_call = median(run.steps_ms[1::2]) - median(run.steps_ms[2::2])
+    return [streamed.steps_ms[0], at_once.steps_ms[0], run.steps_ms[0], warm_call]
 
 
 @benchmark(

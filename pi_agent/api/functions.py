@@ -159,6 +159,8 @@ def _to_content(value: object) -> Content:
         return value
     if isinstance(value, str):
         return Text(well_formed(value))
+    if value is None or type(value) in (int, bool):  # spares a worker the import below
+        return Text(json.dumps(value))
     if is_too_deep(value):
         raise AgentError(f"The tool ran, but its result is {TOO_DEEP}.")
     import pydantic_core

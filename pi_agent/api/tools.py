@@ -84,6 +84,7 @@ class HookOptions(Struct):
     parameters: list[str]
     tryfirst: bool = False
     trylast: bool = False
+    pure: bool = False  # it has no effect but its answer, so it may be asked before its turn
 
 
 @dataclass(eq=False)

@@ -11,9 +11,11 @@ from types import ModuleType
 import pytest
 from pydantic import Field
 
+from pi_agent import call as scripted_call
 from pi_agent.api.functions import Function
 from pi_agent.core.messages import text_of
-from pi_agent.extensions.workers.shortcuts import find_shortcut
+from pi_agent.extensions.workers.purity import is_pure
+from pi_agent.extensions.workers.shortcuts import find_shortcut, plain_spec
 from tests.support import call
 from tests.support.agents import open_bench
 from tests.support.skills import put, skill
@@ -126,14 +128,15 @@ def until(condition):
 
 
 async def test_a_session_with_no_skills_starts_no_process(paths):
-    async with open_bench(paths, "Done.") as it:
+    async with open_bench(paths, scripted_call("write", path="a.txt", content="a"), "Done.") as it:
         await it.agent.prompt("go")
+        assert (paths.project / "a.txt").exists()
         assert not it.agent._live.checkout.sandboxes._supervisors
 
 
 async def test_a_remembered_skill_needs_pydantic_only_for_arguments_that_must_be_converted(paths):
     source = skill("return repr([size, unit, 'pydantic' in os.sys.modules])", parameters="size: int, unit: str = 'm'")
-    put(paths.home, {"skills/a.py": source})
+    put(paths.home, {"skills/a.py": source.replace("'m'):", "'m') -> str:")})
     async with open_bench(paths):
         pass
     async with open_bench(paths) as it:
@@ -161,3 +164,64 @@ def test_a_shortcut_takes_only_what_pydantic_would_leave_as_it_is():
         bound = Function(plain).bind(arguments)
         assert repr({name: bound[name] for name in arguments}) == repr(arguments)
     assert shortcut_of(constrained) is shortcut_of(nested) is None
+
+
+def test_a_plain_tools_schema_is_the_one_that_pydantic_makes():
+    def bare(): ...
+
+    def many(title: str, size: None | int, *, ratio: float = 1, mark: str | float | None = None):  # noqa: RUF036
+        """Does much.
+
+        Args:
+            title: What it is called.
+            ratio: How much.
+        """
+
+    def spread(*words: str): ...
+
+    for target in (bare, many):
+        assert repr(plain_spec(Function(target), shortcut_of(target))) == repr(Function(target).spec)
+    assert shortcut_of(spread) is None
+
+
+@pytest.mark.parametrize(
+    ("body", "pure"),
+    [
+        ("return arguments.get('path', '').endswith(WORDS) and f'No {name}.'", True),
+        ("return any(re.search(word, arguments['command'], re.I) for word in WORDS)", True),
+        ("open('log', 'a').write(name)", False),
+        ("SEEN.append(name)", False),
+        ("COUNTS[name] = 1", False),
+        ("seen = SEEN; seen += [name]", False),
+        ("global last; last = name", False),
+        ("import os", False),
+        ("return search(name)", False),
+        ("return [check(name) for check in CHECKS]", False),
+        ("return [print(word) for word in WORDS]", False),
+    ],
+)
+def test_a_guard_is_pure_only_if_it_is_known_to_have_no_effect(body, pure):
+    module = {}
+    head = "import re; WORDS = ('a', 'b'); SEEN = ['a']; COUNTS = {'a': 0}; search = print; CHECKS = [print]"
+    exec(f"{head}\ndef guard(name, arguments): {body}", module)
+    assert is_pure(module["guard"]) == pure
+
+
+async def test_guards_that_are_asked_together_still_count_in_order(paths):
+    bodies = {
+        "a": "return arguments['command'] == 'echo both' and 'First.'",
+        "b": "return arguments['command'] == 'echo old' and {'command': 'echo new'}",
+        "c": "return arguments['command'] in ('echo both', 'echo old') and 'Second.'",
+        "d": "return arguments['command'] in ('echo both', 'echo fail') and 1 / 0",
+        "e": "open('log', 'a').write(arguments['command'])",
+    }
+    skills = {name: f"@hookimpl\ndef before_tool_call(arguments):\n    {body}" for name, body in bodies.items()}
+    async with open_bench(paths, skills=skills) as it:
+        guards = it.agent._live.checkout.registry.hooks("before_tool_call")
+        assert [guard.options.pure for guard in guards] == [True, True, True, True, False]
+        calls = [await it.agent.call_tool("bash", command=f"echo {word}") for word in ("both", "old", "fail")]
+    both, old, fail = (text_of(result.content) for result in calls)
+    assert both == "Blocked by user:a: First."
+    assert old.startswith("new")
+    assert "Blocked by user:d" in fail and "ZeroDivisionError" in fail
+    assert (paths.project / "log").read_text() == "echo new"

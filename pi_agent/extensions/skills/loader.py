@@ -146,9 +146,9 @@ class Skills:
             proxy.warm_up()
 
     def expect_change(self) -> None:
-        """A file is about to be written. It may be a skill, and the model is slower than a worker's start."""
-        if self.roots:
-            self.workers.warm_up()
+        """A file is about to be written. Where there are skills it may be another, so get ready while it streams."""
+        if any(skill.bundle for skill in self._known.values()):
+            self.workers.expect_new_skill()
 
     async def with_threads(self) -> list[str]:
         """The names of the skills that have a timer or a thread running."""

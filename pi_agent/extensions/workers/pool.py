@@ -15,6 +15,8 @@ from pi_agent.extensions.workers.protocol import ONLY_WARM_UP
 from pi_agent.extensions.workers.worker import WORKER_COMMAND, Worker, fork_worker
 from pi_agent.sandbox.launcher import Launcher
 
+_PYDANTIC_DELAY = 0.2  # seconds
+
 
 class Workers:
     """Starts workers, as forks of a warm parent where it can."""
@@ -33,7 +35,17 @@ class Workers:
         """With no sandbox each process needs the user's consent, which is not asked for on a guess."""
         return not self.launcher.policy.for_process(WORKER_COMMAND)
 
-    def warm_up(self, *, with_pydantic: bool = True) -> None:
+    def expect_new_skill(self) -> None:
+        """The parent cannot fork while it loads pydantic, so a skill that arrives at once gets to go first."""
+        self.warm_up(with_pydantic=False)
+        if True not in self._warmed:
+            self.in_background(self._load_pydantic_soon())
+
+    async def _load_pydantic_soon(self) -> None:
+        await asyncio.sleep(_PYDANTIC_DELAY)
+        self.warm_up(with_pydantic=True)
+
+    def warm_up(self, *, with_pydantic: bool) -> None:
         """Start the warm parent now, because a worker is likely to be needed."""
         if self.may_start_unasked and not self._warmed & {True, with_pydantic}:
             self._warmed.add(with_pydantic)

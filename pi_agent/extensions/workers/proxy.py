@@ -34,7 +34,7 @@ COMMAND_SECONDS = TEST_SECONDS = 120
 FIRST_RESTART_SECONDS = 0.25  # each restart waits twice as long as the one before
 MAX_RESTARTS = 10
 _HEALTHY_SECONDS = 60  # a worker that lasted this long starts the count of restarts again
-_MANIFEST_FORMAT = 3
+_MANIFEST_FORMAT = 4
 
 
 class SkillProxy:
@@ -223,7 +223,8 @@ class SkillProxy:
 
     @property
     def _needs_pydantic(self) -> bool:
-        return not (self._has_manifest and all(entry.shortcut for entry in self.manifest.tools))
+        """A new skill is taken not to. If it does, its first worker loads pydantic for itself."""
+        return not all(entry.shortcut and entry.shortcut.plain_result for entry in self.manifest.tools)
 
     async def _start_worker(self) -> Worker:
         packages = await self._packages()
@@ -244,6 +245,8 @@ class SkillProxy:
         if not self._has_manifest:
             self.manifest = msgspec.convert(manifest, Manifest)
             self._has_manifest = True
+            if self._needs_pydantic and not packages:  # so may the next new skill
+                self._workers.warm_up(with_pydantic=True)
         return worker
 
     def _plan_restart(self, started_at: float, ended: "asyncio.Task[str]") -> None:
