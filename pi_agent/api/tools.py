@@ -12,6 +12,8 @@ from msgspec import Struct
 from pi_agent.api.decorators import Draft, Prompt
 from pi_agent.core.messages import Content, Json, Text, ToolSpec
 
+CONTEXT_ENDED = "This context's work was interrupted, or its session has ended."
+
 CommandResult = str | Prompt | Draft | None
 
 
@@ -38,6 +40,9 @@ class Call(Protocol):
         """Whether its session is still open."""
 
     def progress(self, text: str) -> None: ...
+
+    def report(self, problem: str) -> None:
+        """Tell the user and the model of something that befell the plugin outside any call."""
 
     def serve(self, method: str, parameters: Json) -> Any:
         """Carry out a method of `Context`. Returns its result or, if it has to wait, a task that gives it."""

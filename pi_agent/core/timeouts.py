@@ -9,28 +9,54 @@ _LATE = 0.25  # a tick that is later than this was held up by a stop
 _LAST_LOOK = 0.02  # in which an answer that has already arrived is read
 
 
-@asynccontextmanager
-async def waking_timeout(seconds: float) -> AsyncIterator[None]:
-    """Like `asyncio.timeout`. Work that ended during a stop, or waited for us to read its output, is not cut off."""
-    loop = asyncio.get_running_loop()
+class Clock:
+    """Counts a timeout down in ticks, and leaves out those that came late, and the time for which it is paused."""
 
-    ticking: asyncio.TimerHandle
+    def __init__(self, seconds: float, timer: asyncio.Timeout) -> None:
+        self._left = seconds
+        self._timer = timer
+        self._loop = asyncio.get_running_loop()
+        self._pauses = 0
+        self._start_tick()
 
-    def schedule(left: float) -> asyncio.TimerHandle:
-        return loop.call_later(min(left, _TICK), tick, left)
+    @property
+    def has_run_out(self) -> bool:
+        return self._timer.when() is not None
 
-    def tick(left: float) -> None:
-        nonlocal ticking
-        if loop.time() - ticking.when() < _LATE:
-            left -= _TICK
-        if left > 0:
-            ticking = schedule(left)
+    def pause(self) -> None:
+        """Each pause needs its own `resume`."""
+        if not self._pauses:
+            self._ticking.cancel()
+            self._count_tick()
+        self._pauses += 1
+
+    def resume(self) -> None:
+        self._pauses -= 1
+        if not self._pauses:
+            self._start_tick()
+
+    def _start_tick(self) -> None:
+        self._since = self._loop.time()
+        self._ticking = self._loop.call_later(min(self._left, _TICK), self._end_tick)
+
+    def _count_tick(self) -> None:
+        if self._loop.time() - self._ticking.when() < _LATE:
+            self._left -= self._loop.time() - self._since
+
+    def _end_tick(self) -> None:
+        self._count_tick()
+        if self._left > 0:
+            self._start_tick()
         else:
-            timer.reschedule(loop.time() + _LAST_LOOK)
+            self._timer.reschedule(self._loop.time() + _LAST_LOOK)
 
+
+@asynccontextmanager
+async def waking_timeout(seconds: float) -> AsyncIterator[Clock]:
+    """Like `asyncio.timeout`. Work that ended during a stop, or waited for us to read its output, is not cut off."""
     async with asyncio.timeout(None) as timer:
-        ticking = schedule(seconds)
+        clock = Clock(seconds, timer)
         try:
-            yield
+            yield clock
         finally:
-            ticking.cancel()
+            clock.pause()  # for good

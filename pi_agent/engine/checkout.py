@@ -54,6 +54,10 @@ class Checkout:
         self._mode_followers: list[Callable[[], None]] = []
         self._loads_skills = options.get("skills", True)
 
+    @property
+    def session_count(self) -> int:
+        return len(self._mode_followers)
+
     def join(self, hear: Emit, follow_mode: Callable[[], None], *, in_place_of: Emit | None) -> None:
         """Add a session. It passes events on to its own listener, which then no longer needs to hear them here."""
         if in_place_of and in_place_of in self.listeners:

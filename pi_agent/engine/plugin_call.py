@@ -11,14 +11,17 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from pi_agent.api.tools import CONTEXT_ENDED
 from pi_agent.core.errors import AgentError
-from pi_agent.core.events import ToolProgress
+from pi_agent.core.events import Notice, ToolProgress
 from pi_agent.core.messages import Json
 from pi_agent.engine.conversation import Conversation
 from pi_agent.engine.scope import Scope
 from pi_agent.extensions.plugin import short_name
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_MAX_HELD_NOTES = 10
 
 METHODS: dict[str, Callable[..., Any]] = {}
 
@@ -81,9 +84,16 @@ class PluginCall:
     def progress(self, text: str) -> None:
         self.scope.emit(ToolProgress(self.id, self.clean(text)))
 
+    def report(self, problem: str) -> None:
+        text = self.clean(f"The skill {self.skill}: {problem}")
+        self.scope.emit(Notice(text, "warning"))
+        notes = self.live.conversation.held_notes
+        if len(notes) < _MAX_HELD_NOTES:
+            notes.append(text)
+
     def serve(self, method: str, parameters: Json) -> Any:
         if self._abandoned or not self.is_open:
-            raise AgentError("This context's call was stopped, or its session has ended.")
+            raise AgentError(CONTEXT_ENDED)
         function = METHODS[method]
         result = function(self, **_checked(function, parameters))
         if not inspect.iscoroutine(result):

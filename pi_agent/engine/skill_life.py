@@ -54,9 +54,10 @@ async def end_plugins(scope: Scope) -> None:
     live = scope.live
     with scope.naming_slow_skills("on_end"):
         await scope.call_hook("on_end", {}, only=live.started.keys())
-    if live.options.get("one_shot"):
-        for name in await live.checkout.skills.with_threads():
-            scope.emit(Notice(f"A timer or thread of the skill {name} was cut off, as the run has ended.", "warning"))
+    if live.checkout.session_count == 1:  # otherwise the timer may be another session's
+        # A watcher ends with its session as a matter of course, unless that lasted for only one run.
+        for name in await live.checkout.skills.with_threads(only_timers=not live.options.get("one_shot")):
+            scope.emit(Notice(f"A timer or thread of the skill {name} was cut off, as the session ends.", "warning"))
     await live.cancel_background()
     for name in live.started:
         live.display.clear(name)

@@ -17,7 +17,7 @@ from typing import Any
 from pi_agent.api.context import Context, end_call
 from pi_agent.api.functions import Function, resolved, to_command_result, to_output
 from pi_agent.api.hooks import SPECS
-from pi_agent.api.tools import Call, Command, CommandResult, Hook, HookOptions, Output, Tool
+from pi_agent.api.tools import CONTEXT_ENDED, Call, Command, CommandResult, Hook, HookOptions, Output, Tool
 from pi_agent.core.errors import AgentError
 from pi_agent.core.messages import Json
 from pi_agent.extensions.plugin import Plugin
@@ -148,13 +148,13 @@ class _Requests:
 
     def send(self, method: str, parameters: Json) -> Any:
         if self._loop.is_closed():
-            raise AgentError("This context's session has ended.")
+            raise AgentError(CONTEXT_ENDED)
         if threading.get_ident() == self._loop_thread:
             return self._at_once(method, parameters)
         try:
             return asyncio.run_coroutine_threadsafe(self._awaited(method, parameters), self._loop).result()
         except concurrent.futures.CancelledError:
-            raise AgentError("The user interrupted this, or the session has ended.") from None
+            raise AgentError(CONTEXT_ENDED) from None
 
     async def _awaited(self, method: str, parameters: Json) -> Any:
         return await resolved(self.call.serve(method, parameters))

@@ -112,3 +112,25 @@ async def test_a_change_of_permissions_restarts_it_and_its_removal_takes_its_thi
         await it.agent.prompt("go")
     assert (it.of(events.Shown)[-1].key, it.of(events.Shown)[-1].text, it.warnings()) == ("p", "", [])
     assert "bash" in it.offered()
+
+
+TIMERS = """
+    @tool
+    def arm(seconds: float, when: str, context: Context) -> str:
+        threading.Timer(seconds, context.send, ["Ring.", when]).start()
+        return "Armed."
+"""
+
+
+async def test_a_timer_that_fails_or_is_lost_is_reported(paths):
+    async with open_bench(paths, "One.", "Two.", skills={"s": TIMERS}) as it:
+        await it.agent.call_tool("arm", seconds=0.1, when="later")
+        await it.until(it.warnings)
+        await it.agent.call_tool("arm", seconds=600, when="now")
+        with (paths.home / "skills/s.py").open("a") as file:
+            file.write("# changed")
+        await it.agent.prompt("go")
+        assert "cannot use that `when`" in it.told() and "a timer that had not fired" in it.told()
+        await it.agent.call_tool("arm", seconds=600, when="now")
+        await it.agent.new_session()
+        assert len(it.warnings()) == 3 and "skill s was cut off" in it.warnings()[2]

@@ -150,9 +150,13 @@ class Skills:
         if any(skill.bundle for skill in self._known.values()):
             self.workers.expect_new_skill()
 
-    async def with_threads(self) -> list[str]:
+    async def with_threads(self, *, only_timers: bool) -> list[str]:
         """The names of the skills that have a timer or a thread running."""
-        return [skill.found.name for skill in self.all if skill.proxy and await skill.proxy.has_threads()]
+        return [
+            skill.found.name
+            for skill in self.all
+            if skill.proxy and await skill.proxy.has_threads(only_timers=only_timers)
+        ]
 
     def remarks(self, call: ToolCall) -> list[str]:
         """What the model should know after a call, besides the skills that changed."""

@@ -19,6 +19,7 @@ import msgspec
 import pi_agent
 from pi_agent.api.context import Context, end_call
 from pi_agent.api.functions import Function, describe_exception
+from pi_agent.api.tools import CONTEXT_ENDED
 from pi_agent.core.errors import AgentError, Refused
 from pi_agent.core.messages import Json
 from pi_agent.extensions.reading import read_plugin
@@ -32,6 +33,7 @@ from pi_agent.extensions.workers.protocol import (
     Order,
     Response,
     Stop,
+    ThreadFailed,
     encode,
 )
 from pi_agent.sandbox.forking import WarmParent
@@ -61,6 +63,7 @@ class OrderDesk:
         self._awaiting: dict[int, queue.SimpleQueue[Response]] = {}  # by request
         self._request_ids = itertools.count(1)
         signal.signal(_STOP_SIGNAL, self._stop_main)
+        threading.excepthook = self._report_thread
 
     def serve(self) -> None:
         # Standard input is the socket. It moves, so that neither input() nor a child process can touch it.
@@ -116,9 +119,11 @@ class OrderDesk:
                 end_call(context)
             finally:
                 self._running.pop(order.id, None)
-            return _within_limit(Response(order.id, result, threads=_skills_threads()))
+            return _within_limit(Response(order.id, result, threads=_skills_threads(), timers=_pending_timers()))
         except BaseException as error:
-            return encode(Response(order.id, error=describe_exception(error), threads=_skills_threads()))
+            return encode(
+                Response(order.id, error=describe_exception(error), threads=_skills_threads(), timers=_pending_timers())
+            )
 
     def _stop(self, order: int) -> None:
         """Raise `Stopped` in a call. Only on the main thread does that also break a sleep or a read."""
@@ -135,10 +140,18 @@ class OrderDesk:
         if any(self._running.get(order) is threading.main_thread() for order in list(self._stopped)):
             raise Stopped
 
+    def _report_thread(self, failure: threading.ExceptHookArgs) -> None:
+        """A watcher that has died must not look alive. One that ends with its session has done no wrong."""
+        error = failure.exc_value
+        if isinstance(error, Exception) and str(error) != CONTEXT_ENDED:
+            self._outgoing.put(encode(ThreadFailed(describe_exception(error)[-2_000:])))
+
     def _ask_agent(self, order: Order, method: str, parameters: Json) -> Any:
         if order.id in self._stopped:
-            raise AgentError("The call that this context belongs to was stopped.")
-        request = ContextRequest(next(self._request_ids), method, parameters, order.id, order.session)
+            raise AgentError(CONTEXT_ENDED)
+        request = ContextRequest(
+            next(self._request_ids), method, parameters, order.id, order.session, _pending_timers()
+        )
         data = _within_limit(request)
         answers = self._awaiting[request.id] = queue.SimpleQueue()
         self._outgoing.put(data)
@@ -153,6 +166,16 @@ class OrderDesk:
 def _skills_threads() -> int:
     """How many timers and threads the skill has running."""
     return sum(not thread.name.startswith(_NOT_THE_SKILLS) for thread in threading.enumerate())
+
+
+def _pending_timers() -> int:
+    """How many timers are waiting to fire. One that is calling this has fired."""
+    others = (thread for thread in threading.enumerate() if thread is not threading.current_thread())
+    return sum(isinstance(thread, threading.Timer) and _is_pending(thread) for thread in others)
+
+
+def _is_pending(timer: threading.Timer) -> bool:
+    return not timer.finished.is_set() and not timer.name.startswith(_NOT_THE_SKILLS)
 
 
 def _within_limit(message: ContextRequest | Response) -> bytes:

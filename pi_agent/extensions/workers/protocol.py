@@ -44,6 +44,7 @@ class ContextRequest(Struct, tag=True):
     parameters: Json
     order: int
     session: str
+    timers: int
 
 
 class Response(Struct, tag=True):
@@ -53,7 +54,14 @@ class Response(Struct, tag=True):
     result: Any = None
     error: str | None = None
     threads: int = 0
+    timers: int = 0
     refused: bool = False  # the error is a `Refused`
+
+
+class ThreadFailed(Struct, tag=True):
+    """From the worker: a thread of the skill's own has ended with an exception."""
+
+    error: str
 
 
 class ToolEntry(Struct):
@@ -76,7 +84,7 @@ class Manifest(Struct):
     problems: list[str] = field(default_factory=list)
 
 
-def encode(message: Order | Stop | ContextRequest | Response) -> bytes:
+def encode(message: Order | Stop | ContextRequest | Response | ThreadFailed) -> bytes:
     try:
         return msgspec.json.encode(message) + b"\n"
     except UnicodeEncodeError:

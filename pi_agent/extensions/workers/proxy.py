@@ -124,8 +124,8 @@ class SkillProxy:
             raise AgentError(f"Its tests {f'took over {TEST_SECONDS} s' if code is None else 'failed'}:\n{output}")
         return output
 
-    async def has_threads(self) -> bool:
-        """Whether the skill has a timer or a thread running."""
+    async def has_threads(self, *, only_timers: bool) -> bool:
+        """Whether the skill has a timer waiting, or any thread running."""
         worker = self._worker
         if not (worker and worker.alive and worker.threads):
             return False
@@ -133,7 +133,7 @@ class SkillProxy:
             await worker.order("nothing", {}, timeout=1)
         except AgentError:
             return True
-        return worker.threads > 0
+        return bool(worker.timers if only_timers else worker.threads)
 
     def stop(self) -> None:
         """End the worker, and do not restart it."""
@@ -196,6 +196,8 @@ class SkillProxy:
             return await worker.order(method, parameters, timeout, call)
         except AgentError as error:
             text = self._with_real_paths(str(error))
+            if "sandbox is the likely cause" in text:  # a call that the skill made has been explained already
+                raise AgentError(text) from None
             denial = self._workers.launcher.policy.explain_denial(text, failed=True)
             if denial and not worker.threads:
                 worker.retire()  # a file that is newer than its sandbox may be open to the next one
@@ -214,7 +216,8 @@ class SkillProxy:
             try:
                 await self._send_hook(worker, "on_start", {}, call.afterwards())
             except AgentError as error:
-                self._warn(f"on_start of {self._found.key} failed: {error}")
+                if self._started_in:  # else the skill was stopped meanwhile
+                    self._warn(f"on_start of {self._found.key} failed: {error}")
         return worker
 
     async def _start_early(self) -> None:

@@ -14,10 +14,11 @@ from typing import Any
 
 import msgspec
 
-from pi_agent.api.tools import Call
+from pi_agent.api.tools import CONTEXT_ENDED, Call
 from pi_agent.core.errors import AgentError, Refused, explain
 from pi_agent.core.messages import Json
 from pi_agent.core.text import printable
+from pi_agent.core.timeouts import Clock, waking_timeout
 from pi_agent.extensions.workers.environments import worker_variables
 from pi_agent.extensions.workers.protocol import (
     MAX_MESSAGE_BYTES,
@@ -26,6 +27,7 @@ from pi_agent.extensions.workers.protocol import (
     Order,
     Response,
     Stop,
+    ThreadFailed,
     encode,
 )
 from pi_agent.sandbox.launcher import Launcher
@@ -59,20 +61,7 @@ class _OpenOrder:
 
     response: asyncio.Future[Response]
     call: Call | None
-    clock: asyncio.Timeout
-    seconds_left: float = 0.0
-    waits: int = 0
-
-    def pause(self) -> None:
-        if not self.waits:
-            self.seconds_left = (self.clock.when() or 0) - asyncio.get_running_loop().time()
-            self.clock.reschedule(None)
-        self.waits += 1
-
-    def resume(self) -> None:
-        self.waits -= 1
-        if not self.waits and not self.response.done():
-            self.clock.reschedule(asyncio.get_running_loop().time() + self.seconds_left)
+    clock: Clock
 
 
 class Worker(asyncio.Protocol):
@@ -81,6 +70,7 @@ class Worker(asyncio.Protocol):
     Attributes:
         alive: Whether it takes new orders.
         threads: How many timers and threads the skill had running at its last response.
+        timers: How many of those are timers that have yet to fire.
         ended: Ends with the process. Its result describes a crash, and is empty if the agent ended the process.
     """
 
@@ -93,6 +83,7 @@ class Worker(asyncio.Protocol):
     def __init__(self) -> None:
         self.alive = True
         self.threads = 0
+        self.timers = 0
         self._killed = False
         self._orders: dict[int, _OpenOrder] = {}
         self._stopping: set[int] = set()  # orders that were given up, and still run
@@ -134,10 +125,9 @@ class Worker(asyncio.Protocol):
         order = Order(next(self._ids), method, parameters)
         if call:
             self._remember_session(order, call)
-        waiting = _OpenOrder(asyncio.get_running_loop().create_future(), call, asyncio.timeout(timeout))
-        self._orders[order.id] = waiting
         try:
-            async with waiting.clock:
+            async with waking_timeout(timeout) as clock:
+                waiting = self._orders[order.id] = _OpenOrder(asyncio.get_running_loop().create_future(), call, clock)
                 self._writer.write(encode(order))
                 response = await waiting.response
         except TimeoutError:
@@ -165,6 +155,11 @@ class Worker(asyncio.Protocol):
         self.alive = False
         self._killed = self._killed or self._process.code is None
         self._process.kill()
+        if self.timers:
+            self.timers = 0
+            self._report(
+                "its process has ended, and with it a timer that had not fired. Set that again if it is needed."
+            )
 
     async def close(self) -> None:
         self.kill()
@@ -178,6 +173,11 @@ class Worker(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._output = (self._output + data)[-_LAST_OUTPUT_BYTES:]
+
+    def _report(self, problem: str) -> None:
+        for call in self._sessions.values():
+            if call.is_open:
+                call.report(problem)
 
     def _last_output(self) -> str:
         text = printable(self._output.decode(errors="replace")).strip()
@@ -207,12 +207,14 @@ class Worker(asyncio.Protocol):
             self.retire()
 
     async def _listen(self, reader: asyncio.StreamReader) -> None:
-        decode = msgspec.json.Decoder(ContextRequest | Response).decode
+        decode = msgspec.json.Decoder(ContextRequest | Response | ThreadFailed).decode
         try:
             while line := await reader.readline():
                 message = decode(line)
                 if isinstance(message, Response):
                     self._receive(message)
+                elif isinstance(message, ThreadFailed):
+                    self._report(f"a timer or thread has ended with an error.\n{message.error}")
                 else:
                     self._serve(message)
         except (ValueError, RecursionError, msgspec.DecodeError):
@@ -223,17 +225,19 @@ class Worker(asyncio.Protocol):
 
     def _receive(self, response: Response) -> None:
         self.threads = response.threads
+        self.timers = response.timers
         self._stopping.discard(response.id)
         waiting = self._orders.get(response.id)
         if waiting and not waiting.response.done():
             waiting.response.set_result(response)
 
     def _serve(self, request: ContextRequest) -> None:
+        self.timers = request.timers
         waiting = self._orders.get(request.order)
         call = waiting.call if waiting else self._sessions.get(request.session)
         try:
-            if not call or request.order in self._stopping or (waiting and waiting.clock.expired()):
-                raise AgentError("This context's call was stopped, or its session has ended.")
+            if not call or request.order in self._stopping or (waiting and waiting.clock.has_run_out):
+                raise AgentError(CONTEXT_ENDED)
             result = call.serve(request.method, request.parameters)
         except Exception as error:
             self._writer.write(encode(Response(request.id, error=explain(error))))
@@ -242,14 +246,14 @@ class Worker(asyncio.Protocol):
             self._writer.write(encode(Response(request.id, result)))
             return
         if waiting:
-            waiting.pause()
+            waiting.clock.pause()
         self._tasks.add(result)
         result.add_done_callback(lambda task: self._respond(request, task, waiting))
 
     def _respond(self, request: ContextRequest, task: asyncio.Task[Any], waiting: _OpenOrder | None) -> None:
         self._tasks.discard(task)
         if task.cancelled():
-            response = Response(request.id, error="The user interrupted this, or the session has ended.")
+            response = Response(request.id, error=CONTEXT_ENDED)
         elif error := task.exception():
             response = Response(request.id, error=explain(error), refused=isinstance(error, Refused))
         else:
@@ -257,7 +261,7 @@ class Worker(asyncio.Protocol):
         if not self._writer.is_closing():
             self._writer.write(encode(response))
         if waiting:
-            waiting.resume()
+            waiting.clock.resume()
 
     async def _watch_process(self) -> str:
         try:
