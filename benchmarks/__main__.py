@@ -73,6 +73,8 @@ def verdict(figure, values):
     """The ratio to Pi, the target, and whether it is met."""
     ours, baseline = values.get(OURS), values.get(BASELINE)
     ratio = baseline / ours if ours and baseline else None
+    if not figure.times_better and figure.at_most is None:  # it is there only for comparison
+        return ["", "", ""]
     if figure.times_better:
         target, met = f"{figure.times_better:g}x", ratio and ratio >= figure.times_better
     else:

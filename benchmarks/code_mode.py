@@ -9,9 +9,9 @@ SCRIPT = 'print(sum(tools.read(path=f"notes/{{n}}.txt").split().count("needle") 
 
 @benchmark(
     Figure("Count a word in 200 files: sent with python", "kB", at_most=20),
-    Figure("The same, with one grep in bash", "kB", at_most=20),
-    Figure("The same, with a read in each step: last request", "kB", at_most=300),
-    Figure("The same: all requests", "kB", at_most=30_000),
+    Figure("The same, with one grep in bash", "kB"),
+    Figure("The same, with a read in each step: last request", "kB"),
+    Figure("The same: all requests", "kB"),
     peers=False,
 )
 def code_mode(trial):

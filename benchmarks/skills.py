@@ -62,6 +62,19 @@ def many_skills(trial):
     return [start_with - start, step_with - step, listing.ms]
 
 
+@benchmark(Figure("2,000 new skills: added to the first request", "ms", at_most=1000), peers=False)
+def new_skills(trial):
+    """They load in the background, so the last one's tool must still answer."""
+    before = trial.work()
+    (folder := trial.project / "skills").mkdir()
+    for number in range(count := 2000 * trial.scale):
+        (folder / f"shout_{number}.py").write_text(f"{source(f'shout_{number}')}# {trial.project}\n")
+    trial.command("trust", "--always")
+    run = trial.work(call(f"shout_{count - 1}", text="it works"))
+    check("IT WORKS" in run.results()[0], "the tool did not run")
+    return [((run.arrivals[0] - run.started) - (before.arrivals[0] - before.started)) * 1000]
+
+
 @benchmark(Figure("Requests that do not extend an earlier one", "%", at_most=0), peers=False)
 def cache_misses(trial):
     """100 steps, with five new tools, a resume and a branch. The first request has nothing to extend."""

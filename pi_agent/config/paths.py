@@ -38,7 +38,7 @@ class Paths:
         private.mkdir(mode=0o700, parents=True, exist_ok=True)
         return cls(private, project, here)
 
-    @property
+    @cached_property
     def project_key(self) -> str:
         return key_for(self.project)
 

@@ -49,8 +49,7 @@ async def run_command(scope: Scope, line: str) -> str | Prompt | Draft | None:
         return Prompt(line)
     name, text = match.groups("")
     skills = scope.live.checkout.skills
-    if name not in scope.live.registry.commands:
-        await skills.hurry(name)
+    await skills.hurry(name, scope.live.registry.commands.get(name))
     commands = scope.live.registry.commands
     if name not in commands:
         if os.path.exists(f"/{name}"):
@@ -125,10 +124,11 @@ async def _work_on(scope: Scope, message: Message) -> Done:
         message.text = result.text
         scope.conversation.inbox.add_first(message)
     for name in scope.conversation.only_tools or ():
-        await live.checkout.skills.hurry(name)
+        await live.checkout.skills.hurry(name, live.registry.tools.get(name))
     _warn_of_missing_tools(scope)
     done = await Run(scope).answer(message)
     live.session.sync()
+    await live.checkout.skills.recorder.flush()
     return done
 
 

@@ -70,8 +70,8 @@ class ToolRun:
             raise AgentError(self._call.problem)
         if is_too_deep(self._arguments):
             raise AgentError(f"This call did not run: its arguments are {TOO_DEEP}.")
-        if self._call.name not in self._live.registry.tools:
-            await self._live.checkout.skills.hurry(self._call.name)
+        if not self._tool:
+            await self._live.checkout.skills.hurry(self._call.name, self._live.registry.tools.get(self._call.name))
         tool = self._tool or find_tool(self._scope, self._call.name)
         secrets = self._live.checkout.secrets
         secrets.watch(self._arguments.values())

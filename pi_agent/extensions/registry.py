@@ -94,7 +94,8 @@ class Registry:
         changes = sum(source._changes for source in self._sources)
         if changes != self._changes_at_last:
             reported = self._last.set_aside
-            self._last = _settle([plugin for source in self._sources for plugin in source._own.values()])
+            plugins = [plugin for source in self._sources for plugin in source._own.values()]
+            self._last = _settle(plugins, self._last.tools)
             self._changes_at_last = changes
             for (owner, name), problem in self._last.set_aside.items() - reported.items():
                 kind = "command" if name.startswith("/") else "tool"
@@ -102,7 +103,8 @@ class Registry:
         return self._last
 
 
-def _settle(plugins: list[Plugin]) -> _Settled:
+def _settle(plugins: list[Plugin], checked: dict[str, Tool]) -> _Settled:
+    """`checked` are the tools whose specs are known to be sound."""
     plugins.sort(key=lambda plugin: (plugin.rank, plugin.name))
     settled = _Settled({plugin.name: plugin for plugin in plugins}, hooks=_order_hooks(plugins))
     for plugin in plugins:
@@ -111,7 +113,9 @@ def _settle(plugins: list[Plugin]) -> _Settled:
             holder = settled.tools.get(name)
             if holder and plugin.rank is Rank.FALLBACK:
                 continue
-            if problem := spec_problem(tool.spec) or _conflict(tool, holder, settled.plugins):
+            problem = "" if checked.get(name) is tool else spec_problem(tool.spec)
+            problem = problem or _conflict(tool, holder, settled.plugins)
+            if problem:
                 settled.set_aside[plugin.name, name] = problem
                 continue
             if holder:

@@ -136,3 +136,14 @@ async def test_a_flood_of_new_skills_holds_up_no_prompt_and_skips_no_guard(paths
         assert (await bench.agent.prompt("/reload")).text == "Skills: 6 live, 1 failed."
         assert (await bench.agent.call_tool("tool_0")).content[0].text == "changed"
     assert bench.of(Status)[0].text == "Loading new skills (0 of 6)"
+
+
+async def test_a_call_in_a_flood_gets_the_new_version_and_not_the_last_good_one(paths, monkeypatch):
+    monkeypatch.setattr(vetting, "MANY", 1)
+
+    def version(text):
+        return {f"skills/{name}.py": skill(f"return '{text}'", name) for name in ("a", "b", "c")}
+
+    for text in ("old", "new"):
+        put(paths.home, version(text))
+        assert await results_of(paths, step("c")) == [text]

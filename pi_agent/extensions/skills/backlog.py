@@ -27,6 +27,11 @@ def can_wait(bundle: Bundle) -> bool:
     return True
 
 
+def mentions(bundle: Bundle, name: str) -> bool:
+    word = re.compile(rf"\b{re.escape(name)}\b")
+    return any(word.search(bundle.text(file)) for file in bundle.code)
+
+
 class Progress:
     """Tells the user how far a long load has come, every few seconds."""
 
@@ -77,16 +82,22 @@ class Backlog:
         self._waiting: dict[str, Callable[[], Awaitable[None]]] = {}
         self._loading: dict[str, asyncio.Task[None]] = {}
         self._driver: asyncio.Task[None] | None = None
+        self._spare_cores = 1  # for the session
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._driver and not self._driver.done())
 
     def add(self, jobs: Mapping[str, Callable[[], Awaitable[None]]]) -> None:
         self._progress.add(len(jobs.keys() - self._waiting.keys()))
         self._waiting |= jobs
-        if jobs and (not self._driver or self._driver.done()):
+        if jobs and not self.busy:
             self._driver = asyncio.create_task(self._drive())
 
     async def finish(self, keys: list[str] | None = None) -> None:
         """Wait for these skills, which go to the front, or for all."""
         if keys is None:
+            self._spare_cores = 0
             tasks = [self._driver] if self._driver else []
         else:
             for key in self._waiting.keys() & keys:
@@ -104,11 +115,13 @@ class Backlog:
         await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _drive(self) -> None:
-        at_once = max(1, (os.cpu_count() or 2) - 1)  # one core is left for the session
+        cores = os.cpu_count() or 2
         while self._waiting or self._loading:
+            at_once = max(1, cores - self._spare_cores)
             while self._waiting and len(self._loading) < at_once:
                 self._start(next(iter(self._waiting)))
             await asyncio.wait(self._loading.values(), return_when=asyncio.FIRST_COMPLETED)
+        self._publish()
 
     def _start(self, key: str) -> None:
         earlier = self._loading.get(key)

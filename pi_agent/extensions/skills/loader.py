@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from pi_agent.api.tools import Command, Tool
 from pi_agent.core.errors import AgentError, explain
 from pi_agent.core.events import SkillChanged
 from pi_agent.core.messages import ToolCall
@@ -20,7 +21,7 @@ from pi_agent.extensions.records.versions import Origin
 from pi_agent.extensions.records.watching import Watcher
 from pi_agent.extensions.registry import Registry
 from pi_agent.extensions.skills.advice import Advice
-from pi_agent.extensions.skills.backlog import Backlog
+from pi_agent.extensions.skills.backlog import Backlog, mentions
 from pi_agent.extensions.skills.documents import Documents, SkillDocument
 from pi_agent.extensions.skills.skill import Skill
 from pi_agent.extensions.skills.vetting import Candidate, Postponed, Verdict, Vetting
@@ -109,15 +110,18 @@ class Skills:
         self._announce(changes, only_problems=starting)
         return changes
 
-    async def hurry(self, name: str) -> None:
-        """A tool or a command of this name is wanted now. Load the skills of the backlog that may have it."""
-        keys = []
-        for key, skill in self._known.items():
-            if skill.status == "loading" and skill.bundle:
-                spelled = re.compile(rf"\b{re.escape(name)}\b")
-                if any(spelled.search(skill.bundle.text(file)) for file in skill.bundle.code):
-                    keys.append(key)
-        await self.backlog.finish(keys)
+    async def hurry(self, name: str, holder: Tool | Command | None) -> None:
+        """A tool or a command is wanted now, so load first the skills of the backlog that may have it.
+
+        `holder` is what has the name so far, which may be a skill's older version.
+        """
+        if not self.backlog.busy:
+            return
+        loading = {key: skill.bundle for key, skill in self._known.items() if skill.status == "loading"}
+        if not holder:
+            await self.backlog.finish([key for key, bundle in loading.items() if bundle and mentions(bundle, name)])
+        elif holder.owner in loading:
+            await self.backlog.finish([holder.owner])
 
     async def close(self) -> None:
         await self.backlog.close()
