@@ -1,4 +1,4 @@
-"""`pi-agent doctor`: checks the set-up without calling a model, and says how to mend what is wrong."""
+"""`pi-agent doctor`: checks the set-up and says how to mend what is wrong. Only `--live` calls a model."""
 
 import os
 import shutil
@@ -7,12 +7,13 @@ import sys
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack
-from typing import Literal, NamedTuple
 
 import click
 
 from pi_agent.cli.console import trust_option
+from pi_agent.cli.findings import Finding
 from pi_agent.cli.running import run
+from pi_agent.config.network import all_proxies, certificate_variable, trusted_authorities
 from pi_agent.core.errors import AgentError, explain
 from pi_agent.core.events import Event, Notice
 from pi_agent.core.text import printable
@@ -21,20 +22,16 @@ from pi_agent.engine.checkout import Checkout, open_checkout
 _COLOURS = {"ok": "green", "warn": "yellow", "FAIL": "red"}
 
 
-class Finding(NamedTuple):
-    verdict: Literal["ok", "warn", "FAIL"]
-    topic: str
-    text: str
-
-
 @click.command()
 @trust_option
-def doctor(trust: bool) -> int:
-    """Check the settings, key, sandbox, git, skills and MCP servers. The exit code is 1 if a check fails."""
+@click.option("--live", is_flag=True, help="Also send the model a tiny conversation, which costs a few cents.")
+@click.option("--model", metavar="PROVIDER/ID", help="The model to check, in place of the one in the settings.")
+def doctor(trust: bool, live: bool, model: str | None) -> int:
+    """Check the settings, key, network, sandbox, git, skills and MCP servers. The exit code is 1 if a check fails."""
 
     async def report() -> int:
         failed = False
-        async for verdict, topic, text in _examine(trust):
+        async for verdict, topic, text in _examine(trust, live, model):
             mark = click.style(f"{verdict:<5}", fg=None if os.environ.get("NO_COLOR") else _COLOURS[verdict])
             click.echo(f"{mark}{topic:<10}" + printable(text).replace("\n", "\n" + " " * 15))
             failed |= verdict == "FAIL"
@@ -43,7 +40,7 @@ def doctor(trust: bool) -> int:
     return run(report())
 
 
-async def _examine(trust: bool) -> AsyncIterator[Finding]:
+async def _examine(trust: bool, live: bool, model_name: str | None) -> AsyncIterator[Finding]:
     yield _git()
     heard: list[Event] = []
     async with AsyncExitStack() as exits:
@@ -54,7 +51,10 @@ async def _examine(trust: bool) -> AsyncIterator[Finding]:
             return
         file = checkout.paths.home / "config.toml"
         yield Finding("ok", "settings", f"{file} is valid." if file.exists() else f"The defaults. Yours go in {file}.")
-        yield _key(checkout)
+        model_name = model_name or checkout.project.settings.model
+        key = _key(checkout, model_name)
+        yield key
+        yield _network()
         yield await _sandbox(checkout)
         await checkout.load_skills(retry=True)
         await checkout.skills.backlog.finish()
@@ -66,6 +66,11 @@ async def _examine(trust: bool) -> AsyncIterator[Finding]:
             yield Finding("ok", "mcp", ", ".join(f"{name[4:]} ({count} tools)" for name, count in servers.items()))
         for text in dict.fromkeys(item.text for item in heard if isinstance(item, Notice) and item.level == "warning"):
             yield Finding("warn", "notice", text)
+        if live and key.verdict != "FAIL":
+            from pi_agent.cli.live_check import check_live
+
+            async for finding in check_live(checkout.host.models, checkout.host.models.resolve(model_name)):
+                yield finding
 
 
 def _git() -> Finding:
@@ -77,9 +82,21 @@ def _git() -> Finding:
     return Finding("ok", "git", result.stdout.strip())
 
 
-def _key(checkout: Checkout) -> Finding:
+def _network() -> Finding:
     try:
-        model = checkout.host.models.resolve(checkout.project.settings.model)
+        proxies = all_proxies()
+        variable = certificate_variable()
+        if variable:
+            trusted_authorities()
+    except AgentError as error:
+        return Finding("FAIL", "network", str(error))
+    route = f"Through {', '.join(map(str, proxies))}, except to loopback and NO_PROXY." if proxies else "No proxy."
+    return Finding("ok", "network", f"{route} Certificates come from {variable or 'the system'}.")
+
+
+def _key(checkout: Checkout, model_name: str) -> Finding:
+    try:
+        model = checkout.host.models.resolve(model_name)
     except AgentError as error:
         return Finding("FAIL", "model", str(error))
     source, stored = checkout.host.models.sources[model.provider], checkout.paths.home / "keys.toml"
@@ -88,7 +105,7 @@ def _key(checkout: Checkout) -> Finding:
         return Finding("FAIL", "key", f"{model.name} is not set up. {source.needs}\n{other}")
     if stored.exists() and stored.stat().st_mode & 0o077:
         return Finding("warn", "key", f"Other users may read your keys. Run: chmod 600 {stored}")
-    return Finding("ok", "key", f"{model.name} has what it needs. The server was not asked whether it agrees.")
+    return Finding("ok", "key", f"{model.name} has what it needs. Only `--live` asks the server whether it agrees.")
 
 
 async def _sandbox(checkout: Checkout) -> Finding:

@@ -38,6 +38,7 @@ class Endpoint:
     input_price: float | None = None
     output_price: float | None = None
     cache_read_price: float | None = None
+    append_tools: bool | None = None
 
     def __post_init__(self) -> None:
         if (self.input_price is None) != (self.output_price is None):
@@ -79,7 +80,8 @@ class Settings:
     pass_env: tuple[str, ...] = ()
     sockets: tuple[str, ...] = ()
     checkpoints: bool = True
-    stall_timeout: float = 120.0
+    stall_timeout: float = 300.0
+    cache_ttl: Literal["5m", "1h"] = "5m"
     session_dir: str | None = None
     endpoints: dict[str, Endpoint] = field(default_factory=dict)
     serve: Serve = Serve()
@@ -141,6 +143,7 @@ def _apply_project(user: Settings, text: str, paths: Paths) -> Settings:
     overreach = {
         "endpoints": "endpoints" in data,
         "serve": "serve" in data,
+        "cache_ttl": "cache_ttl" in data,
         "writable": "writable" in data,
         "hidden": "hidden" in data,
         "readable": "readable" in data,

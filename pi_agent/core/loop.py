@@ -6,10 +6,12 @@ from typing import Protocol
 
 from pi_agent.core.events import Done
 from pi_agent.core.messages import Assistant, ToolCall, ToolResult, text_of
+from pi_agent.core.provider import REPEATED
 
 TRUNCATED = ("max_tokens", "model_context_window_exceeded")
 UNFINISHED = ("pause_turn", "compaction", "model_context_window_exceeded")
 CUT_OFF = "This call did not run: the reply hit the token limit and was cut off. Send it again, in smaller parts."
+MOST_RUNAWAYS = 3  # replies in one run that repeat a call without end
 
 
 class Steps(Protocol):
@@ -32,13 +34,17 @@ class Steps(Protocol):
 
 async def run_loop(steps: Steps) -> Done:
     answer = ""
+    runaways = 0
     while True:
         reply = await steps.next_reply()
         answer += text_of(reply.content)
         if reply.stop == "refusal":
-            return Done("failed", reason=f"The model declined this request. {reply.stop_detail}".strip())
+            return Done("failed", reason=_declined(reply))
         if reply.calls:
             finals = [result for result in await run_calls(steps, reply) if steps.is_final(result)]
+            runaways += reply.stop_detail == REPEATED
+            if runaways == MOST_RUNAWAYS:
+                return Done("failed", reason=f"In {runaways} replies, the model repeated one call without end.")
             if not finals:
                 answer = ""
                 continue
@@ -52,11 +58,17 @@ async def run_loop(steps: Steps) -> Done:
         answer = ""
 
 
+def _declined(reply: Assistant) -> str:
+    sentences = ["The model declined this request.", reply.stop_detail, "Its last turn is left out of later ones."]
+    return " ".join(filter(None, sentences))
+
+
 async def run_calls(steps: Steps, reply: Assistant) -> list[ToolResult]:
     """Run a reply's calls: neighbours that are read-only side by side, and all others in order."""
     if reply.stop in TRUNCATED:
         for call in reply.calls:
-            call.problem = CUT_OFF
+            if call.problem or call is reply.content[-1]:  # the last may be cut, even if its arguments parse
+                call.problem = CUT_OFF
     results: list[ToolResult] = []
     for read_only, group in groupby(reply.calls, steps.is_read_only):
         if read_only:

@@ -119,12 +119,15 @@ class User(Entry, tag="user"):
 
 
 class Assistant(Entry, tag="assistant"):
+    """A reply. `layout` is that of the request which it answers: see `core.provider.LAYOUT`."""
+
     content: list[ReplyBlock]
     stop: Stop = "end_turn"
     provider: str = ""
     model: str = ""
     usage: Usage = field(default_factory=Usage)
     stop_detail: str = ""
+    layout: int = 1
 
     @property
     def calls(self) -> list[ToolCall]:

@@ -10,6 +10,14 @@ from pi_agent.core.errors import AgentError
 from pi_agent.core.events import Emit
 from pi_agent.core.messages import Assistant, Content, ReplyBlock, ToolResult, ToolSpec, Usage
 
+# How a conversation is written into a request. Thinking is signed over those bytes, so a conversation keeps the layout
+# that it began in, until a compaction or a recovery changes its start anyway. Layout 2 has plain schemas, a model's own
+# call ids, streamed arguments, appended tools beyond Anthropic, and for Responses the prompt as the first message.
+FIRST_LAYOUT = 1
+LAYOUT = 2
+
+REPEATED = "It repeated one call without end."  # the `stop_detail` of a reply that was stopped for that
+
 
 @dataclass(frozen=True)
 class Price:
@@ -25,7 +33,10 @@ class Price:
     def of(self, usage: Usage) -> float:
         write = self.input * 1.25 if self.cache_write is None else self.cache_write
         prompt = usage.input * self.input + usage.cache_read * self.cache_read + usage.cache_write * write
-        return (prompt + usage.output * self.output) / 1e6 * (self.long_factor if usage.prompt > self.long_after else 1)
+        return (prompt + usage.output * self.output) / 1e6 * self.factor(usage)
+
+    def factor(self, usage: Usage) -> float:
+        return self.long_factor if usage.prompt > self.long_after else 1
 
 
 @dataclass(frozen=True)
@@ -43,10 +54,20 @@ class Model:
     binds_thinking: bool = False  # thinking is refused once anything before it has changed
     fallback: bool = False  # the server can hand a refused request to another model
     fallback_to: str = ""  # the model to hand it to, where the client has to do that
+    inline_layout: int = FIRST_LAYOUT  # the first layout in which its tools are added that way
+    redefines_tools: bool = True  # a tool that is added that way may replace one of the same name
+    shares_thinking: bool = True  # the provider's other models can be sent this one's thinking and call ids
+    reports_cost: bool = False  # each reply says what it cost, so no price is needed
+    max_images: int = 100
+    max_image_bytes: int = 18_000_000  # in one request, as base64
 
     @property
     def name(self) -> str:
         return f"{self.provider}/{self.id}"
+
+    def can_read(self, provider: str, model_id: str) -> bool:
+        """Whether a reply from that model can be sent to this one just as it came."""
+        return provider == self.provider and (self.shares_thinking or model_id == self.id)
 
 
 @dataclass(eq=False)
@@ -81,7 +102,12 @@ class ToolsTurn(Turn):
 
 @dataclass
 class Request:
-    """A conversation that is already repaired: no blank text, no unpaired call, no invalid id."""
+    """A conversation that is already repaired: no blank text, no unpaired call, no invalid id.
+
+    Attributes:
+        cache: Whether a later request will begin with this one, so that caching it pays.
+        cache_key: The same for all requests that share a beginning.
+    """
 
     model: Model
     system: str
@@ -89,14 +115,23 @@ class Request:
     turns: list[Turn]
     effort: str | None = None
     inline_tools: bool = False
+    layout: int = LAYOUT
+    cache: bool = True
+    cache_key: str = ""
 
 
 Remedy = Literal["thinking", "inline_tools", "images"]
-Failure = Literal["transient", "overflow", "fatal"] | Remedy
+Failure = Literal["transient", "unreachable", "bad_reply", "overflow", "fatal"] | Remedy
 
 
 class ProviderError(AgentError):
-    """`kind` says what to do: wait and retry, compact, give up, or do without the named part of the request."""
+    """A failed attempt. `kind` says what to do about it.
+
+    - `transient`: the server is busy or down. Wait, for minutes if need be.
+    - `unreachable`: the same if the provider has answered before. Otherwise try only a few times.
+    - `bad_reply`: the reply broke off or was of no use. Try a few times, as each one costs money.
+    - `overflow`: compact. `fatal`: give up. A remedy: do without that part of the request.
+    """
 
     def __init__(self, message: str, kind: Failure = "fatal", retry_after: float | None = None) -> None:
         super().__init__(message)

@@ -50,7 +50,7 @@ class Budget:
 
     async def reserve(self, model: Model, ask: Ask | None) -> None:
         """Claim one reply before asking for it, so that sub-agents that run side by side cannot overshoot."""
-        if not model.price:
+        if not model.price and not model.reports_cost:
             self._warn_unpriced(model)
         await self.check_cost(ask)
         async with self._asking:

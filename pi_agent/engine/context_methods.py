@@ -140,7 +140,7 @@ async def ask_model(call: PluginCall, text: str, instructions: str) -> Json:
             call.scope.emit(event)
 
     model = call.conversation.model
-    request = Request(model, call.clean(instructions), [], [UserTurn([], [Text(call.clean(text))])])
+    request = Request(model, call.clean(instructions), [], [UserTurn([], [Text(call.clean(text))])], cache=False)
     await call.live.budget.reserve(model, call.live.consent.ask)
     try:
         reply = await replies.complete(call.scope, request, show_retries)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-from pi_agent.core.messages import Content, Text, ToolSpec, User
+from pi_agent.core.messages import Assistant, Content, Text, ToolSpec, User
 from pi_agent.core.provider import Model, Request
 from pi_agent.engine.inbox import Inbox
 from pi_agent.session.entries import Instructions, ModelChange, Note, Tools, TreeEntry
@@ -48,6 +48,8 @@ class Conversation:
         self.history = History(self.session.path_to(self.session.head))
 
     def append(self, entry: E) -> E:
+        if isinstance(entry, Assistant):
+            entry.layout = self.history.layout(self.model)
         entry = self.session.append(entry)
         self.history.add(entry)
         return entry

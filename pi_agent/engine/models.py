@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from collections import Counter
 from collections.abc import Awaitable, Callable
 
 from pi_agent.core.errors import AgentError, nearest, suggest
@@ -11,22 +12,26 @@ from pi_agent.core.messages import Assistant, Usage
 from pi_agent.core.provider import Model, Provider, ProviderError, ProviderSource, Request
 from pi_agent.providers.table import base_id
 
-RETRIES = 5
+OUTAGE_RETRIES = 20  # their waits add up to at least six minutes
+FEW_RETRIES = 5  # for a fault that costs money each time, or that is more likely a wrong address
 FIRST_WAIT = 0.5
-LONGEST_WAIT = 60.0
+LONGEST_WAIT = 30.0
+LONGEST_STATED_WAIT = 600.0
 
 
 class Models:
     def __init__(self, sources: dict[str, ProviderSource]) -> None:
         self.sources = sources
         self._connections: dict[str, asyncio.Task[Provider]] = {}
+        self._reached: set[str] = set()  # the providers that have answered
 
     def resolve(self, name: str) -> Model:
         """`PROVIDER/ID`, or an id alone, which is Anthropic's unless another provider lists it."""
         provider, slash, model_id = name.strip().partition("/")
         if not slash:
-            listing = [source.name for source in self.sources.values() if provider in source.model_ids]
-            provider, model_id = next(iter(listing), "anthropic"), provider
+            model_id = provider
+            listing = (source.name for source in self.sources.values() if model_id in source.model_ids)
+            provider = next(listing, "anthropic")
         if provider not in self.sources:
             raise AgentError(f"There is no provider {provider!r}. {suggest(provider, list(self.sources))}")
         if not model_id:
@@ -50,32 +55,62 @@ class Models:
 
     def connect(self, model: Model) -> asyncio.Task[Provider]:
         """Loads the SDK in a thread, so a caller may start this early and stay responsive."""
-        if model.provider not in self._connections:
-            connecting = load_in_thread(self.sources[model.provider].connect)
-            self._connections[model.provider] = asyncio.create_task(connecting)
-        return self._connections[model.provider]
+        name = model.provider
+
+        def forget_failure(task: asyncio.Task[Provider]) -> None:
+            if (task.cancelled() or task.exception()) and self._connections.get(name) is task:
+                del self._connections[name]
+
+        if name not in self._connections:
+            self._connections[name] = asyncio.create_task(load_in_thread(self.sources[name].connect))
+            self._connections[name].add_done_callback(forget_failure)
+        return self._connections[name]
 
     async def complete(self, request: Request, emit: Emit, wasted: Callable[[Usage], Awaitable[None]]) -> Assistant:
-        """`wasted` gets the cost of each broken attempt, and may end the retries by raising."""
+        """Get a reply, waiting out passing faults. `wasted` gets the cost of each broken attempt, and may raise."""
+        name = request.model.provider
         provider = await asyncio.shield(self.connect(request.model))
-        for attempt in range(1, RETRIES + 1):
+        failures: Counter[str] = Counter()
+        while True:
             try:
-                return await provider.complete(request, emit)
+                reply = await provider.complete(request, emit)
             except ProviderError as error:
-                if error.kind != "transient":
+                if error.kind != "unreachable":
+                    self._reached.add(name)
+                if error.kind not in ("transient", "unreachable", "bad_reply"):
                     raise
                 if error.usage.prompt:
                     await wasted(error.usage)
-                delay = error.retry_after
-                if delay is None or delay > LONGEST_WAIT:
-                    delay = round(FIRST_WAIT * 2 ** (attempt - 1) * random.uniform(0.8, 1.2), 1)
-                emit(Retry(str(error), attempt, delay))
+                is_outage = error.kind != "bad_reply" and name in self._reached
+                failures["outage" if is_outage else "other"] += 1
+                if failures["outage"] > OUTAGE_RETRIES or failures["other"] > FEW_RETRIES:
+                    raise
+                delay = _delay(error, failures.total())
+                emit(Retry(str(error), failures.total(), delay))
                 await asyncio.sleep(delay)
-        return await provider.complete(request, emit)
+            else:
+                self._reached.add(name)
+                return reply
 
     async def close(self) -> None:
         """The next request connects again, with whatever key there is by then."""
-        connections, self._connections = self._connections, {}
+        connections = self._connections
+        self._connections = {}
         for provider in await asyncio.gather(*connections.values(), return_exceptions=True):
             if not isinstance(provider, BaseException):
                 await provider.close()
+
+
+def _delay(error: ProviderError, attempt: int) -> float:
+    """The seconds to wait. Raises ProviderError if the server asks for more than a run should wait."""
+    backoff = min(FIRST_WAIT * 2.0 ** (attempt - 1), LONGEST_WAIT)
+    backoff = round(backoff * random.uniform(0.8, 1.2), 1)
+    stated = error.retry_after
+    if stated is None:
+        return backoff
+    if stated > LONGEST_STATED_WAIT:
+        wait = f"It asks for a wait of {stated:.0f} s (about {stated / 60:,.0f} minutes)"
+        raise ProviderError(f"{str(error).rstrip('.')}. {wait}, so the run stops here. Continue the session then.")
+    if stated and attempt > FEW_RETRIES:  # short waits that have not helped would use up the retries in seconds
+        return max(stated, backoff)
+    return stated

@@ -1,19 +1,28 @@
 """Gets the next reply of a conversation, compacting or repairing it when the server will not take it as it is."""
 
+import re
+from collections.abc import Collection
+
 from pi_agent.core.errors import AgentError
 from pi_agent.core.events import Emit, Notice, Status
-from pi_agent.core.messages import Assistant, Image, Usage
-from pi_agent.core.provider import ProviderError, Remedy, Request, UserTurn
+from pi_agent.core.messages import Assistant, Usage, text_of
+from pi_agent.core.provider import Model, ProviderError, Remedy, Request
 from pi_agent.engine.scope import Scope
 from pi_agent.session import compaction
 from pi_agent.session.entries import Compaction, Recovery, Spend, TreeEntry
 
 _COMPACTIONS_PER_REQUEST = 3
-_RECOVERIES = {
+_BLAMES_BYTES = re.compile(r"answered 413|request_too_large|too many images|\d bytes", re.I)
+RECOVERIES = {
     "thinking": "The server refused earlier thinking, so it is left out from here on.",
     "inline_tools": "This endpoint cannot add tools in mid-conversation, so the tool list is rewritten instead.",
     "images": "The server refused an image, so earlier images are left out from here on.",
 }
+# How a call begins in the common chat templates, or a bare JSON object, and then the tool's name.
+_CALL_AS_TEXT = re.compile(
+    r"""(?:<\|?tool_call\|?>|\[TOOL_CALLS\]|<\|python_tag\|>|\A(?:```(?:json)?)?(?=[\s\[]{0,9}\{))"""
+    r"""[\s\[{]{0,20}(?:["']name["']\s?:\s?["']|<function=|call:)?([\w-]{1,64})"""
+)
 
 
 class DoesNotFit(AgentError):
@@ -23,6 +32,7 @@ class DoesNotFit(AgentError):
 async def next_reply(scope: Scope, emit: Emit) -> Assistant:
     """`emit` gets the reply's deltas, and word of retries."""
     conversation = scope.conversation
+    _fit_images(scope, emit)
     if compaction.is_too_full(conversation.history, conversation.model):
         await compact(scope)
     await scope.live.budget.reserve(conversation.model, scope.live.consent.ask)
@@ -32,14 +42,41 @@ async def next_reply(scope: Scope, emit: Emit) -> Assistant:
         try:
             return await complete(scope, request, emit)
         except ProviderError as error:
+            images = len(conversation.history.image_sizes)
+            if error.kind == "overflow" and images > 1 and _BLAMES_BYTES.search(str(error)):
+                _keep_images(scope, images // 2, emit)
+                continue
             if error.kind == "overflow":
                 await _make_room(scope, error, tried.count("overflow"))
-            elif (remedy := _remedy(error, request)) and remedy not in tried:
+            elif (remedy := remedy_for(error, request, images)) and remedy not in tried:
                 conversation.append(Recovery(remedy))
-                emit(Notice(_RECOVERIES[remedy]))
+                emit(Notice(RECOVERIES[remedy]))
             else:
                 raise
             tried.append(error.kind)
+
+
+def follow_up(scope: Scope, reply: Assistant) -> None:
+    """Do what a stored reply calls for, beside running its calls."""
+    conversation = scope.conversation
+    if reply.stop == "refusal":  # sent again, it would get every later prompt refused too
+        conversation.append(Recovery("last_turn"))
+    elif warning := call_as_text(reply, conversation.history.tools):
+        scope.emit(Notice(warning, "warning"))
+
+
+def call_as_text(reply: Assistant, tools: Collection[str]) -> str:
+    """A warning, if the reply has no call but spells one out near its start or its end."""
+    if reply.calls:
+        return ""
+    text = text_of(reply.content).strip()
+    for name in _CALL_AS_TEXT.findall(text[:2_000]) + _CALL_AS_TEXT.findall(text[2_000:][-20_000:]):
+        if name in tools:
+            return (
+                f"The model wrote a call of {name} as text, so it did not run. The server's chat template probably "
+                "does not handle this model's tool calls. For llama.cpp, use --jinja or --chat-template-file."
+            )
+    return ""
 
 
 async def complete(scope: Scope, request: Request, emit: Emit) -> Assistant:
@@ -91,13 +128,39 @@ async def _make_room(scope: Scope, overflow: ProviderError, compactions: int) ->
         raise DoesNotFit(f"The prompt and the instructions alone do not fit this model. Shorten them. {overflow}")
 
 
-def _remedy(error: ProviderError, request: Request) -> Remedy | None:
+def _fit_images(scope: Scope, emit: Emit) -> None:
+    """Leave out the oldest images, if there are more than a request may hold."""
+    history = scope.conversation.history
+    model = scope.conversation.model
+    fitting = _newest_that_fit(history.image_sizes, model, share=1)
+    if fitting < len(history.image_sizes):
+        # This loses the cache, so it makes room for many more, but not at the cost of an image that is still unseen.
+        roomy = _newest_that_fit(history.image_sizes, model, share=0.5)
+        _keep_images(scope, max(roomy, min(fitting, history.unseen_images)), emit)
+
+
+def _newest_that_fit(sizes: list[int], model: Model, share: float) -> int:
+    count = 0
+    room = model.max_image_bytes * share
+    for size in reversed(sizes):
+        room -= size
+        if room < 0 or count >= model.max_images * share:
+            break
+        count += 1
+    return count
+
+
+def _keep_images(scope: Scope, keep: int, emit: Emit) -> None:
+    total = len(scope.conversation.history.image_sizes)
+    scope.conversation.append(Recovery("images", keep))
+    emit(Notice(f"One request cannot hold all {total} images, so only the newest {keep} are sent from here on."))
+
+
+def remedy_for(error: ProviderError, request: Request, images: int) -> Remedy | None:
     """Only a part that the request has can be to blame, whatever words the server used."""
-    turns = [turn for turn in request.turns if isinstance(turn, UserTurn)]
-    contents = [turn.content for turn in turns] + [result.content for turn in turns for result in turn.results]
     present: dict[Remedy, bool] = {
         "thinking": len(request.turns) > 1,
         "inline_tools": request.inline_tools,
-        "images": any(isinstance(block, Image) for content in contents for block in content),
+        "images": images > 0,
     }
     return next((remedy for remedy in present if present[remedy] and remedy == error.kind), None)

@@ -82,6 +82,7 @@ class Run:
         self._streamed.clear()
         self._not_begun = reply.calls
         self._scope.emit(events.Reply(reply))
+        replies.follow_up(self._scope, reply)
         filled = reply.stop == "model_context_window_exceeded" and not reply.calls
         if filled and not await replies.compact(self._scope):
             raise AgentError("The answer was cut off, because it filled the model's context window.")

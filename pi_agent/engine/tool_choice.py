@@ -3,6 +3,7 @@
 from pi_agent.api.tools import Tool
 from pi_agent.core.errors import AgentError, suggest
 from pi_agent.core.messages import ToolSpec
+from pi_agent.core.provider import FIRST_LAYOUT
 from pi_agent.engine.scope import Scope
 
 
@@ -39,7 +40,16 @@ async def offered_tools(scope: Scope) -> dict[str, ToolSpec]:
     visible = [name for name, tool in tools.items() if not tool.hidden]
     outcome = await scope.call_hook("choose_tools", {"tools": visible, "current": list(conversation.history.tools)})
     chosen = set(outcome.value)
-    return {name: tool.spec for name, tool in tools.items() if name in chosen}
+    offered = {name: tool.spec for name, tool in tools.items() if name in chosen}
+    history = conversation.history
+    if history.layout(conversation.model) == FIRST_LAYOUT and not history.appends_tools(conversation.model):
+        # Newer wording is not worth an older session's cache and thinking.
+        offered |= {name: spec for name, spec in history.tools.items() if name in offered and _is_basic(tools[name])}
+    return offered
+
+
+def _is_basic(tool: Tool) -> bool:
+    return tool.owner in ("files", "shell")
 
 
 def _is_harness_tool(tool: Tool) -> bool:

@@ -1,49 +1,73 @@
 """The Messages API, through Anthropic's SDK: at Anthropic, or at any compatible server."""
 
+from typing import Any
+
 import anthropic
 import httpx2
 import msgspec
 
 from pi_agent.core.events import Emit
-from pi_agent.core.messages import Assistant
+from pi_agent.core.messages import Assistant, Json
 from pi_agent.core.provider import ProviderError, Request
 from pi_agent.providers.anthropic_reply import ReplyReader
-from pi_agent.providers.anthropic_request import build_body
-from pi_agent.providers.transport import client_options, exchange
+from pi_agent.providers.anthropic_request import build_body, extras_for
+from pi_agent.providers.transport import exchange, open_client
 from pi_agent.providers.wire import ProviderAccess, ambient_headers
 
 
-class AnthropicProvider:
-    def __init__(self, access: ProviderAccess) -> None:
+class MessagesProvider:
+    """What Anthropic's own client and those of the clouds share."""
+
+    def __init__(self, access: ProviderAccess, client: Any) -> None:
         self._access = access
-        self._fallback = True
-        self._headers: dict[str, str | anthropic.Omit] = {}
-        key = access.key
-        if access.name != "anthropic":
-            # Given no key, the SDK would send Anthropic's own.
-            key = key or "none"
-            self._headers = dict.fromkeys(ambient_headers("ANTHROPIC_CUSTOM_HEADERS"), anthropic.omit)
-            self._headers["Authorization"] = f"Bearer {key}"
-        self._client = anthropic.AsyncAnthropic(api_key=key, **client_options(access))
+        self._client = client
+        self._refused: set[str] = set()  # the optional parts of a request that this server does not know
 
     async def complete(self, request: Request, emit: Emit) -> Assistant:
-        fallback = request.model.fallback and self._fallback
-        body, betas = build_body(request, fallback=fallback)
-        headers = self._headers | ({"anthropic-beta": ",".join(betas)} if betas else {})
-        # `post` takes ready bytes; `messages.create` would copy and model every message and event.
-        content = msgspec.json.encode(body)
-        sending = self._client.post(
-            "/v1/messages", content=content, cast_to=httpx2.Response, stream=True, options={"headers": headers}
-        )
-        reader = ReplyReader(request.model, emit)
+        extras = extras_for(request) - self._refused
+        body, betas = build_body(request, extras, self._access.cache_ttl)
+        reader = ReplyReader(request.model, emit, self._access.cache_ttl)
+        sending = self._send(request, body, betas)
         try:
             return await exchange(anthropic, self._access, self._client.base_url, sending, reader)
         except ProviderError as error:
             error.usage = reader.usage()
-            if not (fallback and error.kind == "fatal" and "fallback" in str(error)):
+            blamed = {extra for extra in extras if extra in str(error)}
+            if error.kind != "fatal" or not blamed:
                 raise
-        self._fallback = False  # a gateway that does not know the beta
+        self._refused |= blamed
+        for turn in request.turns:
+            turn.wire = None
         return await self.complete(request, emit)
+
+    async def _send(self, request: Request, body: Json, betas: list[str]) -> httpx2.Response:
+        raise NotImplementedError
 
     async def close(self) -> None:
         await self._client.close()
+
+
+class AnthropicProvider(MessagesProvider):
+    def __init__(self, access: ProviderAccess) -> None:
+        ambient = ambient_headers("ANTHROPIC_CUSTOM_HEADERS")
+        self._headers: dict[str, str | anthropic.Omit] = {}
+        self._users_betas: list[str] = []
+        key = access.key
+        if access.name == "anthropic":
+            self._users_betas = [value for name, value in ambient.items() if name.lower() == "anthropic-beta"]
+        else:
+            key = key or "none"  # given no key, the SDK would send Anthropic's own
+            self._headers = dict.fromkeys(ambient, anthropic.omit)
+            self._headers["Authorization"] = f"Bearer {key}"
+        super().__init__(access, open_client(anthropic.AsyncAnthropic, access, api_key=key))
+
+    async def _send(self, request: Request, body: Json, betas: list[str]) -> httpx2.Response:
+        headers = dict(self._headers)
+        if betas:
+            headers["anthropic-beta"] = ",".join([*self._users_betas, *betas])
+        # `post` takes ready bytes; `messages.create` would copy and model every message and event.
+        content = msgspec.json.encode(body)
+        response: httpx2.Response = await self._client.post(
+            "/v1/messages", content=content, cast_to=httpx2.Response, stream=True, options={"headers": headers}
+        )
+        return response

@@ -1,12 +1,14 @@
 """Assembles a reply from the raw events of a Messages stream."""
 
 import json
+from itertools import zip_longest
 from typing import get_args
 
 from pi_agent.core.events import Emit, Notice, TextDelta, ThinkingDelta, ToolCallBegun
 from pi_agent.core.messages import Assistant, Json, Opaque, ReplyBlock, Stop, Text, Thinking, Usage
 from pi_agent.core.provider import Model, ProviderError
 from pi_agent.providers.failures import ended_early
+from pi_agent.providers.repeats import Repeats
 from pi_agent.providers.table import base_id, look_up, priced
 from pi_agent.providers.wire import parse_call
 
@@ -18,11 +20,15 @@ _DELTA_FIELDS = {
     "compaction_delta": "content",
 }
 _VOID_BEFORE_FALLBACK = ("thinking", "redacted_thinking", "connector_text", "tool_use", "server_tool_use")
+_BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")  # any other is free if it comes before all output
+_HOUR_PREMIUM = 0.75  # of the input price: writing to the cache for an hour costs 2 times that, not 1.25
 
 
 class ReplyReader:
-    def __init__(self, model: Model, emit: Emit) -> None:
+    def __init__(self, model: Model, emit: Emit, cache_ttl: str = "5m") -> None:
+        self.repeats = Repeats(emit)
         self._model = model
+        self._cache_ttl = cache_ttl
         self._emit = emit
         self._served_by = model.id
         self._blocks: dict[int, tuple[Json, dict[str, list[str]]]] = {}
@@ -42,6 +48,8 @@ class ReplyReader:
                     self._emit(ThinkingDelta(piece))
         elif kind == "content_block_start":
             self._start(event["index"], event["content_block"])
+        elif kind == "content_block_stop":
+            self._stop(event["index"])
         elif kind == "message_start":
             self._usage = event["message"].get("usage") or {}
             self._served_by = event["message"].get("model") or self._served_by
@@ -61,12 +69,20 @@ class ReplyReader:
             self._served_by = block["to"]["model"]
             self._emit(Notice(f"{block['from']['model']} declined, so {self._served_by} is answering."))
 
+    def _stop(self, index: int) -> None:
+        block, deltas = self._blocks.get(index, ({}, {}))
+        if block.get("type") == "tool_use":
+            self.repeats.add(block["name"], "".join(deltas.get("partial_json", ())) or str(block.get("input")))
+
     def finish(self) -> Assistant:
+        if self.repeats.endless:
+            self._ending = {"stop_reason": "tool_use"}
+            self._complete = True
         reason = self._ending.get("stop_reason")
         if not self._complete or not reason:
             raise ended_early()
         if reason in ("schema_enforcement_failed", "server_timeout"):
-            raise ProviderError(f"The server gave up on the reply ({reason}).", "transient")
+            raise ProviderError(f"The server gave up on the reply ({reason}).", "bad_reply")
         if reason not in get_args(Stop):
             raise ProviderError(f"The reply stopped for a reason that this release does not know: {reason}.")
         blocks = [
@@ -76,21 +92,50 @@ class ReplyReader:
         seam = max((index for index, block in enumerate(blocks) if block["type"] == "fallback"), default=0)
         blocks = [block for block in blocks[:seam] if block["type"] not in _VOID_BEFORE_FALLBACK] + blocks[seam:]
         content = [] if reason == "refusal" else [_neutral(block) for block in blocks]
-        detail = (self._ending.get("stop_details") or {}).get("explanation") or ""
-        return Assistant(content, reason, self._model.provider, self._served_by, self.usage(), detail)
+        return Assistant(content, reason, self._model.provider, self._served_by, self.usage(), self._stop_detail())
+
+    def _stop_detail(self) -> str:
+        details = self._ending.get("stop_details") or {}
+        sentences = [details.get("category") and f"Category: {details['category']}.", details.get("explanation")]
+        return " ".join(filter(None, sentences))
 
     def usage(self) -> Usage:
         """The counts are the last attempt's, as they measure the context. The cost is that of every attempt."""
         usage = _counts(self._usage)
         attempts = self._usage.get("iterations") or [self._usage]
-        usage.cost = sum((priced(_counts(item), self._model_of(item)) for item in attempts), Usage()).cost
+        refusals = [block.get("trigger") or {} for block, _ in self._blocks.values() if block["type"] == "fallback"]
+        if self._ending.get("stop_reason") == "refusal":
+            refusals.append(self._ending.get("stop_details") or {})
+        # The attempts that were refused come first. A lone count is that of the last attempt.
+        refusals = refusals[max(len(refusals) + self._is_answer() - len(attempts), 0) :]
+        billed = Usage()
+        for attempt, refusal in zip_longest(attempts, refusals):
+            if refusal is None or attempt.get("output_tokens") or refusal.get("category") in _BILLED_REFUSALS:
+                billed += self._priced(attempt)
+        usage.cost = billed.cost
+        return usage
+
+    def _is_answer(self) -> bool:
+        return self._ending.get("stop_reason") != "refusal"
+
+    def _priced(self, attempt: Json) -> Usage:
+        model = self._model_of(attempt)
+        usage = priced(_counts(attempt), model)
+        if model.price and usage.cost:
+            asked_for = usage.cache_write if self._cache_ttl == "1h" else 0
+            for_an_hour = (attempt.get("cache_creation") or {}).get("ephemeral_1h_input_tokens", asked_for) or 0
+            premium = min(for_an_hour, usage.cache_write) * model.price.input * _HOUR_PREMIUM / 1e6
+            usage.cost += premium * model.price.factor(usage)
         return usage
 
     def _model_of(self, attempt: Json) -> Model:
         """A server may call the model by another name, but a stand-in that the table knows has its own price."""
-        asked, served = self._model, base_id(attempt.get("model") or self._served_by)
+        asked = self._model
+        served = base_id(attempt.get("model") or self._served_by)
+        if served == base_id(asked.id):
+            return asked
         other = look_up(asked.provider, asked.id.replace(base_id(asked.id), served), "anthropic")
-        return other if other.id != asked.id and other.price else asked
+        return other if other.price else asked
 
 
 def _counts(usage: Json) -> Usage:

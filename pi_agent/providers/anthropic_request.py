@@ -1,64 +1,107 @@
 """Builds the body of a Messages request. Each turn is serialised once."""
 
-from pi_agent.core.messages import Content, Image, Json, ReplyBlock, Text, Thinking, ToolCall, ToolResult, ToolSpec
-from pi_agent.core.provider import AssistantTurn, Request, ToolsTurn, Turn, UserTurn
-from pi_agent.providers.table import nearest_effort
-from pi_agent.providers.wire import encode_turns
+from collections.abc import Collection
 
-_CACHED = {"type": "ephemeral"}
+from pi_agent.core.messages import Content, Image, Json, ReplyBlock, Text, Thinking, ToolCall, ToolResult, ToolSpec
+from pi_agent.core.provider import FIRST_LAYOUT, AssistantTurn, Request, ToolsTurn, Turn, UserTurn
+from pi_agent.providers.presets import CLOUDS
+from pi_agent.providers.table import nearest_effort
+from pi_agent.providers.wire import cache_mark, encode_turns
+
+# What a request can do without, if a gateway does not know it. Each is named by a word in the server's complaint.
+FALLBACK = "fallback"
+EAGER_INPUT = "eager_input_streaming"
+
 _THINKING_BUDGETS = {"low": 2_000, "medium": 8_000, "high": 16_000, "xhigh": 24_000, "max": 32_000}
 # Without a deferred tool in the first request, the first tool_addition misses the whole cache.
 _PLACEHOLDER = {"name": "reserved", "description": "Unused.", "input_schema": {"type": "object"}, "defer_loading": True}
 
 
-def build_body(request: Request, *, fallback: bool) -> tuple[Json, list[str]]:
+def extras_for(request: Request) -> set[str]:
+    """The optional parts that this request should have."""
+    extras = {FALLBACK} if request.model.fallback else set()
+    if request.tools and request.layout != FIRST_LAYOUT and request.model.provider in ("anthropic", *CLOUDS):
+        extras.add(EAGER_INPUT)  # or a long argument is held back until it is whole, which looks like a stall
+    return extras
+
+
+def build_body(request: Request, extras: Collection[str] = (), cache_ttl: str = "5m") -> tuple[Json, list[str]]:
     """The body, for msgspec to encode, and the betas that it needs."""
-    model, betas = request.model, []
-    body: Json = {"model": model.id, "max_tokens": model.max_output, "stream": True}
-    if model.thinking == "adaptive":
-        body["thinking"] = {"type": "adaptive", "display": "summarized"}
-    elif model.thinking == "budget" and request.effort:
-        budget = min(_THINKING_BUDGETS[request.effort], model.max_output // 2)
-        body["thinking"] = {"type": "enabled", "budget_tokens": budget}
-    if effort := nearest_effort(model, request.effort):
-        body["output_config"] = {"effort": effort}
-    if fallback:
+    model = request.model
+    writer = _Writer(eager=EAGER_INPUT in extras, by_reference=not model.redefines_tools)
+    betas = []
+    body: Json = {"model": model.id, "max_tokens": model.max_output, "stream": True, **_thinking(request)}
+    if FALLBACK in extras:
         body["fallbacks"] = "default"
         betas.append("server-side-fallback-2026-07-01")
     if request.tools:
-        body["tools"] = [_tool(spec) for spec in request.tools]
+        body["tools"] = writer.tool_list(request)
     if request.inline_tools:
-        body["tools"].append(_PLACEHOLDER)
-        betas.append("inline-tools-2026-09-15")
+        betas.append("inline-tools-2026-09-15" if model.redefines_tools else "mid-conversation-tool-changes-2026-07-01")
+    cached = {"cache_control": cache_mark(cache_ttl)} if request.cache else {}
     if request.system.strip():
-        body["system"] = [{"type": "text", "text": request.system, "cache_control": _CACHED}]
+        body["system"] = [{"type": "text", "text": request.system, **cached}]
     if model.provider == "anthropic":
-        body |= {"cache_control": _CACHED, "messages": encode_turns(request.turns, _message)}
+        body |= {**cached, "messages": encode_turns(request.turns, writer.message)}
     else:  # other servers may know only the older way to mark the end of the prompt
-        [last] = _message(request.turns[-1])
-        last["content"][-1] = {**last["content"][-1], "cache_control": _CACHED}
-        body["messages"] = [*encode_turns(request.turns[:-1], _message), last]
+        [last] = writer.message(request.turns[-1])
+        last["content"][-1] = {**last["content"][-1], **cached}
+        body["messages"] = [*encode_turns(request.turns[:-1], writer.message), last]
     return body, betas
 
 
-def _message(turn: Turn) -> list[Json]:
-    if isinstance(turn, UserTurn):
-        role, content = "user", [*map(_result, turn.results), *map(_block, turn.content)]
-    elif isinstance(turn, AssistantTurn):
-        role, content = "assistant", [_block(block) for block in turn.content]
-    else:
+def _thinking(request: Request) -> Json:
+    model = request.model
+    fields: Json = {}
+    if model.thinking == "adaptive":
+        fields["thinking"] = {"type": "adaptive", "display": "summarized"}
+    elif model.thinking == "budget" and request.effort:
+        budget = min(_THINKING_BUDGETS[request.effort], model.max_output // 2)
+        fields["thinking"] = {"type": "enabled", "budget_tokens": budget}
+    if effort := nearest_effort(model, request.effort):
+        fields["output_config"] = {"effort": effort}
+    return fields
+
+
+class _Writer:
+    """With `by_reference`, a message only names a new tool. Its definition joins the list as a deferred one,
+    which is no part of the prefix until it is named."""
+
+    def __init__(self, *, eager: bool, by_reference: bool) -> None:
+        self._eager = eager
+        self._by_reference = by_reference
+
+    def tool_list(self, request: Request) -> list[Json]:
+        tools = {spec.name: self._tool(spec) for spec in request.tools}
+        if not request.inline_tools:
+            return list(tools.values())
+        tools.setdefault("reserved", _PLACEHOLDER)
+        if self._by_reference:
+            for spec in (spec for turn in request.turns if isinstance(turn, ToolsTurn) for spec in turn.added):
+                tools.setdefault(spec.name, self._tool(spec) | {"defer_loading": True})
+        return list(tools.values())
+
+    def message(self, turn: Turn) -> list[Json]:
+        if isinstance(turn, UserTurn):
+            return [{"role": "user", "content": [*map(_result, turn.results), *map(_block, turn.content)]}]
+        if isinstance(turn, AssistantTurn):
+            return [{"role": "assistant", "content": [_block(block) for block in turn.content]}]
         assert isinstance(turn, ToolsTurn)
-        role = "system"
-        content = [{"type": "tool_removal", "tool": {"type": "tool_reference", "name": name}} for name in turn.removed]
-        content += [
-            {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": _tool(spec)}}
-            for spec in turn.added
-        ]
-    return [{"role": role, "content": content}]
+        removals = [{"type": "tool_removal", "tool": _reference(name)} for name in turn.removed]
+        return [{"role": "system", "content": [*removals, *map(self._addition, turn.added)]}]
+
+    def _addition(self, spec: ToolSpec) -> Json:
+        if self._by_reference:
+            return {"type": "tool_addition", "tool": _reference(spec.name)}
+        return {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": self._tool(spec)}}
+
+    def _tool(self, spec: ToolSpec) -> Json:
+        tool = {"name": spec.name, "description": spec.description, "input_schema": spec.schema}
+        return {**tool, EAGER_INPUT: True} if self._eager else tool
 
 
-def _tool(spec: ToolSpec) -> Json:
-    return {"name": spec.name, "description": spec.description, "input_schema": spec.schema}
+def _reference(name: str) -> Json:
+    return {"type": "tool_reference", "name": name}
 
 
 def _result(result: ToolResult) -> Json:

@@ -1,6 +1,7 @@
 """The presets and the user's endpoints, registered through the same hook as an installed plugin's providers."""
 
 import os
+import re
 from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
@@ -14,6 +15,8 @@ from pi_agent.providers.table import known_ids, look_up
 from pi_agent.providers.wire import ProviderAccess
 
 _LOCAL_PATIENCE = 10  # a local server is silent while it loads a model and reads the prompt, which takes minutes
+# The address and the id of the Chat models that take a tool in mid-conversation.
+_KIMI = re.compile(r"https://api\.(moonshot\.(ai|cn)|kimi\.com)/\S* (kimi-)?k[3-9]")
 
 
 class BuiltinProviders:
@@ -51,9 +54,13 @@ class _Source:
         return presets.needs(self.name, self.endpoint, self.keys)
 
     def describe(self, model_id: str) -> Model:
-        given, model = self.endpoint, look_up(self.name, model_id, self.endpoint.api)
-        if given.api != "anthropic":
-            model = replace(model, inline_tools=False)
+        given = self.endpoint
+        model = look_up(self.name, model_id, given.api)
+        appends = given.append_tools
+        if appends is None and given.api == "chat" and _KIMI.match(f"{given.base_url} {model_id}"):
+            appends = True
+        if appends is not None and appends != model.inline_tools:
+            model = replace(model, inline_tools=appends, inline_layout=2)
         if given.input_price is not None and given.output_price is not None:
             cached = given.input_price if given.cache_read_price is None else given.cache_read_price
             written = None if given.api == "anthropic" else given.input_price
@@ -70,7 +77,9 @@ class _Source:
             raise ProviderError(f"{self.name} could not be set up: {explain(error)}") from error
 
     def _access(self) -> ProviderAccess:
-        name, variable, url = self.name, self.endpoint.key_env, self.endpoint.base_url
+        name = self.name
+        variable = self.endpoint.key_env
+        url = self.endpoint.base_url
         if url is not None and urlsplit(url).scheme not in ("http", "https"):
             raise ValueError("its base URL must begin with http:// or https://.")
         key = self.keys.get(variable) if variable else None
@@ -78,7 +87,9 @@ class _Source:
         loopback = urlsplit(url or "").hostname in ("localhost", "127.0.0.1", "::1")
         local = name in presets.LOCAL or (loopback and name not in presets.PRESETS)
         timeout = self.settings.stall_timeout * (_LOCAL_PATIENCE if local else 1)
-        return ProviderAccess(name, url, key, advice if key or not variable else "", timeout, self.endpoint.max_output)
+        if variable and not key:  # the platform's own library finds the credentials
+            advice = ""
+        return ProviderAccess(name, url, key, advice, timeout, self.endpoint.max_output, self.settings.cache_ttl)
 
     def _open(self, access: ProviderAccess) -> Provider:
         if self.endpoint.api != "anthropic":

@@ -8,7 +8,7 @@ from pi_agent.core.events import Emit
 from pi_agent.core.messages import Assistant
 from pi_agent.core.provider import Request
 from pi_agent.providers import openai_chat, openai_responses
-from pi_agent.providers.transport import client_options, exchange
+from pi_agent.providers.transport import exchange, open_client
 from pi_agent.providers.wire import ProviderAccess, ambient_headers
 
 
@@ -22,11 +22,11 @@ class OpenAIProvider:
             ambient = [*ambient_headers("OPENAI_CUSTOM_HEADERS"), "OpenAI-Organization", "OpenAI-Project"]
             self._headers = dict.fromkeys(ambient, openai.omit)
             self._headers["Authorization"] = f"Bearer {key}"
-        self._client = openai.AsyncOpenAI(api_key=key, admin_api_key="", **client_options(access))
+        self._client = open_client(openai.AsyncOpenAI, access, api_key=key, admin_api_key="")
 
     async def complete(self, request: Request, emit: Emit) -> Assistant:
         protocol = self._protocol
-        content = msgspec.json.encode(protocol.build_body(request, self._access.max_output))
+        content = msgspec.json.encode(protocol.build_body(request, self._access))
         sending = self._client.post(
             protocol.PATH, content=content, cast_to=httpx2.Response, stream=True, options={"headers": self._headers}
         )

@@ -5,11 +5,33 @@ from dataclasses import dataclass, field
 import msgspec
 
 from pi_agent.core.events import Emit, TextDelta, ThinkingDelta, ToolCallBegun
-from pi_agent.core.messages import Assistant, Content, Image, Json, ReplyBlock, Stop, Text, Thinking, ToolCall, text_of
-from pi_agent.core.provider import AssistantTurn, Model, ProviderError, Request, Turn, UserTurn
+from pi_agent.core.messages import (
+    Assistant,
+    Content,
+    Image,
+    Json,
+    ReplyBlock,
+    Stop,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolSpec,
+    text_of,
+)
+from pi_agent.core.provider import AssistantTurn, Model, ProviderError, Request, ToolsTurn, Turn, UserTurn
 from pi_agent.providers.failures import ended_early
+from pi_agent.providers.repeats import Repeats
 from pi_agent.providers.table import nearest_effort
-from pi_agent.providers.wire import data_url, encode_turns, openai_usage, parse_call, result_text
+from pi_agent.providers.wire import (
+    ProviderAccess,
+    cache_mark,
+    data_url,
+    encode_turns,
+    openai_usage,
+    parse_call,
+    removal_notice,
+    result_text,
+)
 
 PATH = "/chat/completions"
 _FINISHED = ("stop", "stop_sequence", "eos", "eos_token", "end_turn", "tool_calls", "tool_use", "function_call")
@@ -18,28 +40,42 @@ _TRUNCATED = ("length", "max_tokens", "model_length")
 _UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 
 
-def build_body(request: Request, max_output: int | None) -> Json:
+def build_body(request: Request, access: ProviderAccess) -> Json:
     model = request.model
     body: Json = {"model": model.id, "stream": True, "stream_options": {"include_usage": True}}
     if effort := nearest_effort(model, request.effort):
         body["reasoning_effort"] = effort
-    if model.provider == "openrouter" and model.id.startswith("anthropic/"):
-        body["cache_control"] = {"type": "ephemeral"}  # other makers cache unasked
-    if max_output:
-        body["max_tokens"] = max_output
+    if request.cache and model.provider == "openrouter" and model.id.startswith(("anthropic/", "~anthropic/")):
+        body["cache_control"] = cache_mark(access.cache_ttl)  # other makers cache unasked
+    if access.max_output:
+        body["max_tokens"] = access.max_output
     if request.tools:
-        body["tools"] = [
-            {"type": "function", "function": {"name": t.name, "description": t.description, "parameters": t.schema}}
-            for t in request.tools
-        ]
+        body["tools"] = [_tool(spec) for spec in request.tools]
     system = [{"role": "system", "content": request.system}] if request.system.strip() else []
     gemini = model.provider == "gemini" or model.id.startswith("gemini")
     return body | {"messages": [*system, *encode_turns(request.turns, lambda turn: _messages(turn, gemini))]}
 
 
+def _tool(spec: ToolSpec) -> Json:
+    function = {"name": spec.name, "description": spec.description, "parameters": spec.schema}
+    return {"type": "function", "function": function}
+
+
+def _tool_changes(turn: ToolsTurn) -> list[Json]:
+    """In Kimi's form, which is the only one that this protocol has."""
+    messages: list[Json] = []
+    if turn.added:
+        messages.append({"role": "system", "tools": [_tool(spec) for spec in turn.added]})
+    if turn.removed:
+        messages.append({"role": "system", "content": removal_notice(turn.removed)})
+    return messages
+
+
 def _messages(turn: Turn, gemini: bool) -> list[Json]:
     if isinstance(turn, AssistantTurn):
         return [_reply_message(turn.content, gemini)]
+    if isinstance(turn, ToolsTurn):
+        return _tool_changes(turn)
     assert isinstance(turn, UserTurn)
     messages: list[Json] = [
         {"role": "tool", "tool_call_id": r.call_id, "content": result_text(r)} for r in turn.results
@@ -86,13 +122,17 @@ class ReplyReader:
     """A `Thinking` block's signature is the name of the field that it came in, and so goes back in."""
 
     def __init__(self, model: Model, emit: Emit) -> None:
+        self.repeats = Repeats(emit)
         self._model = model
         self._emit = emit
         self._text: list[str] = []
         self._thinking: list[str] = []
-        self._thinking_field = self._refusal = self._reason = ""
+        self._thinking_field = ""
+        self._refusal = ""
+        self._reason = ""
         self._details: list[Json] = []
         self._calls: list[_Call] = []
+        self._growing: _Call | None = None  # the call that got the last piece of arguments
         self._usage: Json | None = None
 
     def feed(self, event: Json) -> None:
@@ -125,7 +165,9 @@ class ReplyReader:
 
     def _feed_call(self, part: Json) -> None:
         """Gemini gives no index and some servers give every call the same one, so a new id also begins a call."""
-        index, call_id, function = part.get("index"), part.get("id") or "", part.get("function") or {}
+        index = part.get("index")
+        call_id = part.get("id") or ""
+        function = part.get("function") or {}
         call = next((call for call in reversed(self._calls) if index in (None, call.index)), None)
         another = call and call.name and function.get("name") and (call_id != call.id if call_id else index is None)
         if call is None or another:
@@ -133,19 +175,36 @@ class ReplyReader:
         if function.get("name") and not call.name:
             call.name = function["name"]
             self._emit(ToolCallBegun(call.name))
-        call.arguments.append(function.get("arguments") or "")
+        if piece := function.get("arguments"):
+            self._grow(call, piece)
         if extra := part.get("extra_content"):
             call.raw = {"extra_content": extra}
 
+    def _grow(self, call: _Call, piece: str) -> None:
+        """No event ends a call here, so one counts as whole when the arguments of the next begin."""
+        before = self._growing
+        if before and not call.arguments and (arguments := "".join(before.arguments).strip()).endswith("}"):
+            self.repeats.add(before.name, arguments)
+        call.arguments.append(piece)
+        self._growing = call
+
     def finish(self) -> Assistant:
-        model, reason = self._model, self._reason.lower()
+        model = self._model
+        reason = self._reason.lower()
+        if self.repeats.endless:
+            reason = "tool_calls"
+            self._calls = [call for call in self._calls if call.arguments and call is not self._growing]
         if not reason:
             raise ended_early()
         usage = openai_usage(model, self._usage, "prompt_tokens", "completion_tokens")
         if self._refusal or reason.startswith("content_filter"):
             return Assistant([], "refusal", model.provider, model.id, usage, self._refusal)
         if reason not in _FINISHED + _TRUNCATED:
-            raise ProviderError(f"The server gave up on the reply ({reason}).", "transient")
+            raise ProviderError(f"The server gave up on the reply ({reason}).", "bad_reply")
+        if reason in _FINISHED and not self._calls and not "".join(self._text).strip():
+            empty = ProviderError("The model's reply was empty.", "bad_reply")
+            empty.usage = usage
+            raise empty
         content: list[ReplyBlock] = []
         if self._thinking or self._details:
             raw = {"reasoning_details": self._details} if self._details else None
@@ -155,5 +214,7 @@ class ReplyReader:
         for number, call in enumerate(self._calls):
             content.append(parse_call(call.id or f"call_{number}", call.name, "".join(call.arguments), call.raw))
         # Gemini says "stop" even when it has made calls.
-        stop: Stop = "max_tokens" if reason in _TRUNCATED else "tool_use" if self._calls else "end_turn"
+        stop: Stop = "tool_use" if self._calls else "end_turn"
+        if reason in _TRUNCATED:
+            stop = "max_tokens"
         return Assistant(content, stop, model.provider, model.id, usage)

@@ -1,5 +1,6 @@
-"""Reads the model table."""
+"""Reads the model table: abilities from models.toml, and prices and windows from prices.json."""
 
+import os
 import re
 import tomllib
 from dataclasses import replace
@@ -12,20 +13,23 @@ from pi_agent.config.settings import EFFORTS
 from pi_agent.core.messages import Json, Usage
 from pi_agent.core.provider import Model, Price
 
-_MAKERS = {"anthropic": ["anthropic"], "responses": ["openai"], "chat": ["openai", "gemini"]}
+_PREFIXES = {"claude-": "anthropic", "gpt-": "openai", "gemini-": "gemini"}
+_MAKERS = {"anthropic": ["anthropic"], "responses": ["openai"], "chat": ["anthropic", "openai", "gemini"]}
+_REGIONAL_PREMIUM = 1.1
 
 
 @cache
-def _table() -> Json:
+def _abilities() -> Json:
     return tomllib.loads(Path(__file__).with_name("models.toml").read_text(encoding="utf-8"))
 
 
-def _with_family(row: Json) -> Json:
-    return _with_family(_table()["families"][row["like"]]) | row if "like" in row else row
+@cache
+def _prices() -> Json:
+    return msgspec.json.decode(Path(__file__).with_name("prices.json").read_bytes(), type=Json)
 
 
 def known_ids(provider: str) -> list[str]:
-    return list(_table()["models"].get(provider) or _table()["resold"].get(provider, ()))
+    return list(_prices()["models"].get(provider) or _abilities()["resold"].get(provider, ()))
 
 
 def base_id(model_id: str) -> str:
@@ -33,33 +37,84 @@ def base_id(model_id: str) -> str:
     return re.sub(r"^.*anthropic\.|([-@]\d{8}|-\d{4}-\d\d-\d\d)?(-v\d(:\d)?)?$", "", model_id)
 
 
-@cache
 def look_up(provider: str, model_id: str, api: str | None = None) -> Model:
-    """A maker's model that someone else serves keeps its limits, but not its price or the maker's own betas."""
-    rows, name = _table()["models"], base_id(model_id)
-    maker = next((maker for maker in [provider, *_MAKERS.get(api or "", ())] if name in rows.get(maker, ())), None)
-    row = (
-        rows[maker][name]
-        if maker
-        else _table()["unlisted"].get("claude" if name.startswith("claude-") else provider, {})
+    """What is known of a model at this provider. One that is not its maker keeps the model's limits."""
+    if provider == "openrouter":
+        return _at_openrouter(model_id)
+    maker, row = _row(base_id(model_id), [provider, *_MAKERS.get(api or "", ())])
+    row = row or _with_family(_abilities()["unlisted"].get(provider, {}))
+    model = msgspec.convert(row | {"provider": provider, "id": model_id}, Model)
+    if maker and maker != provider:
+        model = _resold(model, api)
+    if api == "chat":
+        # These servers host many makers' models, and OpenAI's own refuse an effort beside tools.
+        efforts = model.efforts if maker in ("gemini", None) else ()
+        return replace(model, efforts=efforts, inline_tools=False, redefines_tools=False, shares_thinking=False)
+    return model
+
+
+def _row(name: str, makers: list[str]) -> tuple[str | None, Json]:
+    """The maker of the model, if it is among these, and what is known of it."""
+    maker = next((maker for prefix, maker in _PREFIXES.items() if name.startswith(prefix)), None)
+    if maker is None or maker not in makers:
+        return None, {}
+    for pattern, row in _abilities()["models"][maker].items():
+        if re.fullmatch(pattern, name):
+            return maker, _with_family(row) | _prices()["models"][maker].get(name, {})
+    return None, {}
+
+
+def _with_family(row: Json) -> Json:
+    return _with_family(_abilities()["families"][row["like"]]) | row if "like" in row else row
+
+
+def _resold(model: Model, api: str | None) -> Model:
+    """Foundry and Responses servers take a new tool's definition in a message; Bedrock and Vertex only its name."""
+    by_name = model.provider in ("bedrock", "vertex")
+    appends = by_name or model.provider == "foundry" or api == "responses"
+    return replace(
+        model,
+        price=_cloud_price(model),
+        inline_tools=model.inline_tools and appends,
+        inline_layout=2,
+        redefines_tools=not by_name,
+        fallback=False,
+        fallback_to=model.fallback_to and model.id.replace(base_id(model.id), model.fallback_to),
+        max_images=Model.max_images,
+        max_image_bytes=Model.max_image_bytes,
     )
-    model = msgspec.convert(_with_family(row) | {"provider": provider, "id": model_id}, Model)
-    if maker in (provider, None):
-        return model
-    if (maker, api) == ("openai", "chat"):  # which refuses an effort beside tools
-        model = replace(model, efforts=())
-    price = _bedrock_price(model) if provider == "bedrock" else None
-    stand_in = model.fallback_to and model_id.replace(name, model.fallback_to)
-    return replace(model, price=price, inline_tools=False, fallback=False, fallback_to=stand_in)
 
 
-def _bedrock_price(model: Model) -> Price | None:
-    """The list price with global routing, and a tenth more in a region."""
-    if not (price := model.price) or model.id.startswith("global."):
-        return price
-    regional = re.match(r"([a-z]{2}\.)?anthropic\.", model.id)
-    rates = {rate: round(getattr(price, rate) * 1.1, 6) for rate in ("input", "output", "cache_read")}
-    return replace(price, **rates) if regional else None
+def _cloud_price(model: Model) -> Price | None:
+    """The list price with global routing, and a tenth more in a region. Any other server's price is unknown."""
+    if model.provider == "bedrock":
+        is_global = model.id.startswith("global.")
+        if not is_global and not re.match(r"([a-z]{2}\.)?anthropic\.", model.id):
+            return None
+    elif model.provider == "vertex":
+        is_global = os.environ.get("CLOUD_ML_REGION", "global") == "global"
+    else:
+        return model.price if model.provider == "foundry" else None
+    if is_global or not model.price:
+        return model.price
+    rates = {rate: getattr(model.price, rate) * _REGIONAL_PREMIUM for rate in ("input", "output", "cache_read")}
+    return replace(model.price, **{rate: round(dollars, 6) for rate, dollars in rates.items()})
+
+
+def _at_openrouter(model_id: str) -> Model:
+    """Its ids are MAKER/NAME:VARIANT. It says what each reply cost, so a price only stands in when it does not."""
+    listed = model_id.partition(":")[0]
+    name = listed.rpartition("/")[2]
+    if name.startswith("claude-"):
+        name = name.replace(".", "-")
+    _, row = _row(name, _MAKERS["chat"])
+    known = {key: row[key] for key in ("context", "max_output", "price") if key in row}
+    if "price" not in known and listed in _prices()["openrouter"]:
+        known["context"] = _prices()["openrouter"][listed]
+    if listed != model_id:  # such as :free
+        known.pop("price", None)
+    model = msgspec.convert(known | {"provider": "openrouter", "id": model_id}, Model)
+    return replace(model, efforts=EFFORTS[:3], redefines_tools=False, shares_thinking=False, reports_cost=True)
 
 
 def priced(usage: Usage, model: Model) -> Usage:

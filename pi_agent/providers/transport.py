@@ -2,33 +2,45 @@
 
 import json
 import re
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncGenerator, Awaitable
 from contextlib import aclosing
 from ssl import SSLError
 from types import ModuleType
-from typing import Protocol
+from typing import Any, Protocol
 
 import httpx2
 
+from pi_agent.config.network import proxy_for
 from pi_agent.core.errors import explain
 from pi_agent.core.messages import Assistant, Json
 from pi_agent.core.provider import ProviderError
 from pi_agent.core.text import TOO_DEEP, is_too_deep
 from pi_agent.providers.failures import http_failure, stream_failure
+from pi_agent.providers.presets import LOCAL
+from pi_agent.providers.repeats import Repeats
+from pi_agent.providers.routes import Routes, connection_failure, proxy_wants_password
 from pi_agent.providers.wire import ProviderAccess
 
 _EVENT_DATA = re.compile(rb"^data: ?(\{.*(?:\ndata:.*)*)", re.MULTILINE)
 
 
 class Reader(Protocol):
+    repeats: Repeats
+
     def feed(self, event: Json) -> None: ...
 
-    def finish(self) -> Assistant: ...
+    def finish(self) -> Assistant:
+        """The whole reply or, if `repeats.endless`, what has come of it."""
 
 
-def client_options(access: ProviderAccess) -> Json:
-    """Retries are the agent's, so that the user sees them and can cancel them."""
-    return {"base_url": access.base_url, "max_retries": 0, "timeout": httpx2.Timeout(access.stall_timeout, connect=10)}
+def open_client(client_class: Any, access: ProviderAccess, **options: Any) -> Any:
+    """One of the SDKs' clients. Retries are the agent's, so that the user sees them and can cancel them."""
+    routes = Routes()
+    timeout = httpx2.Timeout(access.stall_timeout, connect=10)
+    http = httpx2.AsyncClient(transport=routes, timeout=timeout, follow_redirects=True)
+    client = client_class(base_url=access.base_url, max_retries=0, timeout=timeout, http_client=http, **options)
+    routes.prepare(client.base_url)
+    return client
 
 
 async def exchange(
@@ -39,13 +51,9 @@ async def exchange(
         async with aclosing(await sending) as response:
             return await _read(response, reader)
     except sdk.APIStatusError as error:
-        retry_after = error.response.headers.get("retry-after")
-        raise http_failure(error.status_code, error.body, retry_after, access.key_advice) from None
-    except (sdk.APITimeoutError, httpx2.TimeoutException):
-        raise ProviderError(f"{url.netloc.decode()} stopped answering.", "transient") from None
+        raise _refusal(access, url, error.response, error.body) from None
     except (sdk.APIConnectionError, httpx2.RequestError, SSLError) as error:
-        cause = explain(error.__cause__ or error)
-        raise ProviderError(f"The connection to {url.netloc.decode()} failed: {cause}", "transient") from None
+        raise connection_failure(url, error, answered=response is not None) from None
     except Exception as error:
         if response is not None:
             raise
@@ -53,25 +61,46 @@ async def exchange(
         raise ProviderError(f"The request to {access.name} could not be made: {explain(error)}") from error
 
 
+def _refusal(access: ProviderAccess, url: httpx2.URL, response: httpx2.Response, body: object) -> ProviderError:
+    failure = http_failure(response.status_code, body, response.headers, access.key_advice)
+    if access.name in LOCAL and response.status_code == 500 and failure.kind == "transient":
+        failure.kind = "bad_reply"  # no outage: this is how they report a reply that they cannot parse
+    proxy = proxy_for(url.scheme, url.host, url.port)
+    if proxy and response.status_code == 407:
+        return proxy_wants_password(proxy)
+    if proxy and not isinstance(body, dict | list):  # a page, which may be the proxy's own
+        return ProviderError(f"{failure} (through the proxy {proxy})", failure.kind, failure.retry_after)
+    return failure
+
+
 async def _read(response: httpx2.Response, reader: Reader) -> Assistant:
     kind = response.headers.get("content-type", "")
     if kind.startswith(("text/html", "application/json")):
         raise ProviderError(f"{response.url.netloc.decode()} answered with {kind}, not a stream. Check the base URL.")
     try:
-        async for events in read_events(response):
-            for event in events:
-                if event.get("error") or event.get("type", "").endswith("error"):
-                    raise stream_failure(event)
-                reader.feed(event)
+        await _feed(response, reader)
         reply = reader.finish()
+        if reader.repeats.endless:
+            reader.repeats.prune(reply)
         if any(is_too_deep(getattr(block, "raw", None)) for block in reply.content):
             raise ProviderError(f"The reply holds data that is {TOO_DEEP}.")
         return reply
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise ProviderError(f"The reply was malformed ({type(error).__name__}: {error}).", "transient") from None
+        raise ProviderError(f"The reply was malformed ({type(error).__name__}: {error}).", "bad_reply") from None
 
 
-async def read_events(response: httpx2.Response) -> AsyncIterator[list[Json]]:
+async def _feed(response: httpx2.Response, reader: Reader) -> None:
+    async with aclosing(read_events(response)) as batches:
+        async for events in batches:
+            for event in events:
+                if event.get("error") or event.get("type", "").endswith("error"):
+                    raise stream_failure(event)
+                reader.feed(event)
+                if reader.repeats.endless:
+                    return
+
+
+async def read_events(response: httpx2.Response) -> AsyncGenerator[list[Json]]:
     """The server-sent events of each network read, parsed in one go. The SDKs take five times as long, one by one."""
     pending = bytearray()
     async for chunk in response.aiter_bytes():

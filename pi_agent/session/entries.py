@@ -1,6 +1,6 @@
 """Every kind of line in a session file, beside the messages. docs/session-format.md describes them."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
@@ -45,9 +45,13 @@ class ModelChange(Entry, tag="model"):
 
 
 class Recovery(Entry, tag="recovery"):
-    """The server refused this part of the conversation, so later requests do without it."""
+    """The server refused this part of the conversation, so later requests do without it.
 
-    without: Remedy
+    `last_turn` is what has come since the last reply. With `images`, the newest `keep` of them stay.
+    """
+
+    without: Remedy | Literal["last_turn"]
+    keep: int = 0
 
 
 class Compaction(Entry, tag="compaction"):

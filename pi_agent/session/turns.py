@@ -17,19 +17,22 @@ from pi_agent.core.messages import (
     User,
     text_of,
 )
-from pi_agent.core.provider import AssistantTurn, ToolsTurn, Turn, UserTurn
+from pi_agent.core.provider import FIRST_LAYOUT, AssistantTurn, Model, ToolsTurn, Turn, UserTurn
 from pi_agent.session.entries import Compaction, Instructions, Note, Tools, TreeEntry
+from pi_agent.session.schemas import plain_spec
 
 UNKNOWN_OUTCOME = "The agent stopped before this call's result was stored. It may or may not have run: check first."
+IMAGE_LEFT_OUT = "(an image, left out)"
 _NOT_IN_NAMES = re.compile(r"[^a-zA-Z0-9_-]")
 
 
 class TurnBuilder:
     """Takes entries one at a time. A turn that a reply has followed never changes again."""
 
-    def __init__(self, provider: str, inline_tools: list[ToolSpec] | None) -> None:
+    def __init__(self, model: Model, layout: int, inline_tools: list[ToolSpec] | None) -> None:
         """`inline_tools` is the request's own list if changes to it are to become turns, and otherwise None."""
-        self._provider = provider
+        self._model = model
+        self._first_layout = layout == FIRST_LAYOUT
         self._inline = inline_tools is not None
         self._tools = {spec.name: spec for spec in inline_tools or ()}
         self._announced = dict(self._tools)
@@ -41,15 +44,15 @@ class TurnBuilder:
         self._results: dict[str, ToolResult] = {}
         self._content: list[Content] = []
 
-    def add(self, entry: TreeEntry, *, thinking: bool = True, images: bool = True) -> None:
+    def add(self, entry: TreeEntry, *, thinking: bool = True) -> None:
         if isinstance(entry, Assistant):
             self._add_reply(entry, thinking)
         elif isinstance(entry, ToolResult):
-            self._add_result(entry, images)
+            self._add_result(entry)
         elif isinstance(entry, User) and entry.sender:
             self._content.append(_from_skill(entry))
         elif isinstance(entry, User):
-            self._content += _presentable(entry.content, images)
+            self._content += _presentable(entry.content, images=True)
         elif isinstance(entry, Tools):
             apply_tools(self._tools, entry)
         elif note := note_for(entry):
@@ -63,16 +66,27 @@ class TurnBuilder:
             self._results.get(call.id) or ToolResult(call.id, call.name, [Text(UNKNOWN_OUTCOME)], is_error=True)
             for _, call in self._calls
         ]
-        if not results and not self._content and self._paused:
-            return []
-        turns: list[Turn] = [UserTurn(results, list(self._content) or ([] if results else [Text("Continue.")]))]
+        content = list(self._content)
+        if not results and not content:
+            if self._paused:
+                return []
+            content = [Text("Continue.")]
+        turns: list[Turn] = [UserTurn(results, content)]
         if self._inline and self._tools != self._announced:
-            added = [spec for name, spec in self._tools.items() if self._announced.get(name) != spec]
-            turns.append(ToolsTurn(added, [name for name in self._announced if name not in self._tools]))
+            turns.append(self._tool_changes())
         return turns
 
+    def _tool_changes(self) -> ToolsTurn:
+        added = [spec for name, spec in self._tools.items() if self._announced.get(name) != spec]
+        if not self._first_layout:
+            added = [plain_spec(spec) for spec in added]
+        return ToolsTurn(added, [name for name in self._announced if name not in self._tools])
+
     def _add_reply(self, reply: Assistant, thinking: bool) -> None:
-        own = reply.provider == self._provider
+        if self._first_layout:
+            own = reply.provider == self._model.provider
+        else:
+            own = self._model.can_read(reply.provider, reply.model)
         blocks = [block for block in reply.content if _is_replayable(block, own, thinking)]
         while blocks and isinstance(blocks[-1], Thinking):
             blocks.pop()
@@ -81,29 +95,33 @@ class TurnBuilder:
         if opened := self._open_turns():
             self._closed += opened
             self._announced = dict(self._tools)
-        self._calls, self._results, self._content = [], {}, []
-        signed = own and thinking
-        blocks = [self._open_call(block, signed) if isinstance(block, ToolCall) else block for block in blocks]
+        self._calls = []
+        self._results = {}
+        self._content = []
+        blocks = [self._open_call(block, own, thinking) if isinstance(block, ToolCall) else block for block in blocks]
         self._closed.append(AssistantTurn(blocks))
         self._paused = own and reply.stop == "pause_turn"
 
-    def _open_call(self, call: ToolCall, signed: bool) -> ToolCall:
-        """Other providers allow ids that Anthropic does not, and some repeat them."""
-        call_id = _NOT_IN_NAMES.sub("_", call.id)[:64] or "call"
+    def _open_call(self, call: ToolCall, own: bool, thinking: bool) -> ToolCall:
+        """A model may depend on the form of its own ids. Another's may be invalid here, and any may be repeated."""
+        call_id = call.id
+        if self._first_layout or not own or not call_id:
+            call_id = _NOT_IN_NAMES.sub("_", call_id)[:64] or "call"
         serial = len(self._call_ids)
         while call_id in self._call_ids:
-            call_id, serial = f"call_{serial}", serial + 1
+            call_id = f"call_{serial}"
+            serial += 1
         self._call_ids.add(call_id)
         name = _NOT_IN_NAMES.sub("_", call.name)[:64] or "unnamed"
-        sent = replace(call, id=call_id, name=name, raw=call.raw if signed else None)
+        sent = replace(call, id=call_id, name=name, raw=call.raw if own and thinking else None)
         self._calls.append((call.id, sent))
         return sent
 
-    def _add_result(self, result: ToolResult, images: bool) -> None:
+    def _add_result(self, result: ToolResult) -> None:
         """A result that answers no open call is left out."""
         for stored_id, call in self._calls:
             if stored_id == result.call_id and call.id not in self._results:
-                content = _presentable(result.content, images and not result.is_error) or [Text("(no output)")]
+                content = _presentable(result.content, images=not result.is_error) or [Text("(no output)")]
                 self._results[call.id] = replace(result, call_id=call.id, name=call.name, content=content)
                 return
 
@@ -143,6 +161,6 @@ def _is_replayable(block: ReplyBlock, own: bool, thinking: bool) -> bool:
     return isinstance(block, ToolCall) or (own and thinking)
 
 
-def _presentable(content: list[Content], images: bool) -> list[Content]:
+def _presentable(content: list[Content], *, images: bool) -> list[Content]:
     blocks = [block for block in content if isinstance(block, Image) or block.text.strip()]
-    return [Text("(an image, left out)") if isinstance(block, Image) and not images else block for block in blocks]
+    return [Text(IMAGE_LEFT_OUT) if isinstance(block, Image) and not images else block for block in blocks]

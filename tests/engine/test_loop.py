@@ -127,7 +127,7 @@ def test_a_passing_fault_is_retried_visibly(pi, server, paths, project, fault):
 def test_retries_end(pi, server):
     server.default = HttpError(500, headers={"retry-after": "0"})
     assert pi("-p", "go").returncode == 1
-    assert len(server.requests) == 6
+    assert len(server.requests) == 21
 
 
 @pytest.mark.parametrize("key", [None, "", "a-wrong-key"])

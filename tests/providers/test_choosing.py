@@ -44,10 +44,12 @@ def test_models_lists_what_is_usable_with_no_sdk_and_no_request(pi, providers, s
     assert server.requests == local.requests == []
 
 
-def test_models_as_json_gives_an_unknown_price_as_null(pi):
+def test_models_as_json_gives_an_unknown_price_as_null(pi, paths):
+    put(paths.home, {"config.toml": '[endpoints.llamacpp]\nmodels = ["local"]'})
     listed = {provider["name"]: provider for provider in json.loads(pi("models", "--json").stdout)}
     assert (listed["anthropic"]["needs"], listed["openai"]["needs"]) == ("", "Set OPENAI_API_KEY.")
-    assert [listed[name]["models"][0]["input_price"] for name in ("openai", "vertex")] == [2, None]
+    assert listed["vertex"]["models"][0]["input_price"] == 4
+    assert listed["llamacpp"]["models"][0]["input_price"] is None
 
 
 @pytest.mark.parametrize("name", ["bedrock", "vertex", "foundry", "my-messages", "openai", "gemini"])
@@ -133,7 +135,16 @@ def test_a_local_server_is_given_longer(talk, providers, name, ending):
         ("bedrock", "global.anthropic.claude-opus-5-5", 1_000_000, 4),
         ("bedrock", "eu.anthropic.claude-opus-5-5", 1_000_000, 4.4),
         ("bedrock", "us-gov.anthropic.claude-opus-5-5", 1_000_000, None),
-        ("vertex", "claude-haiku-4-5@20251001", 200_000, None),
+        ("vertex", "claude-haiku-4-5@20251001", 200_000, 1),
+        ("foundry", "claude-opus-5-5", 1_000_000, 4),
+        ("anthropic", "claude-opus-7", 1_000_000, None),
+        ("anthropic", "claude-opus-4-20250514", 200_000, None),
+        ("openai", "gpt-7-nova", 272_000, None),
+        ("openrouter", "anthropic/claude-opus-5.5", 1_000_000, 4),
+        ("openrouter", "~anthropic/claude-opus-latest", 1_000_000, None),
+        ("openrouter", "openai/gpt-6.2-sol", 272_000, 2),
+        ("openrouter", "moonshotai/kimi-k2.7-code:nitro", 262_144, None),
+        ("ollama", "gpt-oss:20b", 64_000, None),
         ("openai", "gpt-5.4-2026-03-05", 272_000, 2.5),
         ("gemini", "gemini-next", 1_048_576, None),
         ("llamacpp", "local", 128_000, None),
@@ -145,7 +156,12 @@ def test_a_model_is_known_by_any_of_its_ids(paths, name, model_id, context, pric
 
 
 @pytest.mark.parametrize(
-    ("name", "model", "cached"), [("openrouter", "anthropic/claude-x", True), ("my-chat", "gpt-6.2-sol", False)]
+    ("name", "model", "cached"),
+    [
+        ("openrouter", "anthropic/claude-x", True),
+        ("openrouter", "~anthropic/claude-opus-latest", True),
+        ("my-chat", "gpt-6.2-sol", False),
+    ],
 )
 def test_a_makers_model_behind_chat_gets_what_its_maker_needs(pi, providers, name, model, cached):
     (server := providers.serve(name)).script("Hello.")

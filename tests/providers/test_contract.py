@@ -145,7 +145,7 @@ def test_any_other_refusal_is_quoted_and_not_retried(talk, name, server):
 
 
 def test_only_a_sensible_retry_after_is_obeyed(talk, name, server):
-    waits = ["0.01", "3600", "soon", "-1", "nan"]
+    waits = ["0.01", "1e99", "soon", "-1", "nan"]
     server.script(*(HttpError(429, "rate_limit_error", "Too many tokens", {"retry-after": x}) for x in waits), "Yes.")
     seen = talk(name)
     assert [retry.delay for retry in seen.of(events.Retry)] == [0.01, 0, 0, 0, 0]
@@ -177,7 +177,7 @@ def test_usage_is_counted_and_an_unknown_price_is_not_zero(talk, name, server):
     usage = {"input_tokens": 1000, "output_tokens": 100, "cache_read_input_tokens": 5000}
     server.script(Reply("Hi.", usage={**usage, "cache_creation_input_tokens": 0}))
     seen = talk(name, max_cost=1)
-    cost = {"anthropic": 0.007, "bedrock": 0.007, "openai": 0.0035, "gemini": 0.007}.get(name)
+    cost = 0.007 if name in ("anthropic", "bedrock", "vertex", "foundry", "gemini") else {"openai": 0.0035}.get(name)
     assert seen.done.usage == Usage(1000, 100, 5000, 0, cost)
     assert any("cannot apply" in notice.text for notice in seen.of(events.Notice)) == (cost is None)
 

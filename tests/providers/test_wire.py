@@ -24,7 +24,7 @@ def test_a_cloud_hands_a_refused_request_to_another_model(talk, providers, name)
     assert [body["model"] for body in server.requests] == ["claude-opus-5-5", "claude-opus-4-8", "claude-opus-5-5"]
     assert seen.done.text == "Done."
     assert any("claude-opus-4-8 is answering" in notice.text for notice in seen.of(events.Notice))
-    assert seen.replies[0].usage.cost == (0.005 if name == "bedrock" else None)
+    assert seen.replies[0].usage.cost == 0.005
 
 
 def test_a_gateway_that_does_not_know_fallbacks_is_asked_without(talk, providers):

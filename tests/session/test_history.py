@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pi_agent.core.messages import Assistant, Image, Text, Thinking, ToolCall, ToolResult, ToolSpec, User
-from pi_agent.providers.anthropic_request import build_body
+from pi_agent.providers.anthropic_request import EAGER_INPUT, FALLBACK, build_body
 from pi_agent.providers.table import look_up
 from pi_agent.session.entries import Compaction, Instructions, Note, Recovery, Tools
 from pi_agent.session.history import History
@@ -26,27 +26,29 @@ specs = st.builds(ToolSpec, names, st.sampled_from(["Old.", "New."]), st.just({"
 contents = st.lists(st.builds(Text, texts) | st.just(Image("image/png", PIXEL)), max_size=2)
 calls = st.builds(ToolCall, ids, names | st.sampled_from(["", "no such tool"]), st.just({}))
 foreign = st.lists(st.builds(Text, texts) | calls | st.just(Thinking("hm", "theirs")), max_size=3)
-own = st.lists(st.builds(Text, texts) | calls | st.just(Thinking("unsigned")), max_size=3)
+own_calls = st.builds(ToolCall, st.sampled_from(["a", "b", "call_1", ""]), names, st.just({}))
+own = st.lists(st.builds(Text, texts) | own_calls | st.just(Thinking("unsigned")), max_size=3)
+stops = st.sampled_from(["end_turn", "tool_use", "max_tokens"])
 messages = st.one_of(
     st.builds(User, contents),
     st.builds(Assistant, foreign, provider=st.just("openai")),
-    st.builds(Assistant, own, st.sampled_from(["end_turn", "tool_use", "max_tokens"]), st.just("anthropic")),
+    st.builds(Assistant, own, stops, st.just("anthropic")),
     st.builds(ToolResult, ids, names, contents, st.booleans()),
     st.builds(Note, texts),
     st.builds(Tools, st.lists(specs, max_size=2), st.lists(names, max_size=2)),
     st.builds(Instructions, st.dictionaries(names, texts | st.none(), max_size=2)),
 )
 upheavals = st.one_of(
-    st.builds(Recovery, st.sampled_from(["thinking", "inline_tools", "images"])),
+    st.builds(Recovery, st.sampled_from(["thinking", "inline_tools", "images", "last_turn"]), st.integers(0, 2)),
     st.builds(Compaction, texts, st.lists(st.integers(0, 20).map(str))),
 )
 models = st.sampled_from(["claude-opus-5-5", "claude-opus-4-8", "claude-sonnet-4-6"]).map(
     lambda id: look_up("anthropic", id)
-)
+) | st.just(look_up("vertex", "claude-opus-5-5", "anthropic"))
 
 
 def body_of(history, model):
-    body, betas = build_body(history.request(model), fallback=True)
+    body, betas = build_body(history.request(model), {FALLBACK, EAGER_INPUT})
     return json.loads(msgspec.json.encode(body)), betas
 
 

@@ -2,9 +2,9 @@
 
 import secrets
 
-from tests.support.loopback import sse
+from tests.support.loopback import Refusal, sse
 from tests.support.messages_rules import require
-from tests.support.openai_base import OpenAIServer, check_call, fields, image, seal
+from tests.support.openai_base import OpenAIServer, fields, image, seal
 from tests.support.script import Call, HttpError, Result
 
 
@@ -41,11 +41,11 @@ class ChatServer(OpenAIServer):
 
     def validate(self, body):
         fields(body, "model messages stream", "stream_options tools reasoning_effort max_tokens cache_control")
-        require("cache_control" not in body or body["model"].startswith("anthropic/"), "cache_control", "is unknown")
+        require("cache_control" not in body or "anthropic/" in body["model"], "cache_control", "is unknown")
         refused = body["model"].startswith("gpt-") and "tools" in body and "reasoning_effort" in body
         require(not refused, "reasoning_effort", "cannot be combined with tools")
         require(body.get("reasoning_effort") in (None, "low", "medium", "high"), "reasoning_effort", "is invalid")
-        require(body["messages"][-1]["role"] in ("user", "tool"), "messages", "must end with a user or a tool")
+        require(body["messages"][-1]["role"] != "assistant", "messages", "must end with a user or a tool")
         waiting = []
         for index, message in enumerate(body["messages"]):
             role = message["role"]
@@ -59,18 +59,23 @@ class ChatServer(OpenAIServer):
             if role == "assistant":
                 self.check_reply(message)
                 waiting = [call["id"] for call in message.get("tool_calls", ())]
+            elif role == "system" and index:
+                self.check_late_system(message)
             else:
                 fields(message, "role content")
                 require(role == "user" or (role, index) == ("system", 0), index, f"unexpected role {role!r}")
                 require(any(_content(message["content"])), index, "content must not be empty")
         require(not waiting, "messages", "'tool_calls' must be followed by a tool message for each call")
 
+    def check_late_system(self, message):
+        raise Refusal("messages: unexpected role 'system'")
+
     def check_reply(self, message):
         fields(message, "role content", f"tool_calls {self.thinking_field}")
         require(message["content"] or message.get("tool_calls"), message, "needs content or tool_calls")
         for call in message.get("tool_calls", ()):
             fields(call, "id type function", self.call_fields)
-            check_call(call["id"], **call["function"])
+            self.check_call(call["id"], **call["function"])
 
     def events(self, reply, body):
         calls = [block for block in reply.blocks if isinstance(block, Call)]
@@ -97,8 +102,26 @@ class ChatServer(OpenAIServer):
         return {"tool_use": "tool_calls", "max_tokens": "length", "refusal": "content_filter"}.get(reply.stop, "stop")
 
 
+class KimiServer(ChatServer):
+    """It takes more tools in a system message, but none of a name that it has."""
+
+    def tools(self, i=-1):
+        added = [tool["function"] for message in self.requests[i]["messages"] for tool in message.get("tools", ())]
+        return super().tools(i) | {tool["name"]: tool for tool in added}
+
+    def check_late_system(self, message):
+        fields(message, "role tools" if "tools" in message else "role content")
+        for tool in message.get("tools", ()):
+            known = super().tools().get(tool["function"]["name"], tool["function"])
+            require(known == tool["function"], "tools", "duplicate tool name")
+
+
 class OllamaServer(ChatServer):
     thinking_field = "reasoning"
+
+    def tools(self, i=-1):
+        """As the gemma4 renderer shows them to the model."""
+        return {name: {**tool, "parameters": _rendered(tool["parameters"])} for name, tool in super().tools(i).items()}
 
     def call_parts(self, calls, reply):
         return [{"index": 0, **_whole(call)} for call in calls]
@@ -147,7 +170,15 @@ class OpenRouterServer(ChatServer):
     def check_reply(self, message):
         super().check_reply(message)
         for detail in message.get("reasoning_details", ()):
-            require(detail.get("signature") == seal(detail["text"]), "reasoning_details", "Invalid `signature`")
+            require(detail.get("signature") == self._seal(detail["text"]), "reasoning_details", "Invalid `signature`")
+
+    def _seal(self, thinking):
+        """Only the model that thought it can read it."""
+        return seal(self.requests[-1]["model"], thinking)
+
+    def usage(self, reply, *arguments):
+        billing = {key: reply.usage[key] for key in ("cost", "is_byok", "cost_details") if key in reply.usage}
+        return super().usage(reply, *arguments) | billing
 
     def events(self, reply, body):
         return [b": OPENROUTER PROCESSING\n\n", *super().events(reply, body)]
@@ -160,7 +191,16 @@ class OpenRouterServer(ChatServer):
         detail = {"type": "reasoning.text", "index": 0, "signature": ""}
         pieces = reply.pieces(reply.thinking)
         deltas = [{"reasoning": piece, "reasoning_details": [{**detail, "text": piece}]} for piece in pieces]
-        return [*deltas, {"reasoning_details": [{**detail, "signature": seal(reply.thinking)}]}]
+        return [*deltas, {"reasoning_details": [{**detail, "signature": self._seal(reply.thinking)}]}]
+
+
+def _rendered(schema):
+    shown = {key: schema[key] for key in ("type", "description", "enum", "required") if key in schema}
+    if "items" in schema:
+        shown["items"] = _rendered(schema["items"])
+    if "properties" in schema:
+        shown["properties"] = {name: _rendered(part) for name, part in schema["properties"].items()}
+    return shown
 
 
 def _id(call):

@@ -8,7 +8,7 @@ import zlib
 from urllib.parse import unquote
 
 from tests.support.loopback import Refusal
-from tests.support.messages_rules import require, tool_changes
+from tests.support.messages_rules import INLINE_TOOLS, TOOLS_BY_REFERENCE, require
 from tests.support.messages_server import MessagesServer
 from tests.support.script import HttpError
 
@@ -17,6 +17,7 @@ class CloudServer(MessagesServer):
     """`requests` holds each body as the first-party API would have got it."""
 
     route = ""  # a pattern for the path, with a group for the model if it is named there
+    tool_changes = TOOLS_BY_REFERENCE  # the one beta for that which the platform has
 
     def next_step(self, path, headers, data):
         body, route = json.loads(data), re.fullmatch(self.route, unquote(path))
@@ -33,8 +34,8 @@ class CloudServer(MessagesServer):
     def check(self, path, headers, body):
         for field in ("fallbacks", "cache_control"):
             require(field not in body, field, "Extra inputs are not permitted")
-        require(set(self.betas()) <= {"fallback-credit-2026-07-01"}, "anthropic-beta", "invalid beta flag")
-        require(not any(tool_changes(body)), "messages", "inline tool definitions are not supported")
+        known = {"fallback-credit-2026-07-01", "fine-grained-tool-streaming-2025-05-14", self.tool_changes}
+        require(set(self.betas()) <= known, "anthropic-beta", "invalid beta flag")
         require('"type": "fallback"' not in json.dumps(body), "messages", "Input tag 'fallback' is unknown")
         super().check(path, headers, body)
 
@@ -45,6 +46,7 @@ class VertexServer(CloudServer):
 
 class FoundryServer(CloudServer):
     route = r"/v1/messages"
+    tool_changes = INLINE_TOOLS
 
     def authenticate(self, headers):
         super().authenticate({"authorization": f"Bearer {headers.get('x-api-key')}"})

@@ -8,7 +8,7 @@ from collections import deque
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from tests.support.script import BrokenStream, Cut, Hangup, HttpError, Reply, Stall, StreamError
+from tests.support.script import BrokenStream, Call, Cut, Hangup, HttpError, Reply, Stall, StreamError
 
 KEY = "scripted-key-for-loopback-only"
 
@@ -41,6 +41,7 @@ class LoopbackServer:
             [],
         )  # of every POST, answered or not; header names in lower case
         self.rejected = []  # the message of each Refusal
+        self.issued_ids = set()  # of the calls in its replies. A server takes back its own, whatever their form.
         self.stopping = threading.Event()
         self._lock = threading.Lock()
         self._changed = threading.Condition(self._lock)
@@ -112,6 +113,7 @@ class LoopbackServer:
             step = self.steps.popleft() if self.steps else self.default
         while callable(step):
             step = step(body)
+        self.issued_ids |= {block.id for block in Reply.of(step).blocks if isinstance(block, Call)}
         return step, body
 
 

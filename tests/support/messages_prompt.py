@@ -59,10 +59,17 @@ def extends(earlier, later):
     def conversation(body):
         return [(turn["role"], block) for turn in body["messages"] for block in encoded(turn["content"])]
 
+    def listed(body, key):
+        """A deferred tool counts only where a message names it, so more of them may follow."""
+        items = encoded(body.get(key, []))
+        known = len(earlier.get(key, []))
+        return items[:known] + [item for item in items[known:] if not json.loads(item).get("defer_loading")]
+
     start = conversation(earlier)
     return (
         earlier["model"] == later["model"]
-        and all(encoded(earlier.get(key, [])) == encoded(later.get(key, [])) for key in ("tools", "system"))
+        and encoded(earlier.get("system", [])) == encoded(later.get("system", []))
+        and listed(earlier, "tools") == listed(later, "tools")
         and conversation(later)[: len(start)] == start
     )
 

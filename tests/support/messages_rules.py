@@ -9,6 +9,7 @@ from tests.support.loopback import Refusal
 from tests.support.messages_prompt import THINKING, Signature, blocks_of, chain, digest, parts
 
 INLINE_TOOLS = "inline-tools-2026-09-15"
+TOOLS_BY_REFERENCE = "mid-conversation-tool-changes-2026-07-01"
 FALLBACK = "server-side-fallback-2026-07-01"
 BINDING_CONTROLS = "thinking-binding-controls-2026-08-01"
 NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
@@ -75,7 +76,7 @@ def require(condition, where, problem):
         raise Refusal(f"{where}: {problem}")
 
 
-def validate(body, betas=(), paused=False):
+def validate(body, betas=(), paused=False, issued_ids=()):
     """Raise a Refusal if the API would. `paused` says that the last reply stopped with pause_turn."""
     _check_options(body, betas)
     _check_order(body["messages"], paused)
@@ -83,6 +84,8 @@ def validate(body, betas=(), paused=False):
         _check_block(block, "prompt", "system")
     for index, message in enumerate(body["messages"]):
         for block in blocks_of(message["content"]):
+            if block["type"] == "tool_use" and block.get("id") in issued_ids:
+                block = {**block, "id": "its_own"}
             _check_block(block, message["role"], f"messages.{index}")
     _check_pairing(body["messages"])
     _check_tools(body, betas)
@@ -187,7 +190,12 @@ def _check_tools(body, betas):
     require(len(set(names)) == len(names), "tools", "Tool names must be unique.")
     changes = list(tool_changes(body))
     if changes:
-        require(INLINE_TOOLS in betas, "messages", f"tool_addition and tool_removal require the beta {INLINE_TOOLS}")
+        named_only = TOOLS_BY_REFERENCE in betas and not any("definition" in change["tool"] for change in changes)
+        require(
+            named_only or INLINE_TOOLS in betas,
+            "messages",
+            f"tool_addition and tool_removal require the beta {INLINE_TOOLS}",
+        )
         require(traits(body["model"]).inline, "messages", "tool_addition and tool_removal are not supported here")
     if tools or changes:
         require(any(not tool.get("defer_loading") for tool in tools), "tools", "At least one must not be deferred.")
@@ -232,6 +240,8 @@ def _check_limits(body):
     blocks += [inner for result in results for inner in blocks_of(result.get("content") or [])]
     marks = sum(bool(item.get("cache_control")) for item in [body, *blocks])
     require(marks <= 4, "cache_control", f"A maximum of 4 blocks with cache_control may be provided. Found {marks}.")
+    lives = [item["cache_control"].get("ttl", "5m") for item in [*blocks, body] if item.get("cache_control")]
+    require(set(lives) <= {"5m", "1h"} and lives == sorted(lives), "cache_control.ttl", "1h must come before 5m")
     most = 600 if traits(body["model"]).context > 200_000 else 100
     require(sum(block.get("type") == "image" for block in blocks) <= most, "messages", f"more than {most} images")
     lone = re.search("[\ud800-\udfff]", json.dumps(body, ensure_ascii=False))

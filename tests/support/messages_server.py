@@ -19,6 +19,7 @@ class MessagesServer(LoopbackServer):
         super().__init__()
         self.context_limit = None  # in tokens; the model's own unless it is set
         self.inline_tools = True  # False refuses tool changes in messages, as a gateway may
+        self.eager_input = True  # False refuses `eager_input_streaming`, as Bedrock does for some models
         self.usages = []  # of each reply
         self._cache = PromptCache()
         self._paused = False
@@ -51,9 +52,12 @@ class MessagesServer(LoopbackServer):
         if int(headers["content-length"]) > 32 * 2**20:
             raise HttpError(413, "request_too_large", "Request exceeds the maximum allowed number of bytes.")
         rules.require("anthropic-version" in headers, "anthropic-version", "header is required")
-        rules.validate(body, _betas(headers), self._paused)
+        rules.validate(body, _betas(headers), self._paused, self.issued_ids)
         if not self.inline_tools and any(rules.tool_changes(body)):
             message = "messages: Input tag 'tool_addition' found using 'type' does not match any of the expected tags"
+            raise HttpError(400, "invalid_request_error", message)
+        if not self.eager_input and "eager_input_streaming" in json.dumps(body):
+            message = "tools.0.custom.eager_input_streaming: Extra inputs are not permitted"
             raise HttpError(400, "invalid_request_error", message)
         size = sum(tokens(block) for _, block in parts(body))
         if size > (limit := self.context_limit or rules.traits(body["model"]).context):

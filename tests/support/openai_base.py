@@ -32,12 +32,18 @@ class OpenAIServer(LoopbackServer):
         require(not re.search("[\ud800-\udfff]", json.dumps(body, ensure_ascii=False)), "body", "has a lone surrogate")
         require(body.get("tools") != [], "tools", "empty array. Expected an array with minimum length 1")
         self.validate(body)
-        require(len(self.tools()) == len(body.get("tools", ())), "tools", "names must be unique")
+        names = [tool.get("function", tool)["name"] for tool in body.get("tools", ())]
+        require(len(set(names)) == len(names), "tools", "names must be unique")
         for name, tool in self.tools().items():
             require(NAME.fullmatch(name), "tools", f"a name must match {NAME.pattern}")
             require(tool["parameters"].get("type") == "object", name, "schema must be of type object")
         if self.context_limit and size(body) > self.context_limit:
             raise HttpError(400, *self.too_long)
+
+    def check_call(self, call_id, name, arguments):
+        valid_id = call_id in self.issued_ids or NAME.fullmatch(call_id)
+        require(valid_id and NAME.fullmatch(name), name, "invalid call id or name")
+        require(isinstance(json.loads(arguments), dict), name, "arguments must be a JSON object, in a string")
 
     def error_body(self, error):
         return {"error": {"message": error.message, "type": error.type, "param": None, "code": None}}
@@ -67,11 +73,6 @@ def image(url):
     found = re.fullmatch(_IMAGE_URL, url)
     require(found, "image_url", "Expected a base64-encoded data URL with an image MIME type")
     return {"type": "base64", "media_type": found[1], "data": found[2]}
-
-
-def check_call(call_id, name, arguments):
-    require(0 < len(call_id) <= 64 and NAME.fullmatch(name), name, "invalid call id or name")
-    require(isinstance(json.loads(arguments), dict), name, "arguments must be a JSON object, in a string")
 
 
 def seal(*signed):

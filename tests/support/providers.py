@@ -26,7 +26,7 @@ OFFERS = {
     "my-messages": Offer("claude-sonnet-5", MessagesServer, "MY_MESSAGES_KEY", api="anthropic"),
     "openai": Offer("gpt-6.2-sol", ResponsesServer, "OPENAI_API_KEY", "OPENAI_BASE_URL"),
     "my-responses": Offer("gpt-6.2-sol", ResponsesServer, "MY_RESPONSES_KEY", api="responses"),
-    "gemini": Offer("gemini-4-argon", GeminiServer, "GEMINI_API_KEY"),
+    "gemini": Offer("gemini-4-carbon", GeminiServer, "GEMINI_API_KEY"),
     "openrouter": Offer("some/model", OpenRouterServer, "OPENROUTER_API_KEY"),
     "ollama": Offer("some-model:8b", OllamaServer),
     "llamacpp": Offer("local", ChatServer),
