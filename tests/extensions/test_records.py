@@ -166,6 +166,8 @@ async def test_disabling_reaches_a_running_agent_and_keeps_to_its_project(pi, pa
         assert "in every project" in (await bench.agent.prompt("/skills disable user:p")).text
         assert "probe" not in bench.agent.tools
         assert [row["status"] for row in as_json(pi, "list")[:2]] == ["disabled", "disabled"]
+        written = await bench.agent.call_tool("write", path="skills/p.py", content=skill("return 'project'"))
+        assert "as it is disabled" in written.content[-1].text
         await bench.agent.prompt("/skills enable p")
         assert await result_of(bench) == "project"
         assert "Did you mean" in (await bench.agent.prompt("/skills log pp")).reason

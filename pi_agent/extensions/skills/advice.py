@@ -1,19 +1,39 @@
-"""What to do about the mistakes that come from taking a skill for a script of the project."""
+"""What to do about the usual mistakes in a skill: a wrong place, a hidden variable, or an import that cannot work."""
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError
+from pi_agent.core.messages import ToolCall
 from pi_agent.extensions.bundle import Bundle
+from pi_agent.extensions.discovery import Found
 from pi_agent.extensions.workers.environments import worker_variables
 
+MARKS_A_TOOL = re.compile(r"^@(tool|command|hookimpl)\b", re.MULTILINE)
 _READS_VARIABLE = re.compile(r"""\b(?:environ\[|environ\.get\(|getenv\()\s*["'](\w+)["'](?!\]\s*=[^=])""")
 _MISSING_KEY = re.compile(r"KeyError: '([A-Z][A-Z0-9_]+)'")
 _MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '(\w+)")
 _PACKAGE_HEADER = '# /// script\n# dependencies = ["PACKAGE"]\n# ///'
+
+
+def misplaced(call: ToolCall, paths: Paths, loaded: Iterable[Found], disabled: list[Found]) -> str:
+    """Advice for a call that wrote what looks like a skill, to a place from which none is loaded."""
+    path = paths.cwd / os.path.expanduser(str(call.arguments.get("path")))
+    if not (path.suffix == ".py" and "skills" in path.parts and os.path.isfile(path)):
+        return ""
+    if not MARKS_A_TOOL.search(str(call.arguments.get("content"))):
+        return ""
+    written = os.path.realpath(path)
+    if any(written in map(os.path.realpath, found.files.values()) for found in loaded):
+        return ""
+    for found in disabled:
+        if written in map(os.path.realpath, found.files.values()):
+            return f"This is not loaded, as it is disabled. The user can run `/skills enable {found.name}`."
+    folder = paths.project / "skills"
+    return f"This is not loaded. A skill is either NAME.py or NAME/skill.py in {folder}, and not named test_*."
 
 
 class Advice:

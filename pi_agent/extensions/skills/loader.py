@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import time
 from collections.abc import Callable
 from functools import partial
@@ -20,7 +19,7 @@ from pi_agent.extensions.records.recorder import Recorder
 from pi_agent.extensions.records.versions import Origin
 from pi_agent.extensions.records.watching import Watcher
 from pi_agent.extensions.registry import Registry
-from pi_agent.extensions.skills.advice import Advice
+from pi_agent.extensions.skills.advice import MARKS_A_TOOL, Advice, misplaced
 from pi_agent.extensions.skills.backlog import Backlog, mentions
 from pi_agent.extensions.skills.documents import Documents, SkillDocument
 from pi_agent.extensions.skills.skill import Skill
@@ -28,8 +27,6 @@ from pi_agent.extensions.skills.vetting import Candidate, Postponed, Verdict, Ve
 from pi_agent.extensions.trust import Trust
 from pi_agent.extensions.workers.pool import Workers
 from pi_agent.extensions.workers.proxy import SkillProxy
-
-_MARKS_A_TOOL = re.compile(r"^@(tool|command|hookimpl)\b", re.MULTILINE)
 
 
 class Skills:
@@ -164,28 +161,12 @@ class Skills:
 
     def remarks(self, call: ToolCall) -> list[str]:
         """What the model should know after a call, besides the skills that changed."""
-        remarks = [self._misplaced(call)]
+        loaded = (skill.found for skill in self._known.values())
+        remarks = [misplaced(call, self.workers.paths, loaded, self.disabled)] if self.roots else []
         if self._newly_postponed:
             remarks.append(f"{self._newly_postponed:,} new skills load in the background. You can call their tools.")
             self._newly_postponed = 0
         return remarks
-
-    def _misplaced(self, call: ToolCall) -> str:
-        """Advice for a call that wrote what looks like a skill, to a place that holds none."""
-        path = self.workers.paths.cwd / os.path.expanduser(str(call.arguments.get("path")))
-        if not (self.roots and path.suffix == ".py" and "skills" in path.parts and os.path.isfile(path)):
-            return ""
-        if not _MARKS_A_TOOL.search(str(call.arguments.get("content"))):
-            return ""
-        written = os.path.realpath(path)
-        for found in [*self.disabled, *(skill.found for skill in self._known.values())]:
-            if written not in map(os.path.realpath, found.files.values()):
-                continue
-            if found in self.disabled:
-                return f"This is not loaded, as it is disabled. The user can run `/skills enable {found.name}`."
-            return ""
-        folder = self.workers.paths.project / "skills"
-        return f"This is not loaded. A skill is either NAME.py or NAME/skill.py in {folder}, and not named test_*."
 
     def _enabled(self, skills: list[Found], switched_off: frozenset[str]) -> dict[str, Found]:
         """By key, in order of precedence. The others go to `disabled`."""
@@ -289,7 +270,7 @@ class Skills:
                 seen_before = os.path.exists(f"{self.workers.paths.snapshots}/{bundle.digest}")  # cheaper than parsing
                 if seen_before or bundle.imports_pi_agent():
                     skill.bundle, skill.status = bundle, "untrusted"
-                elif old.proxy or self.vetting.last_good(found) or _MARKS_A_TOOL.search(bundle.text(bundle.entry)):
+                elif old.proxy or self.vetting.last_good(found) or MARKS_A_TOOL.search(bundle.text(bundle.entry)):
                     raise AgentError("It does not import pi_agent. Add `from pi_agent import tool`.")
             if found.document:
                 self._launcher.policy.readable(str(found.document))

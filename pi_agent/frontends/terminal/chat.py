@@ -262,7 +262,7 @@ class Chat:
         rows += self._panels.rows(max(2, height // 3))
         is_busy = self._is_open and self.agent.busy
         if is_busy or self._activity.long_work:
-            rows.append(self._activity.line(width))
+            rows.append(self._activity.line(width, can_interrupt=is_busy or not self._is_open))
             if self._tick:
                 self._tick.cancel()
             self._tick = asyncio.get_running_loop().call_later(0.1, self.screen.app.invalidate)

@@ -46,10 +46,12 @@ class Activity:
             case events.Status(text):
                 self.long_work = text
 
-    def line(self, width: int) -> Text:
+    def line(self, width: int, *, can_interrupt: bool) -> Text:
         seconds = time.monotonic() - self._since
         minutes, rest = divmod(int(seconds), 60)
-        tail = (f" {minutes}m {rest}s" if minutes else f" {rest}s") + " · Esc interrupts" * (width >= 50)
+        tail = f" {minutes}m {rest}s" if minutes else f" {rest}s"
+        if can_interrupt and width >= 50:
+            tail += " · Esc interrupts"
         doing = one_line(self.long_work or self._doing, max(8, width - len(tail) - 3))
         return Text.assemble((_SPINNER[int(seconds * 10) % len(_SPINNER)], "cyan"), f" {doing}", (tail, "dim"))
 
