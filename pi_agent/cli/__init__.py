@@ -11,5 +11,7 @@ SUBCOMMANDS = {
     "doctor": "Check the set-up, and say how to mend it.",
     "clean": "Free the disk space that nothing needs.",
     "serve": "Stay running for this project: run its schedules, and answer its chats.",
+    "service": "Keep `serve` running, with systemd or launchd.",
+    "schedule": "Add, list and run the jobs that `serve` runs by the clock.",
     "acp": "Serve the Agent Client Protocol, for editors.",
 }

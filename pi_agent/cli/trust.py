@@ -10,7 +10,7 @@ from pi_agent.extensions.bundle import Bundle
 from pi_agent.extensions.discovery import Scan, own_roots
 from pi_agent.extensions.mcp import config as mcp_config
 from pi_agent.extensions.packs.review import pending_packs
-from pi_agent.extensions.review import APPROVE, question_about
+from pi_agent.extensions.review import APPROVE, Proposal, question_about
 from pi_agent.extensions.skills.shipped import is_as_shipped
 from pi_agent.extensions.trust import Trust
 from pi_agent.frontends.stderr import warn
@@ -34,14 +34,18 @@ def trust(always: bool, revoke: bool, yes: bool) -> None:
         record.approve_folder()
         click.echo(f"Everything in {paths.project} is trusted, now and later. Undo that with --revoke.")
         return
-    pending = [record.propose(bundle) for bundle in _project_bundles(paths) if not record.covers(bundle)]
-    pending += pending_packs(paths, record)
+    pending = awaiting_approval(paths, record)
     if pending:
         confirm(question_about(pending), yes=yes)
         record.answer([bundle for proposal in pending for bundle in proposal.bundles], APPROVE)
         click.echo(f"Trusted as they are now: {len(pending)}.")
     else:
         click.echo(f"Nothing in {paths.project} awaits approval.")
+
+
+def awaiting_approval(paths: Paths, record: Trust) -> list[Proposal]:
+    pending = [record.propose(bundle) for bundle in _project_bundles(paths) if not record.covers(bundle)]
+    return pending + pending_packs(paths, record)
 
 
 def _project_bundles(paths: Paths) -> list[Bundle]:

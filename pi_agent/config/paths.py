@@ -9,6 +9,7 @@ from hashlib import sha256
 from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parent.parent
+HEARTBEAT_FILE = "HEARTBEAT.md"
 GUIDE = PACKAGE / "guide.md"
 # The folder whose skills/ holds the bundled skills: inside the package in a wheel, the root in a checkout.
 BUNDLED = PACKAGE / "bundled" if (PACKAGE / "bundled").is_dir() else PACKAGE.parent

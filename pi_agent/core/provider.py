@@ -140,6 +140,10 @@ class ProviderError(AgentError):
         self.usage = Usage()  # what a broken reply had cost by then, as far as the server said
 
 
+class KeyRejected(ProviderError):
+    """No request can succeed until the user has mended the key."""
+
+
 class Provider(Protocol):
     async def complete(self, request: Request, emit: Emit) -> Assistant:
         """Make one attempt, emitting deltas. Return a whole reply with its cost, or raise ProviderError."""

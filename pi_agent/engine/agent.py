@@ -207,6 +207,11 @@ class Agent:
         return self._conversation.running
 
     @property
+    def key_was_rejected(self) -> bool:
+        """Whether that is why the last failed run failed."""
+        return self._conversation.key_was_rejected
+
+    @property
     def steering(self) -> list[str]:
         return self._conversation.inbox.steering_texts()
 

@@ -44,7 +44,7 @@ class Checkout:
         self.listeners = listeners
         self.housekeeping = Housekeeping(self.paths)
         self.secrets = Secrets(self.paths, host.keys)
-        self.policy = Policy(self.paths, project.settings)
+        self.policy = Policy(self.paths, project.settings, unattended=options.get("unattended", False))
         self.sandboxes = SandboxPool(listeners.emit)
         self.launcher = Launcher(self.policy, Consent(options.get("ask")), host.keys, self.secrets, self.sandboxes)
         self.registry = Registry(listeners.emit)

@@ -37,6 +37,7 @@ class Conversation:
         self.parent: str | None = None
         self.keeps_offer = False
         self.running = False
+        self.key_was_rejected = False  # whether that is why its last failed run failed
         self.inbox = Inbox()
         self.held_notes: list[str] = []
         self.stale_instructions: set[str] = set()

@@ -28,6 +28,7 @@ from pi_agent.extensions.registry import Registry
 from pi_agent.sandbox.consent import Consent
 from pi_agent.sandbox.launcher import Launcher
 from pi_agent.sandbox.policy import Policy
+from pi_agent.sandbox.pool import SandboxPool
 from pi_agent.session.checkpoints.recorder import Checkpoints
 from pi_agent.session.checkpoints.tracker import Tracker
 from pi_agent.session.session import Session
@@ -45,6 +46,7 @@ class LiveSession:
     Attributes:
         folder: Where its sessions are stored, if they are.
         policy: What the user allows, as narrowed by plugins.
+        sandboxes: An unattended session has its own, so that no process that it starts outlives it.
         started: The plugins that have gone live in this session.
         observers: Where `on_event` hooks run, in order, and away from the run.
         running_call: The id of the tool call that the current task is part of.
@@ -58,15 +60,17 @@ class LiveSession:
         self.conversation = conversation
         self.folder = folder
         self.options = options
+        self.is_unattended = options.get("unattended", False)
         self.listeners = Listeners()
         self.tell_hooks: Emit = lambda _: None
         self.queue = WorkQueue()
         self.observers = QueuesByOwner()
         self.budget = Budget(settings.max_turns, settings.max_cost, self.emit, options.get("meter"))
         self.display = Display(self.emit)
-        self.policy = Policy(self.paths, settings)
+        self.policy = Policy(self.paths, settings, unattended=self.is_unattended)
         self.consent = Consent(self._ask if options.get("ask") else None)
-        self.launcher = Launcher(self.policy, self.consent, self.host.keys, checkout.secrets, checkout.sandboxes)
+        self.sandboxes = SandboxPool(self.emit) if self.is_unattended else checkout.sandboxes
+        self.launcher = Launcher(self.policy, self.consent, self.host.keys, checkout.secrets, self.sandboxes)
         self.checkpoints = Checkpoints(self.paths, self.emit, settings.checkpoints)
         self.tracker = Tracker(self.checkpoints, self.policy, self.consent, self.launcher.has_left_running)
         self.registry = Registry(self.emit, [checkout.registry, self.host.registry])
@@ -86,7 +90,7 @@ class LiveSession:
         return self.conversation.session
 
     def new_session(self) -> Session:
-        return Session.create(self.folder, self.paths.project)
+        return Session.create(self.folder, self.paths.project, unattended=self.is_unattended)
 
     # Events and questions
 

@@ -102,6 +102,9 @@ async def _keep_narrowed_mode(scope: Scope) -> None:
     live = scope.live
     mode = live.checkout.policy.mode
     stored = live.session.narrowed_mode
+    if live.is_unattended:  # the checkout's mode is every other session's too
+        live.limit_mode("/permissions", live.session.id, stored)
+        return
     if stored and MODES.index(stored) < MODES.index(mode) and not live.options.get("permissions"):
         mode = stored
         scope.emit(Notice(f"This session was left in {mode} mode, and stays in it. --permissions changes that."))

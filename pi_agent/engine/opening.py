@@ -73,7 +73,9 @@ def _new_scope(checkout: Checkout, options: Options) -> Scope:
     for plugin in own_plugins:
         models.sources |= {source.name: source for source in plugin.providers}
     folder = checkout.project.session_folder() if options.get("store", True) else None
-    session = Session.create(folder, checkout.paths.project, id=options.get("new_session_id"))
+    session = Session.create(
+        folder, checkout.paths.project, id=options.get("new_session_id"), unattended=options.get("unattended", False)
+    )
     conversation = Conversation(session, models.resolve(settings.model), settings.effort, options.get("only_tools"))
     live = LiveSession(checkout, conversation, folder, options)
     scope = Scope(live, conversation, PluginCall)
@@ -88,7 +90,9 @@ def _callers_plugins(options: Options) -> list[Plugin]:
     """What a program or an interface brings. A scripted model is a plugin too."""
     sources = [*options.get("plugins", ()), options.get("model")]
     named = {
-        f"plugin {number}": source for number, source in enumerate(sources, 1) if not isinstance(source, str | None)
+        getattr(source, "plugin_name", f"plugin {number}"): source
+        for number, source in enumerate(sources, 1)
+        if not isinstance(source, str | None)
     }
     if functions := options.get("tools"):
         named["the program"] = SimpleNamespace(register_tools=hookimpl(lambda: functions))
@@ -148,6 +152,8 @@ async def _close(scope: Scope, *, in_a_hurry: bool) -> None:
             await live.queue.close()
             await live.observers.close()
             await live.cancel_background()
+            if live.is_unattended:
+                await live.sandboxes.close()
             with suppress(TimeoutError):
                 await asyncio.wait_for(live.checkpoints.settle(), 1 if in_a_hurry else None)
         finally:

@@ -27,7 +27,7 @@ class Project:
     async def open(cls, options: Options, emit: Emit) -> Self:
         """Find the project and read its settings. Its own file counts only once the user trusts it."""
         paths = Paths.find(options.get("cwd"), options.get("home"))
-        trust = Trust(paths, for_this_run=options.get("trust", False))
+        trust = Trust(paths, for_this_run=options.get("trust", False), unattended=options.get("unattended", False))
         own_settings = None
         file = paths.project / PROJECT_FILE
         if file.is_file():

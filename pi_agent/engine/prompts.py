@@ -11,6 +11,7 @@ from pi_agent.api.decorators import Draft, Prompt
 from pi_agent.core import events
 from pi_agent.core.errors import AgentError, explain, suggest
 from pi_agent.core.events import Done, Notice, Started
+from pi_agent.core.provider import KeyRejected
 from pi_agent.engine.budget import LimitReached
 from pi_agent.engine.inbox import Message
 from pi_agent.engine.run import Run
@@ -79,6 +80,7 @@ async def supervise(scope: Scope, work: Callable[[], Awaitable[Done]]) -> Done:
     except LimitReached as error:
         return Done("limit", reason=str(error))
     except (AgentError, OSError) as error:
+        scope.conversation.key_was_rejected = isinstance(error, KeyRejected)
         return Done("failed", reason=clean(explain(error)))
     except Exception as error:  # a plugin's bug, or ours, must not end the session
         return Done("failed", reason=clean("".join(traceback.format_exception(error))))

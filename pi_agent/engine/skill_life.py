@@ -2,12 +2,15 @@
 
 from pi_agent.core.events import Notice, SkillChanged
 from pi_agent.core.messages import ToolCall, User, text_of
+from pi_agent.engine import unattended
 from pi_agent.engine.scope import Scope
 from pi_agent.extensions.records.versions import Origin
 
 
 async def load_skills(scope: Scope, *, retry: bool = False) -> None:
     """Bring the session up to date with the skills on disk."""
+    if scope.live.is_unattended:
+        retry = retry or unattended.was_approved_on_host(scope.live)
     await scope.live.checkout.load_skills(retry=retry, seen_by=scope.live.registry)
     await start_new_plugins(scope)
 
@@ -16,6 +19,8 @@ async def reload_after(scope: Scope, call: ToolCall, owner: str) -> list[SkillCh
     """Load the skills that a call of one of `owner`'s tools has changed."""
     skills = scope.live.checkout.skills
     changes = await skills.refresh(call, owner, seen_by=scope.live.registry, origin=lambda: _origin(scope))
+    if changes and scope.live.is_unattended:
+        changes = await unattended.ask_owner_about(scope.live, changes)
     if changes:
         await scope.live.checkout.housekeeping.clean_if_due()
     await start_new_plugins(scope)

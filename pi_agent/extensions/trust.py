@@ -31,7 +31,8 @@ class _Record:
 
 
 class Trust:
-    def __init__(self, paths: Paths, *, for_this_run: bool = False) -> None:
+    def __init__(self, paths: Paths, *, for_this_run: bool = False, unattended: bool = False) -> None:
+        self.unattended = unattended  # then only the user's approval of the very content counts
         self._paths = paths
         self._file = _record_file(paths)
         self.for_this_run = for_this_run
@@ -51,7 +52,7 @@ class Trust:
 
     @property
     def always(self) -> bool:
-        return self._record.always
+        return self._record.always and not self.unattended
 
     def covers(self, bundle: Bundle) -> bool:
         return (self.for_this_run or self.always or not self.unapproved(bundle)) and not self.awaits_yes(bundle)
@@ -82,9 +83,9 @@ class Trust:
                 bundle.snapshot(self._paths.snapshots)
                 self._record.latest[bundle.name] = bundle.digest
 
-    def approve_folder(self) -> None:
+    def approve_folder(self, always: bool = True) -> None:
         with self._editing():
-            self._record.always = True
+            self._record.always = always
 
     @staticmethod
     def revoke(paths: Paths) -> None:

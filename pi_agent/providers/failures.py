@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Mapping
 
-from pi_agent.core.provider import Failure, ProviderError
+from pi_agent.core.provider import Failure, KeyRejected, ProviderError
 from pi_agent.core.text import one_line
 
 _BAD_KEY = re.compile(r"valid API key|API key not valid")  # Gemini says this with a 400
@@ -54,7 +54,7 @@ def http_failure(
     detail = ": ".join(_words(body, "type", "code", "error_code", "message", "raw")) or str(body or "no reason given")
     if status == 401 or (status == 400 and _BAD_KEY.search(detail)):
         rejected = f"The server rejected the API key ({one_line(detail, 200).rstrip('.')})"
-        return ProviderError(f"{rejected}: {key_advice}" if key_advice else rejected)
+        return KeyRejected(f"{rejected}: {key_advice}" if key_advice else rejected)
     message = f"The server answered {status}: {one_line(detail, 600)}"
     if status == 413 or (status in (400, 422, 500) and _OVERFLOW.search(detail)):
         return ProviderError(message, "overflow")

@@ -20,7 +20,7 @@ from pi_agent.sandbox import denials, sockets
 from pi_agent.sandbox.backends import find_backend
 from pi_agent.sandbox.consent import Approval
 from pi_agent.sandbox.denials import Grant, Hidden
-from pi_agent.sandbox.rules import Rules, credential_places, workspace_rules
+from pi_agent.sandbox.rules import Rules, credential_places, run_later, workspace_rules
 
 _USER_CONTENT = ("skills", "prompts", "AGENTS.md", "AGENTS.override.md")  # in the home, yet writable with approval
 
@@ -32,12 +32,13 @@ class Policy:
     and raises AgentError if no approval would do.
     """
 
-    def __init__(self, paths: Paths, settings: Settings) -> None:
+    def __init__(self, paths: Paths, settings: Settings, *, unattended: bool = False) -> None:
         self.mode: Mode = settings.permissions
         self.mode_was_chosen = "permissions" in settings.given
         self.narrowed_by = ""  # the skill that set the mode, if the user did not
         self.paths = paths
         self.settings = settings
+        self._run_later = run_later(paths) if unattended else []
 
     @cached_property
     def backend(self) -> str | None:
@@ -46,7 +47,12 @@ class Policy:
 
     @cached_property
     def rules(self) -> Rules:
-        return workspace_rules(self.paths, self.settings, self._credentials)
+        return self._rules_opening([])
+
+    def _rules_opening(self, opened: list[str]) -> Rules:
+        rules = workspace_rules(self.paths, self.settings, self._credentials, opened)
+        rules.update({place: "read" for place in self._run_later if rules.access(place) == "write"})
+        return rules
 
     @cached_property
     def _credentials(self) -> list[str]:
@@ -55,7 +61,7 @@ class Policy:
     def rules_with(self, grants: Collection[Grant]) -> Rules:
         """The rules, with what the user has opened for one session."""
         opened = _granted(grants, "readable")
-        return workspace_rules(self.paths, self.settings, self._credentials, opened) if opened else self.rules
+        return self._rules_opening(opened) if opened else self.rules
 
     def passed_variables(self, grants: Collection[Grant]) -> list[str]:
         return [*self.settings.pass_env, *_granted(grants, "pass_env")]
@@ -95,6 +101,8 @@ class Policy:
         if self.mode == "full":
             return None
         self._refuse_if_read_only(f"Writing {path}")
+        if any(path.is_relative_to(place) and path.is_relative_to(self.paths.project) for place in self._run_later):
+            return Approval(f"Write {self.paths.short(path)}, which runs later", diff, "diff", key=f"write {path}")
         if self.rules.access(str(path)) != "write":
             if self._belongs_to_the_agent(path):
                 raise AgentError(f"The sandbox keeps tools from changing {path}, which belongs to the agent itself.")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from pi_agent.config import credentials
-from pi_agent.config.paths import Paths
+from pi_agent.config.paths import HEARTBEAT_FILE, PACKAGE, Paths
 from pi_agent.config.settings import Settings
 
 Access = Literal["none", "read", "write"]
@@ -76,6 +76,14 @@ def workspace_rules(paths: Paths, settings: Settings, places: list[str], granted
         if rules.access(folder) != "none":
             rules.setdefault(folder, "write")
     return rules
+
+
+def run_later(paths: Paths) -> list[str]:
+    """The places in a project whose content runs later with no approval, which unattended work may only read."""
+    git = (_git_folder(paths.project) or [paths.project / ".git"])[0]
+    places = [git / "hooks", git / "config", paths.project / ".envrc", paths.project / HEARTBEAT_FILE]
+    places += [place for place in (PACKAGE, Path(sys.prefix)) if paths.project in place.parents]  # the agent itself
+    return [os.path.realpath(place) for place in places]
 
 
 def create_caches() -> None:

@@ -12,13 +12,17 @@ VERSION = 1
 
 
 class Header(Struct, tag_field="type", tag="pi-agent-session", omit_defaults=True):
-    """The first line. `origin` is the session that this one was forked from, or whose sub-agent it is."""
+    """The first line. `origin` is the session that this one was forked from, or whose sub-agent it is.
+
+    `unattended` marks a session that `pi-agent serve` began, for a job or a chat.
+    """
 
     version: int
     id: str
     project: str
     time: Annotated[float, Meta(ge=0, le=1e11)]
     origin: str | None = None
+    unattended: bool = False
 
 
 class Instructions(Entry, tag="instructions"):

@@ -41,9 +41,19 @@ def session_files(folder: Path) -> list[str]:
 
 
 def latest_session(paths: Paths) -> Path | None:
-    """The project's session that was written last."""
+    """The project's session that was written last. A job's or a chat's counts only if there is no other."""
     files = session_files(project_folder(paths))
-    return Path(max(files, key=lambda file: os.stat(file).st_mtime_ns)) if files else None
+    files.sort(key=lambda file: os.stat(file).st_mtime_ns, reverse=True)
+    for file in files:
+        if not _began_unattended(file):
+            return Path(file)
+    return Path(files[0]) if files else None
+
+
+def _began_unattended(path: str) -> bool:
+    with suppress(OSError), open(path, "rb") as file:
+        return b'"unattended":true' in file.readline(100_000)
+    return False
 
 
 def _names(folder: Path) -> list[str]:

@@ -53,9 +53,17 @@ class Session:
         self._unwritten: list[bytes] | None = None
 
     @classmethod
-    def create(cls, folder: Path | None, project: Path, origin: str | None = None, id: str | None = None) -> Session:
+    def create(
+        cls,
+        folder: Path | None,
+        project: Path,
+        origin: str | None = None,
+        id: str | None = None,
+        *,
+        unattended: bool = False,
+    ) -> Session:
         """A new session. Its file appears with the first prompt, so that an idle start leaves nothing."""
-        header = Header(VERSION, id or new_session_id(), well_formed(str(project)), time.time(), origin)
+        header = Header(VERSION, id or new_session_id(), well_formed(str(project)), time.time(), origin, unattended)
         session = cls(header, folder and folder / f"{header.id}.jsonl")
         session._unwritten = [msgspec.json.encode(header) + b"\n"] if folder else None
         return session

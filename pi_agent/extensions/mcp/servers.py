@@ -47,7 +47,8 @@ class Servers:
             except (AgentError, OSError) as error:
                 self._warn(f"MCP servers were left out: {explain(error)}")
         for name, (raw, source) in (listed | {name: (raw, None) for name, raw in given.items()}).items():
-            if not (isinstance(raw, dict) and raw.get("disabled")):
+            is_running = name in self._settled  # for another session of this checkout
+            if not is_running and not (isinstance(raw, dict) and raw.get("disabled")):
                 self._settled[name] = asyncio.Event()
                 self._running.append(asyncio.create_task(self._run(name, raw, source)))
 

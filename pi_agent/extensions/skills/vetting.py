@@ -62,7 +62,7 @@ class Vetting:
             self._trust.at_start = {version.bundle.digest for version in versions}
         doubtful = [version for version in versions if self._is_doubtful(version)]
         for version in doubtful:
-            if after:
+            if after and not self._trust.unattended:
                 await self._approve_own_files(version, after)
         await self._trust.admit(
             [item.bundle for item in doubtful], self._workers.launcher.consent.ask, self._workers.emit

@@ -1,11 +1,12 @@
 """How unattended work reaches the person who owns it."""
 
 import time
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from pi_agent.core.events import Question
 from pi_agent.frontends.serve.database import Database
 
+_KEPT_NEWS = 1_000
 _TABLES = """
 CREATE TABLE IF NOT EXISTS news (
     id INTEGER PRIMARY KEY,
@@ -14,6 +15,12 @@ CREATE TABLE IF NOT EXISTS news (
     session TEXT NOT NULL
 );
 """
+
+
+class News(NamedTuple):
+    time: float
+    text: str
+    session: str
 
 
 class Route(Protocol):
@@ -39,8 +46,14 @@ class Owner:
 
     def tell(self, text: str, session: str = "") -> None:
         """`session` is the id of the session that the text comes from, if it has one."""
-        if not (self.route and self.route.tell(text, session)):
-            self._database.run("INSERT INTO news (time, text, session) VALUES (?, ?, ?)", time.time(), text, session)
+        if self.route and self.route.tell(text, session):
+            return
+        self._database.run("INSERT INTO news (time, text, session) VALUES (?, ?, ?)", time.time(), text, session)
+        self._database.run("DELETE FROM news WHERE id <= last_insert_rowid() - ?", _KEPT_NEWS)
+
+    def take_news(self) -> list[News]:
+        """The messages that wait for the terminal, oldest first. They are given only once."""
+        return sorted(News(*row) for row in self._database.run("DELETE FROM news RETURNING time, text, session"))
 
     async def ask(self, question: Question) -> str | None:
         return await self.route.ask(question) if self.route else None

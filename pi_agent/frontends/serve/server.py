@@ -7,14 +7,13 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from typing import Any
 
 from pi_agent.config.paths import Paths
-from pi_agent.core.errors import AgentError
 from pi_agent.core.events import Event, Notice, SkillChanged
-from pi_agent.core.files import locked
 from pi_agent.core.messages import Usage
 from pi_agent.core.provider import Model
 from pi_agent.engine.agent import Agent
 from pi_agent.engine.options import Options
 from pi_agent.frontends.serve.database import Database
+from pi_agent.frontends.serve.lock import hold_lock
 from pi_agent.frontends.serve.owner import Owner
 from pi_agent.frontends.serve.sessions import Sessions
 from pi_agent.frontends.serve.spending import DailyCap
@@ -71,6 +70,8 @@ async def serve(options: Options, parts: Sequence[Part]) -> None:
     """Run until cancelled, which TERM and Ctrl-C do."""
     try:
         async with open_server(options, parts) as server:
+            if server.host.permissions == "full":
+                log.warning("Permissions are full: with no sandbox, unattended work can change anything of yours.")
             log.info("Ready, in %s.", server.paths.project)
             await server.wait()
     except asyncio.CancelledError:
@@ -83,12 +84,8 @@ async def open_server(options: Options, parts: Sequence[Part]) -> AsyncIterator[
     paths = Paths.find(options.get("cwd"), options.get("home"))
     async with AsyncExitStack() as stack:
         database = stack.enter_context(Database(paths))
-        try:
-            stack.enter_context(locked(paths.serve / "lock", wait=False))
-        except BlockingIOError:
-            raise AgentError(f"pi-agent serve is already running for {paths.project}.") from None
-        own: Options = {"store": False, "unattended": True, "meter": _NoRequests(), "on_event": _log_event}
-        host = await stack.enter_async_context(Agent.open(**(options | own)))
+        stack.enter_context(hold_lock(paths))
+        host = await stack.enter_async_context(open_host(options))
         server = Server(host, database)
         stack.push_async_callback(server.sessions.close)
         try:
@@ -97,6 +94,12 @@ async def open_server(options: Options, parts: Sequence[Part]) -> AsyncIterator[
             yield server
         finally:
             await server.stop_work()
+
+
+def open_host(options: Options) -> AbstractAsyncContextManager[Agent]:
+    """An agent that loads the project's tools, stores nothing, and never asks the model."""
+    own: Options = {"store": False, "unattended": True, "meter": _NoRequests(), "on_event": _log_event}
+    return Agent.open(**(own | options))
 
 
 class _NoRequests:

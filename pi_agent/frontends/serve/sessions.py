@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
 from typing import Unpack
 
 from pi_agent.engine.agent import Agent
@@ -74,9 +75,8 @@ class Sessions:
     @asynccontextmanager
     async def open(self, session_id: str, **options: Unpack[Options]) -> AsyncIterator[Agent]:
         """An agent that only the caller uses, and that closes with the block."""
-        file = self._folder / f"{session_id}.jsonl"
-        if file.exists():
-            options["session"] = file
+        if self.is_stored(session_id):
+            options["session"] = self._file(session_id)
         else:
             options["new_session_id"] = session_id
         options["plugins"] = [*options.get("plugins", ()), *(make() for make in self.plugin_makers)]
@@ -85,6 +85,9 @@ class Sessions:
         async with self._host.open_sibling(**options) as agent:
             yield agent
 
+    def is_stored(self, session_id: str) -> bool:
+        return self._file(session_id).exists()
+
     async def close(self) -> None:
         """Close them all. Whoever used them must have stopped."""
         slots = list(self._slots)
@@ -92,6 +95,9 @@ class Sessions:
         for slot in slots:
             if slot.idle_timer:
                 slot.idle_timer.cancel()
+
+    def _file(self, session_id: str) -> Path:
+        return self._folder / f"{session_id}.jsonl"
 
     def _slot_for(self, session_id: str) -> _Slot:
         for slot in self._slots:

@@ -14,6 +14,7 @@ CREATE TABLE IF NOT EXISTS spending (
     cost REAL NOT NULL,
     unpriced_requests INTEGER NOT NULL
 );
+CREATE TABLE IF NOT EXISTS cap_announced (day TEXT PRIMARY KEY);
 """
 
 
@@ -38,6 +39,13 @@ class DailyCap:
             used = f"has made {spent['unpriced_requests']} requests of unknown price today, which is the cap"
             return _explain(used, "max_daily_requests")
         return None
+
+    def was_announced(self) -> bool:
+        """Whether the owner has heard today that the cap is reached."""
+        return bool(self._database.first("SELECT 1 FROM cap_announced WHERE day = ?", self._today().isoformat()))
+
+    def mark_announced(self) -> None:
+        self._database.run("INSERT INTO cap_announced VALUES (?)", self._today().isoformat())
 
     def reserve(self, model: Model) -> str | None:
         refusal = self.refusal()

@@ -18,7 +18,7 @@ from pi_agent.core.text import one_line, printable
 from pi_agent.engine.agent import Agent
 from pi_agent.engine.options import Options
 from pi_agent.frontends.mentions import attachments_for
-from pi_agent.frontends.terminal import clipboard
+from pi_agent.frontends.terminal import away, clipboard
 from pi_agent.frontends.terminal.commands import AgentCommands
 from pi_agent.frontends.terminal.completion import Completer
 from pi_agent.frontends.terminal.dialogs import Dialogs
@@ -58,6 +58,7 @@ class Chat:
         self.transcript.console.width = self.screen.size.columns
         sessions = SessionCommands(self)
         ours: Options = {"ask": self.dialogs.ask, "on_event": self._show, "plugins": [AgentCommands(self), sessions]}
+        ours["plugins"] = [*ours["plugins"], *away.schedule_plugins(options)]
         greet(self.transcript, options)
         async with Agent.open(**options | ours) as self.agent:
             self._is_open = True
@@ -75,6 +76,7 @@ class Chat:
         agent = self.agent
         if not (pick and await sessions.choose_session(fork=fork)):
             self.transcript.replay(agent.session.path_to(agent.session.head))
+        away.announce_news(self.transcript, agent.paths)
         if agent.providers[agent.model.provider].needs:
             await connect_a_model(self)
         if not agent.providers[agent.model.provider].needs:

@@ -1,0 +1,46 @@
+"""`schedule run`: the server runs the job if there is one, and otherwise this process stands in for it."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from pi_agent.builtin.schedules.job import HEARTBEAT, Run
+from pi_agent.config.paths import Paths
+from pi_agent.config.settings import load_settings
+from pi_agent.core.errors import AgentError
+from pi_agent.frontends.serve import heartbeat
+from pi_agent.frontends.serve.job_access import open_jobs
+from pi_agent.frontends.serve.lock import AlreadyServing, is_serving
+from pi_agent.frontends.serve.scheduler import Scheduler
+from pi_agent.frontends.serve.server import open_server
+
+_LOOK_SECONDS = 0.1
+
+
+async def run_now(paths: Paths, job_id: str) -> Run:
+    """Wait for a new run of the job to end. One that is under way ends first."""
+    with open_jobs(paths) as jobs:
+        if job_id == HEARTBEAT and not is_serving(paths):
+            heartbeat.follow_setting(jobs, load_settings(paths).serve.heartbeat, paths, time.time())
+        earlier = max((run.id for run in jobs.runs(jobs.get(job_id).id, limit=1)), default=0)
+        jobs.request(job_id)
+        try:
+            while True:
+                for run in jobs.runs(job_id, limit=5):
+                    if run.id > earlier and run.outcome != "running":
+                        return run
+                jobs.get(job_id)  # it may have been removed
+                try:
+                    await _run_here(paths, job_id)
+                except AlreadyServing:
+                    await asyncio.sleep(_LOOK_SECONDS)
+        finally:
+            with suppress(AgentError):
+                jobs.request(job_id, wanted=False)
+
+
+async def _run_here(paths: Paths, job_id: str) -> None:
+    async with open_server({"cwd": paths.cwd, "home": paths.home}, []) as server:
+        if task := Scheduler(server).start(job_id, time.time()):
+            await asyncio.wait([task])
+            task.result()
