@@ -127,11 +127,13 @@ def until(condition):
         time.sleep(0.01)
 
 
-async def test_a_session_with_no_skills_starts_no_process(paths):
-    async with open_bench(paths, scripted_call("write", path="a.txt", content="a"), "Done.") as it:
+async def test_with_no_skills_the_parent_starts_only_once_a_file_is_written(paths):
+    steps = [scripted_call("read", path="a.txt"), "Done.", scripted_call("write", path="a.txt", content="a"), "Done."]
+    async with open_bench(paths, *steps) as it:
         await it.agent.prompt("go")
-        assert (paths.project / "a.txt").exists()
         assert not it.agent._live.checkout.sandboxes._supervisors
+        await it.agent.prompt("write")
+        await it.until(lambda: it.agent._live.checkout.sandboxes._supervisors)
 
 
 async def test_a_remembered_skill_needs_pydantic_only_for_arguments_that_must_be_converted(paths):

@@ -147,8 +147,8 @@ class Skills:
             proxy.warm_up()
 
     def expect_change(self) -> None:
-        """A file is about to be written. Where there are skills it may be another, so get ready while it streams."""
-        if any(skill.bundle for skill in self._known.values()):
+        """A file is about to be written. It may be a skill, so get ready while the call streams."""
+        if self.roots:
             self.workers.expect_new_skill()
 
     async def with_threads(self, *, only_timers: bool) -> list[str]:
