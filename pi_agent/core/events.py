@@ -1,7 +1,7 @@
 """The one stream that every interface consumes. `--mode json` prints these, one per line."""
 
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Literal
 
 from msgspec import Struct, field
@@ -9,6 +9,7 @@ from msgspec import Struct, field
 from pi_agent.core.messages import Assistant, ToolCall, ToolResult, Usage, User
 
 Outcome = Literal["finished", "failed", "limit", "interrupted"]
+FileStatus = Literal["new", "changed", "deleted"]
 
 
 class Event(Struct, tag_field="type", kw_only=True):
@@ -119,6 +120,22 @@ class Moved(Event, tag="moved"):
     """The conversation now continues from this entry, on another branch or in another session."""
 
     entry: str | None
+
+
+class ChangedFile(Struct):
+    """A file that a run changed, with the number of lines. `path` is relative to the project."""
+
+    path: str
+    status: FileStatus
+    added: int = 0
+    removed: int = 0
+    binary: bool = False
+
+    @staticmethod
+    def total(files: Sequence["ChangedFile"]) -> str:
+        """Such as "6 files, +14 -14"."""
+        count = "1 file" if len(files) == 1 else f"{len(files):,} files"
+        return f"{count}, +{sum(file.added for file in files):,} -{sum(file.removed for file in files):,}"
 
 
 class Done(Event, tag="done"):

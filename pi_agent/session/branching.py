@@ -78,6 +78,18 @@ def left_behind(session: Session, entry: TreeEntry) -> list[TreeEntry]:
     return [item for item in session.path_to(session.head) if item.id not in staying]
 
 
+def tree_at(session: Session, entry: TreeEntry, checkpoints: Checkpoints, refusal: str = "Nothing was changed") -> str:
+    """The checkpoint of an entry. Raises AgentError if there is none."""
+    tree, _ = checkpoint_for(session, entry)
+    if not tree or not checkpoints.has(session, tree):
+        raise AgentError(f"{refusal}: {why_no_checkpoint(session, checkpoints, tree)}")
+    return tree
+
+
+def way_back_to(session: Session, entry_id: str) -> str:
+    return f"To undo that: /tree {entry_id}, or `pi-agent sessions branch {session.id} {entry_id} --restore-files`."
+
+
 def why_no_checkpoint(session: Session, checkpoints: Checkpoints, tree: str | None) -> str:
     if tree and checkpoints.store.was_dropped(tree):
         cap = f"{cleaning.MAX_STORE_BYTES / 1e9:g} GB"
@@ -95,8 +107,7 @@ async def _restore(session: Session, entry: TreeEntry, rewind: Rewind, goal: str
         return
     result.restored = rewind.changes
     result.way_back = holder_of(session, rewind.present)
-    command = f"pi-agent sessions branch {session.id} {result.way_back} --restore-files"
-    remedy = f"To undo that: /tree {result.way_back}, or `{command}`."
+    remedy = way_back_to(session, result.way_back)
     session.append(Move(session.head))  # first, for the restore may fail half way
     session.sync()
     try:

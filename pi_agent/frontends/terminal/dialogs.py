@@ -38,7 +38,7 @@ class Dialogs:
         """The detail goes into the scrollback, whole, however long it is."""
         editor = self._screen.editor
         async with self._turn:
-            while editor.buffer.text and time.monotonic() - editor.last_typed < _PAUSE_SECONDS:
+            while self._screen.cover or (editor.buffer.text and time.monotonic() - editor.last_typed < _PAUSE_SECONDS):
                 await asyncio.sleep(0.05)
             lines = self._transcript.detail(question)
             title = question.title + (f" ({lines:,} lines above)" if lines > self._screen.size.rows // 2 else "")

@@ -3,8 +3,8 @@
 import asyncio
 import os
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from prompt_toolkit.application import Application
 from prompt_toolkit.data_structures import Size
@@ -47,11 +47,13 @@ class Screen:
         self.editor = Editor()
         self.live: Callable[[], str] = lambda: ""
         self.dialog: Container | None = None
+        self.cover: Container | None = None
         self._finished: list[str] = []
         self._next_frame: asyncio.TimerHandle | None = None
         self._output = _Output(sys.stdout, _terminal_size, os.environ.get("TERM"), enable_cpr=False)
         below = DynamicContainer(lambda: self.dialog or self.editor.container)
-        root = HSplit([text_window(lambda: ANSI(self.live())), below], align=VerticalAlign.TOP)
+        foot = HSplit([text_window(lambda: ANSI(self.live())), below], align=VerticalAlign.TOP)
+        root = DynamicContainer(lambda: self.cover or foot)
         self.app: Application[None] = Application(
             Layout(root, self.editor.buffer),
             output=self._output,
@@ -98,14 +100,33 @@ class Screen:
     def show_dialog(self, dialog: Container | None) -> None:
         """It takes the editor's place, until None is shown."""
         self.dialog = dialog
-        self.app.layout.focus(dialog or self.editor.buffer)
+        self._refocus()
+
+    @contextmanager
+    def covered_by(self, cover: Container) -> Iterator[None]:
+        """Give the whole screen to `cover`. What is finished meanwhile is written when it has gone."""
+        self._set_cover(cover)
+        try:
+            yield
+        finally:
+            self._set_cover(None)
+
+    def _set_cover(self, cover: Container | None) -> None:
+        self.cover = cover
+        if self.app.is_running:
+            self.app.renderer.erase()  # which also leaves the terminal's alternate screen
+        self.app.renderer.full_screen = cover is not None
+        self._refocus()
+
+    def _refocus(self) -> None:
+        self.app.layout.focus(self.cover or self.dialog or self.editor.buffer)
         self.app.layout.update_parents_relations()
         self.app.invalidate()
 
     def _begin_frame(self, _: object) -> None:
         self._next_frame, self._output.in_frame = None, True
         self._output.write_raw(_BEGIN_FRAME)
-        if self._finished:
+        if self._finished and not self.cover:
             self.app.renderer.erase()
             self._write_finished()
 

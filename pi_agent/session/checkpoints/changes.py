@@ -10,6 +10,8 @@ from pi_agent.session.checkpoints.repositories import is_config
 OTHER = "changed by someone else"
 UNCLEAR = "unclear who changed it"
 LATE = "changed while you were asked"
+MEANWHILE = "changed meanwhile"
+UNTICKED = "unticked"
 _REASONS = {
     listing.LARGE: "too large to store",
     listing.CROWDED: "ignored, and too large to store",

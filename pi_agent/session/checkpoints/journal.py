@@ -67,7 +67,7 @@ class Journal:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.events = _read(path)
+        self.events = read_events(path)
         self._file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         fcntl.flock(self._file, fcntl.LOCK_SH)
         self._write(_Header(VERSION))
@@ -114,12 +114,7 @@ class Journal:
         return {event.path for event in self.events if isinstance(event, Pinned)}
 
     def since(self, tree: str) -> list[Event]:
-        """All that came after the files were last seen as in this checkpoint."""
-        for index in reversed(range(len(self.events))):
-            event = self.events[index]
-            if isinstance(event, Taken) and event.tree == tree:
-                return self.events[index + 1 :]
-        return self.events
+        return since(self.events, tree)
 
     def own_spans(self, since: int) -> list[Span]:
         return [span for span in _spans(self.events) if span.end >= since]
@@ -132,7 +127,7 @@ class Journal:
                 written = path.stat().st_ctime_ns
                 is_live = path != self.path and _is_locked(path)
                 if is_live or (path != self.path and written >= since):
-                    for span in _spans(_read(path)):
+                    for span in _spans(read_events(path)):
                         span.end = span.end if is_live else min(span.end, written)
                         found.append(span)
         return [span for span in found if span.end >= since]
@@ -142,12 +137,21 @@ class Journal:
             os.write(self._file, b"\n" + msgspec.json.encode(event))
 
 
+def since(events: list[Event], tree: str) -> list[Event]:
+    """All that came after the files were last seen as in this checkpoint."""
+    for index in reversed(range(len(events))):
+        event = events[index]
+        if isinstance(event, Taken) and event.tree == tree:
+            return events[index + 1 :]
+    return events
+
+
 def _spans(events: list[Event]) -> list[Span]:
     """Each once, as it was last written."""
     return list({(event.start, event.path): event for event in events if isinstance(event, Span)}.values())
 
 
-def _read(path: Path) -> list[Event]:
+def read_events(path: Path) -> list[Event]:
     events = []
     for line in content_of(path).split(b"\n"):
         with suppress(msgspec.DecodeError):  # a crash can tear a line

@@ -25,6 +25,7 @@ class Stored(NamedTuple):
 
 
 Listing = dict[bytes, Stored]  # by path, relative to the project
+Sides = tuple[Stored | None, Stored | None]  # one path in an older and in a newer checkpoint
 
 
 def is_folder(item: Stored | None) -> bool:
@@ -35,6 +36,14 @@ def folders_above(path: bytes) -> list[bytes]:
     """The nearest comes first."""
     parts = path.split(b"/")
     return [b"/".join(parts[:end]) for end in range(len(parts) - 1, 0, -1)]
+
+
+def was_left_out(listing: Listing, path: bytes) -> bool:
+    """Whether the checkpoint cannot say what this file held, or that there was none."""
+    if path in listing:
+        return not listing[path].mode
+    above = [listing[folder] for folder in folders_above(path) if folder in listing]
+    return path.startswith(b"../") or not all(item.mode for item in above)
 
 
 def shown(path: bytes) -> str:

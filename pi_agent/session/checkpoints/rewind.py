@@ -2,27 +2,39 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
+from typing import Self
 
 from pi_agent.core.errors import AgentError
 from pi_agent.core.events import Question, Status
 from pi_agent.session.checkpoints.authorship import moved_work_of_others, verdicts_since
-from pi_agent.session.checkpoints.changes import LATE, OTHER, UNCLEAR, Change, plan, uncovered
+from pi_agent.session.checkpoints.changes import LATE, MEANWHILE, OTHER, UNCLEAR, UNTICKED, Change, plan, uncovered
 from pi_agent.session.checkpoints.journal import Journal, Pinned
-from pi_agent.session.checkpoints.listing import Listing, first_few, folders_above, shown
+from pi_agent.session.checkpoints.listing import Listing, first_few, folders_above, shown, was_left_out
 from pi_agent.session.checkpoints.recorder import Checkpoints
 from pi_agent.session.checkpoints.recovery import recoveries
 from pi_agent.session.checkpoints.restore import apply
+from pi_agent.session.diffs import Diff, compare
 from pi_agent.session.session import Session
 
 RESTORE = "Restore the files"
 RESTORE_ALL = "Restore them, and undo the others' changes too"
+TAKE = "Take the files"
 KEEP = "Keep the files as they are"
 
 _LISTED = 200
 _VERBS = ("delete", "revert", "create", "keep", "lost")  # the most harmful first
 _KEPT_BECAUSE = {"other": OTHER, "unclear": UNCLEAR}
+
+
+class RestoreQuestion(Question, dict=True):
+    """An interface may use `rewind` to show the diff, and to untick files before it answers."""
+
+    def about(self, rewind: "Rewind") -> Self:
+        self.rewind = rewind  # no field, so that it is never encoded
+        return self
 
 
 class Rewind:
@@ -31,10 +43,26 @@ class Rewind:
     Attributes:
         present: The checkpoint of the files as they are.
         everything: Whether other people's changes are undone as well.
+        unticked: The paths that the user wants left alone. The next `look` heeds them.
+        result: The checkpoint of the files after `run`.
     """
 
-    def __init__(self, checkpoints: Checkpoints, session: Session, tree: str, *, everything: bool = False) -> None:
+    def __init__(
+        self,
+        checkpoints: Checkpoints,
+        session: Session,
+        tree: str,
+        *,
+        everything: bool = False,
+        only: Collection[bytes] | None = None,
+        base: str | None = None,
+    ) -> None:
+        """`only` limits it to these files and folders. What has changed since the checkpoint `base` is kept."""
         self.present = ""
+        self.result: str | None = None
+        self.unticked: set[bytes] = set()
+        self._only = None if only is None else set(only)
+        self._base = base
         self.changes: list[Change] = []
         self.everything = everything
         self._checkpoints = checkpoints
@@ -53,6 +81,10 @@ class Rewind:
         """What is kept only because it may be someone else's work."""
         return [change for change in self.changes if change.kept in _KEPT_BECAUSE.values()]
 
+    @property
+    def ordered(self) -> list[Change]:
+        return sorted(self.changes, key=lambda change: _VERBS.index(change.verb))
+
     async def look(self) -> None:
         """Take a checkpoint, and plan the changes. Whatever has changed since an earlier look is kept."""
         earlier = self.present
@@ -63,20 +95,21 @@ class Rewind:
         await asyncio.to_thread(self._plan, earlier or present)
 
     def question(self, goal: str, *, head_moved: bool) -> Question:
-        counts = Counter(change.verb for change in self.changes if not change.kept)
-        tally = ", ".join(f"{counts[verb]:,} to {verb}" for verb in _VERBS if counts[verb])
-        title = f"Restore {goal}?\n{tally or 'This session changed none'}."
+        title = f"Restore {goal}?\n{self._tally() or 'This session changed none'}."
         options = [RESTORE, KEEP]
         if self.others:
             title += f" {len(self.others):,} that others changed, or may have, will be kept."
             options.append(RESTORE_ALL)
         if head_moved:
             title += " Git's HEAD has moved since, and stays where it is."
-        ordered = sorted(self.changes, key=lambda change: _VERBS.index(change.verb))
-        lines = [str(change) for change in ordered[:_LISTED]]
-        if len(ordered) > _LISTED:
-            lines.append(f"and {len(ordered) - _LISTED:,} more")
-        return Question(title, options, "\n".join(lines))
+        return self._question(title, options)
+
+    def take_question(self, source: str) -> Question:
+        return self._question(f"Take these files from {source}?\n{self._tally()}.", [TAKE, KEEP])
+
+    def diff(self, changes: list[Change]) -> Diff:
+        """What these changes would do to the present files."""
+        return compare(self._store, {change.path: (change.now, change.then) for change in changes})
 
     async def run(self) -> None:
         """Always runs to its end. A cancellation meanwhile reaches the caller at its next await."""
@@ -120,26 +153,47 @@ class Rewind:
         for path in moved_work_of_others(self._journal, self._tree, self._now, self._then):
             if verdicts.get(path) != "unclear":
                 verdicts[path] = "other"
-        keep = dict.fromkeys(self._store.differences(listed, self.present), LATE)
+        keep = dict.fromkeys(self.unticked, UNTICKED)
+        keep |= dict.fromkeys(self._store.differences(listed, self.present), LATE)
+        if self._base:
+            keep |= dict.fromkeys(self._store.differences(self._base, self.present), MEANWHILE)
         for path, verdict in verdicts.items():
             if verdict == "maybe deleted":
                 remarks[path] = "unclear who deleted it"
+            elif self._only is not None:  # the user has named it
+                remarks[path] = _KEPT_BECAUSE[verdict]
             elif not self.everything:
                 keep.setdefault(path, _KEPT_BECAUSE[verdict])
+        unchosen = self._unchosen()
         pinned = self._journal.pinned - self._unknown_then()
-        changes = plan(self._now, self._then, keep, pinned)
+        changes = plan(self._now, self._then, keep | dict.fromkeys(unchosen, UNTICKED), pinned)
+        changes = [change for change in changes if not (change.kept and change.path in unchosen)]
         self.changes = [replace(change, remark=remarks.get(change.path, "")) for change in changes]
+
+    def _unchosen(self) -> set[bytes]:
+        """The paths that `only` leaves out. Raises AgentError if it names one that neither checkpoint has."""
+        if self._only is None:
+            return set()
+        paths = self._now.keys() | self._then.keys()
+        for path in self._only - paths - {b"."}:
+            raise AgentError(f"Nothing was changed: no checkpoint has {shown(path)}, either at that point or now.")
+        differing = (path for path in paths if self._now.get(path) != self._then.get(path))
+        return {path for path in differing if not _is_within(path, self._only)}
+
+    def _tally(self) -> str:
+        counts = Counter(change.verb for change in self.changes if not change.kept)
+        return ", ".join(f"{counts[verb]:,} to {verb}" for verb in _VERBS if counts[verb])
+
+    def _question(self, title: str, options: list[str]) -> Question:
+        lines = [str(change) for change in self.ordered[:_LISTED]]
+        if len(self.changes) > _LISTED:
+            lines.append(f"and {len(self.changes) - _LISTED:,} more")
+        return RestoreQuestion(title, options, "\n".join(lines), kind="restore").about(self)
 
     def _later_pins(self) -> list[Pinned]:
         """The files that were pinned after the checkpoint, and that it therefore left out."""
         pins = [event for event in self._journal.since(self._tree) if isinstance(event, Pinned)]
-        return [pin for pin in pins if self._was_left_out(pin.path)]
-
-    def _was_left_out(self, path: bytes) -> bool:
-        if path in self._then:
-            return not self._then[path].mode
-        above = [self._then[folder] for folder in folders_above(path) if folder in self._then]
-        return path.startswith(b"../") or not all(item.mode for item in above)
+        return [pin for pin in pins if was_left_out(self._then, pin.path)]
 
     def _unknown_then(self) -> set[bytes]:
         """Those whose originals went at the store's cap."""
@@ -162,7 +216,7 @@ class Rewind:
             await asyncio.to_thread(self._apply)
         finally:
             self._journal.end(span)
-            await self._checkpoints.take(self._session, warn_of_hooks=False)
+            self.result = await self._checkpoints.take(self._session, warn_of_hooks=False)
 
     def _apply(self) -> None:
         apply(self.changes, self._store)
@@ -171,3 +225,9 @@ class Rewind:
             if recovery.path in created:  # the whole repository was deleted, so no commit is undone
                 with suppress(AgentError):  # the report names what is still lost
                     recovery.recover()
+
+
+def _is_within(path: bytes, chosen: set[bytes]) -> bool:
+    """Git's own files, and those outside the project, come only when they are named."""
+    is_ordinary = not path.startswith(b"../") and b".git" not in path.split(b"/")
+    return path in chosen or (is_ordinary and not chosen.isdisjoint([b".", *folders_above(path)]))

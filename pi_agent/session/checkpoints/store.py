@@ -23,7 +23,7 @@ from pi_agent.core.errors import AgentError
 from pi_agent.core.files import locked, write_atomically
 from pi_agent.session.checkpoints.commits import Mirrors, Refs
 from pi_agent.session.checkpoints.git import Git
-from pi_agent.session.checkpoints.listing import SPECIAL, Listing, Stored
+from pi_agent.session.checkpoints.listing import SPECIAL, Listing, Sides, Stored
 from pi_agent.session.checkpoints.repositories import content_of
 from pi_agent.session.checkpoints.scan import UNSURE, Found, Scan, scan
 
@@ -99,6 +99,27 @@ class Store:
             return {}
         rows = re.findall(rb"(\w+) \w\t\w+/\d+:(.*)", self.git.run("diff-tree", "-r", old, new))
         return {unquote_to_bytes(path): blob for blob, path in sorted(rows)}  # a new mode is two rows; zeros go first
+
+    def sides(self, pairs: list[tuple[str, str]]) -> list[dict[bytes, Sides]]:
+        """For each pair of checkpoints, the paths that differ, as they are in both. One process serves all."""
+        with self.git.start("diff-tree", "-r", "--stdin") as process:
+            output = process.communicate("".join(f"{old} {new}\n" for old, new in pairs).encode())[0]
+        parts = re.split(rb"(?m)^\w+ \w+\n", output)[1:]
+        if len(parts) != len(pairs):
+            raise AgentError(f"The checkpoint store {self.folder} is damaged: it lacks a checkpoint.")
+        tables = [re.findall(rb"(\w+) (\w+) \w\t\w+/(\d+):(.*)", part) for part in parts]
+        blobs = list({blob for rows in tables for row in rows if row[2] == b"0" for blob in row[:2] if int(blob, 16)})
+        notes = dict(zip(blobs, self.read(blobs), strict=True)) if blobs else {}
+        results = []
+        for rows in tables:
+            old: Listing = {}
+            new: Listing = {}
+            for old_blob, new_blob, mode, path in rows:  # a new mode is two rows
+                for side, blob in ((old, old_blob), (new, new_blob)):
+                    if int(blob, 16):
+                        side[unquote_to_bytes(path)] = Stored(int(mode, 8), blob, notes[blob] if mode == b"0" else b"")
+            results.append({path: (old.get(path), new.get(path)) for path in sorted(old.keys() | new.keys())})
+        return results
 
     def read(self, blobs: list[bytes]) -> Iterator[bytes]:
         with self.git.start("cat-file", "--batch") as process:

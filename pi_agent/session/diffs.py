@@ -1,0 +1,196 @@
+"""What changed between two checkpoints: the files, their counts, and a patch that `git apply` takes."""
+
+import re
+import stat
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from pi_agent.core.events import ChangedFile, FileStatus
+from pi_agent.session.checkpoints.journal import Pinned, read_events, since
+from pi_agent.session.checkpoints.listing import LARGE, Sides, Stored, folders_above, is_folder, shown, was_left_out
+from pi_agent.session.checkpoints.store import Store
+
+_EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
+
+
+@dataclass
+class FileDiff:
+    """One file that differs. A side is None where there is no such file.
+
+    Attributes:
+        patch: Its part of a patch, with the true values of any secrets. Empty if only counts were asked for.
+    """
+
+    path: bytes
+    old: Stored | None
+    new: Stored | None
+    added: int = 0
+    removed: int = 0
+    binary: bool = False
+    patch: bytes = b""
+
+    @property
+    def name(self) -> str:
+        return shown(self.path)
+
+    @property
+    def status(self) -> FileStatus:
+        if not self.old:
+            return "new"
+        return "changed" if self.new else "deleted"
+
+    @property
+    def is_stored(self) -> bool:
+        """False for a file that was too large for a checkpoint, so that only the fact of its change is known."""
+        return all(side.mode for side in (self.old, self.new) if side)
+
+    @property
+    def fits_a_patch(self) -> bool:
+        return self.is_stored and not self.path.startswith(b"../")
+
+    @property
+    def facts(self) -> str:
+        """What its lines do not show, such as "new, binary"."""
+        facts: list[str] = [] if self.status == "changed" else [self.status]
+        if not self.is_stored:
+            return ", ".join([*facts, "too large to store"])
+        if self.binary:
+            facts.append("binary")
+        if any(stat.S_ISLNK(side.mode) for side in (self.old, self.new) if side):
+            facts.append("link")
+        elif self.old and self.new and self.old.mode != self.new.mode:
+            facts.append(f"mode {stat.S_IMODE(self.old.mode):o} to {stat.S_IMODE(self.new.mode):o}")
+        return ", ".join(facts)
+
+    @property
+    def hunks(self) -> list[str]:
+        """The lines of its patch without the headers. They are not yet safe to print."""
+        parts = re.findall(rb"^@@ .*\n(?:[-+ \\].*\n)*", self.patch, re.MULTILINE)
+        return b"".join(parts).decode(errors="backslashreplace").split("\n")[:-1]
+
+
+@dataclass
+class Diff:
+    files: list[FileDiff] = field(default_factory=list)
+
+    @property
+    def changes(self) -> list[ChangedFile]:
+        """The files and their counts, with none of their content."""
+        return [ChangedFile(file.name, file.status, file.added, file.removed, file.binary) for file in self.files]
+
+    @property
+    def patch(self) -> bytes:
+        return b"".join(file.patch for file in self.files if file.fits_a_patch)
+
+    def stat(self) -> str:
+        """A line for each file, and their sum."""
+        width = min(50, max((len(file.name) for file in self.files), default=0))
+        lines = [f"{file.name:{width}}  {describe(file)}" for file in self.files]
+        return "\n".join([*lines, ChangedFile.total(self.changes)])
+
+
+def describe(file: FileDiff) -> str:
+    """Such as "+3 -0, new"."""
+    counts = f"+{file.added:,} -{file.removed:,}" if file.added or file.removed else ""
+    return ", ".join(filter(None, [counts, file.facts]))
+
+
+def diff_between(store: Store, old: str, new: str, session_id: str = "", *, counts_only: bool = False) -> Diff:
+    """The way from one checkpoint to another. It runs git, so call it in a thread.
+
+    With `session_id`, it includes the files that the session's file tools replaced where no checkpoint looks.
+    """
+    sides = changed_files(store.sides([(old, new)])[0])
+    if session_id and sides:
+        _add_originals(store, session_id, (old, new), sides)
+    return compare(store, sides, counts_only=counts_only)
+
+
+def changed_files(sides: Mapping[bytes, Sides]) -> dict[bytes, Sides]:
+    """Of all paths that differ, the project's files: no folder, nothing of git's, nothing that only came in view."""
+    unseen = {path for path, pair in sides.items() if any(side and not side.mode for side in pair)}
+    files = {}
+    for path, (old, new) in sides.items():
+        pair = (_as_file(old), _as_file(new))
+        is_gits = b".git" in path.split(b"/")
+        if any(pair) and not is_gits and unseen.isdisjoint(folders_above(path)):
+            is_known = all(side.mode or side.reason == LARGE for side in (old, new) if side)
+            if is_known:
+                files[path] = pair
+    return files
+
+
+def compare(store: Store, sides: Mapping[bytes, Sides], *, counts_only: bool = False) -> Diff:
+    """The diff of these files, each given as it was and as it becomes."""
+    files = [FileDiff(path, _as_file(old), _as_file(new)) for path, (old, new) in sorted(sides.items())]
+    files = [file for file in files if file.old != file.new]
+    stored = [file for file in files if file.is_stored]
+    if stored:
+        options = [] if counts_only else ["--patch", "--binary", "--full-index"]
+        counts, *patches = re.split(rb"^diff --git ", _run_git(store, stored, options), flags=re.MULTILINE)
+        for added, removed, number in re.findall(rb"(\S+)\t(\S+)\t(\d+)", counts):
+            file = stored[int(number)]
+            file.binary = added == b"-"
+            file.added = 0 if file.binary else int(added)
+            file.removed = 0 if file.binary else int(removed)
+        for patch in patches:  # a file that became a link has two
+            file = stored[int(patch[2 : patch.index(b" ")])]
+            file.patch += _with_name(patch, file.path)
+    return Diff(files)
+
+
+def _as_file(side: Stored | None) -> Stored | None:
+    return None if is_folder(side) else side
+
+
+def _add_originals(store: Store, session_id: str, trees: tuple[str, str], sides: dict[bytes, Sides]) -> None:
+    """Where a checkpoint left a file out, use the copy that a file tool made before it first replaced it."""
+    events = read_events(store.journal_of(session_id))
+    for index, tree in enumerate(trees):
+        pins = [event for event in since(events, tree) if isinstance(event, Pinned) and event.path in sides]
+        pins = [pin for pin in pins if pin.tree != _EMPTY_TREE and store.has(session_id, pin.tree)]
+        listing = store.listing(tree) if pins else {}
+        for pin in pins:
+            if was_left_out(listing, pin.path):
+                original = store.listing(pin.tree).get(pin.path)
+                old, new = sides[pin.path]
+                sides[pin.path] = (original, new) if index == 0 else (old, original)
+
+
+def _run_git(store: Store, files: list[FileDiff], options: list[str]) -> bytes:
+    """Have git compare two flat trees, in which each file is named by its number. The store is only read."""
+    old = b"".join(_tree_row(file.old, number) for number, file in enumerate(files))
+    new = b"".join(_tree_row(file.new, number) for number, file in enumerate(files))
+    with tempfile.TemporaryDirectory() as scratch:
+        variables = {"GIT_OBJECT_DIRECTORY": scratch, "GIT_ALTERNATE_OBJECT_DIRECTORIES": "objects"}
+        with store.git.start("mktree", "--batch", "--missing", **variables) as process:
+            trees = process.communicate(old + b"\n" + new + b"\n")[0].decode().split()
+        return store.git.run("diff-tree", "--numstat", *options, *trees, timeout=None, **variables)
+
+
+def _tree_row(side: Stored | None, number: int) -> bytes:
+    if not side:
+        return b""
+    mode = 0o100755 if side.mode & stat.S_IXUSR else 0o100644
+    return b"%o blob %s\t%d\n" % (stat.S_IFLNK if stat.S_ISLNK(side.mode) else mode, side.blob, number)
+
+
+def _with_name(patch: bytes, path: bytes) -> bytes:
+    """Put the file's name in place of its number."""
+    old = _quoted(b"a/" + path)
+    new = _quoted(b"b/" + path)
+    header, mark, hunks = patch.partition(b"\n@@ ")
+    lines = [b"diff --git %s %s" % (old, new), *header.split(b"\n")[1:]]
+    for index, line in enumerate(lines):
+        if line.startswith(b"--- a/"):
+            lines[index] = b"--- " + old
+        elif line.startswith(b"+++ b/"):
+            lines[index] = b"+++ " + new
+    return b"\n".join(lines) + mark + hunks
+
+
+def _quoted(name: bytes) -> bytes:
+    """As git writes a name that holds more than plain characters."""
+    escaped = re.sub(rb'[^ -~]|["\\]', lambda found: b"\\%03o" % found[0][0], name)
+    return name if escaped == name and b" " not in name else b'"%s"' % escaped

@@ -1,0 +1,68 @@
+"""Diffs between checkpoints, and taking files from an entry."""
+
+import asyncio
+import subprocess
+
+from pi_agent.session.checkpoints.store import Store
+from pi_agent.session.diffs import diff_between
+from pi_agent.session.taking import take
+from tests.session.test_checkpoints import state
+from tests.session.test_undo import after_run, bash, first_prompt, sh, undo
+
+BEFORE = r"""
+printf 'a\nb\nc\n' > text; printf 'x' > no-newline; printf 'a\r\nb\r\n' > crlf; printf '\0\1\2' > binary
+printf 'caf\351\n' > latin; echo gone > gone; printf '\0gone' > gone.bin; echo run > script; echo file > to-link
+ln -s text link; mkdir folder; echo in > folder/in; echo f > to-folder; : > empty-gone; echo same > same
+printf -- '-- a/1\n' > dashes
+"""
+AFTER = r"""
+printf 'a\nB\nc\nd\n' > text; printf 'y' > no-newline; printf 'a\r\nc\r\n' > crlf; printf '\0\3' > binary
+printf 'th\351\n' > latin; rm gone gone.bin to-link link to-folder empty-gone; chmod +x script; ln -s text to-link
+ln -s crlf link; rm -r folder; echo now > folder; mkdir to-folder; echo in > to-folder/in; : > empty
+printf '\0new' > new.bin; echo odd > 'a "b" \ é'; echo tab > "$(printf 'tab\tand\nline')"; : > 'empty space'
+printf '++ b/1\ndiff --git a/0 b/0\n' > dashes
+"""
+
+
+def git_apply(folder, patch, *options):
+    subprocess.run(["git", "apply", "--whitespace=nowarn", *options], cwd=folder, input=patch, check=True)
+
+
+def test_git_applies_the_patch_of_every_kind_of_change_both_ways(paths, project):
+    store = Store(paths)
+    paths.home.mkdir(exist_ok=True)
+    sh(project, BEFORE)
+    before = state(project)
+    old = store.save("s")
+    sh(project, AFTER)
+    after = state(project)
+    diff = diff_between(store, old, store.save("s"))
+
+    git_apply(project, diff.patch, "--reverse")
+    assert state(project) == before
+    git_apply(project, diff.patch)
+    assert state(project) == after
+    lines = {" ".join(line.split()) for line in diff.stat().split("\n")}
+    assert {"text +2 -1", "gone +0 -1, deleted", "new.bin new, binary", "script mode 644 to 755"} <= lines
+    assert "same" not in diff.stat()
+
+
+def test_take_brings_only_the_chosen_files_and_spares_those_changed_meanwhile(project):
+    async def scenario():
+        steps = [bash("mkdir -p d/e; for f in a b c d/e/f; do echo new > $f; done"), "Done."]
+        async with after_run(project, *steps) as agent:
+            session = agent.session
+            end = session.entries[session.head]
+            await undo(agent)
+            (project / "b").write_text("mine")
+            old = session.checkpoints[first_prompt(session)]
+            checkpoints = agent._live.checkpoints
+            took = await take(
+                session, end, [b"a", b"b", b"d/e/f"], checkpoints, confirm=None, unless_changed_since=old
+            )
+            assert sh(project, "cat a b d/e/f; ls") == "new\nminenew\na\nb\nd\n"
+            assert "Kept b (changed meanwhile)" in took.report
+            await agent.branch(took.way_back, restore_files=True)
+            assert sh(project, "cat b; ls") == "mineb\n"
+
+    asyncio.run(scenario())
