@@ -57,9 +57,7 @@ def test_take_brings_only_the_chosen_files_and_spares_those_changed_meanwhile(pr
             (project / "b").write_text("mine")
             old = session.checkpoints[first_prompt(session)]
             checkpoints = agent._live.checkpoints
-            took = await take(
-                session, end, [b"a", b"b", b"d/e/f"], checkpoints, confirm=None, unless_changed_since=old
-            )
+            took = await take(session, end, [b"a", b"b", b"d/e/f"], checkpoints, confirm=None, unless_changed_since=old)
             assert sh(project, "cat a b d/e/f; ls") == "new\nminenew\na\nb\nd\n"
             assert "Kept b (changed meanwhile)" in took.report
             await agent.branch(took.way_back, restore_files=True)
