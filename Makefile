@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check
+.PHONY: demo test test-slow check
 
 demo: .venv/installed
 	@$(BIN)/pi-agent demo
 
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n auto
+
+test-slow: .venv/installed-dev .venv/installed-synapse
+	$(BIN)/pytest -q -n auto -m slow -rs
 
 check: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -26,4 +29,10 @@ $(BIN)/uv:
 
 .venv/installed-dev: pyproject.toml | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv --editable '.[dev]'
+	@touch $@
+
+# In an environment of its own, so that its dependencies change none of ours.
+.venv/installed-synapse: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/synapse
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv/synapse matrix-synapse==1.163.2
 	@touch $@

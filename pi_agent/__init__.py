@@ -3,6 +3,9 @@
 # Nothing is imported here, since the command has not yet taken PYTHONPATH off its path.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from pi_agent.api.channels import ChatFile as ChatFile
+    from pi_agent.api.channels import ChatMessage as ChatMessage
+    from pi_agent.api.channels import Received as Received
     from pi_agent.api.context import Context as Context
     from pi_agent.api.decorators import Draft as Draft
     from pi_agent.api.decorators import Prompt as Prompt
@@ -19,6 +22,7 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "engine.agent": ["Agent"],
+    "api.channels": ["ChatFile", "ChatMessage", "Received"],
     "api.context": ["Context"],
     "api.decorators": ["Draft", "Prompt", "command", "hookimpl", "tool"],
     "core.errors": ["AgentError", "Refused"],

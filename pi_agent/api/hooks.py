@@ -14,6 +14,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 import pluggy
 
+from pi_agent.api.channels import Received
 from pi_agent.api.context import Context
 from pi_agent.core.errors import AgentError
 from pi_agent.core.text import one_line
@@ -30,6 +31,7 @@ class HookSpec:
     Attributes:
         combine: What the answers of several plugins come to.
             register: The hook is asked once, as the plugin loads.
+            channel: `pi-agent serve` asks one channel, outside any session, and so with no context.
             observe: There are no answers.
             collect: Every answer counts.
             first: The first answer counts, and later plugins are not asked.
@@ -43,7 +45,7 @@ class HookSpec:
     """
 
     function: Callable[..., Any]
-    combine: Literal["register", "observe", "collect", "first", "chain", "veto"]
+    combine: Literal["register", "channel", "observe", "collect", "first", "chain", "veto"]
     on_failure: str = "warn"
     replaces: str = ""
     slow: bool = False
@@ -61,10 +63,15 @@ class HookSpec:
             raise AgentError(f"{problem} Write it as:\n{self.form}") from None
 
     @property
+    def binary(self) -> set[str]:
+        """The parameters that are bytes, which reach a worker as base64."""
+        return {name for name, kind in self.function.__annotations__.items() if kind is bytes}
+
+    @property
     def form(self) -> str:
         """How to write this hook, for a message to someone who got it wrong."""
         signature = str(inspect.signature(self.function))
-        for noise in ("self, ", "self", "typing.", "pi_agent.api.context."):
+        for noise in ("self, ", "self", "typing.", "pi_agent.api.context.", "pi_agent.api.channels."):
             signature = signature.replace(noise, "")
         purpose = (inspect.getdoc(self.function) or "").partition("\n")[0]
         return f'@hookimpl\ndef {self.function.__name__}{signature}:\n    """{purpose}"""'
@@ -182,3 +189,35 @@ class Hooks:
     @hook("first", on_failure="next", slow=True, seconds=600)
     def before_compact(self, transcript: str, focus: str, context: Context) -> str | None:
         """Return the summary that replaces `transcript`, or None to leave that to the model."""
+
+    @hook("channel", seconds=120)
+    def channel_receive(self, cursor: str, tokens: dict[str, str]) -> Received | None:
+        """Wait up to a minute for chat messages, and return them. This hook makes a skill a channel.
+
+        `cursor` is the one that was last returned, also before a restart. All that came with it is stored, so the
+        service may now be told to forget it. `tokens` holds the bot tokens that the skill's header declares.
+        """
+
+    @hook("channel", seconds=60)
+    def channel_send(
+        self, chat: str, text: str, id: str, buttons: dict[str, str], tokens: dict[str, str]
+    ) -> float | str | None:
+        """Send plain text. Return None if it was sent, the seconds to wait first, or why it can never be sent.
+
+        After a wait or an exception it is tried again, with the same `id`. `buttons` maps labels to the text that a
+        press should arrive as. They may be left out, since `text` also says what to type.
+        """
+
+    @hook("channel", seconds=300)
+    def channel_send_file(
+        self, chat: str, name: str, data: bytes, id: str, tokens: dict[str, str]
+    ) -> float | str | None:
+        """Send a file, and return what `channel_send` would."""
+
+    @hook("channel", seconds=300)
+    def channel_fetch(self, file: str, tokens: dict[str, str]) -> bytes | None:
+        """Return the content of the `ChatFile` with this id. Only a paired sender's files are asked for."""
+
+    @hook("channel")
+    def channel_limit(self) -> int | None:
+        """Return the most bytes of UTF-8 that one message may hold, if that is not 4,000. Longer text is split."""

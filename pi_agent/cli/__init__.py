@@ -10,6 +10,7 @@ SUBCOMMANDS = {
     "models": "List the models that can be used.",
     "doctor": "Check the set-up, and say how to mend it.",
     "clean": "Free the disk space that nothing needs.",
+    "pair": "Let someone chat with the agent, or list who may.",
     "serve": "Stay running for this project: run its schedules, and answer its chats.",
     "service": "Keep `serve` running, with systemd or launchd.",
     "schedule": "Add, list and run the jobs that `serve` runs by the clock.",

@@ -17,9 +17,10 @@ def serve(**options: Any) -> None:
     """Stay running for this project: run its schedules, and answer its chats. It listens on no port."""
     from pi_agent.cli.running import run
     from pi_agent.frontends.serve import server
+    from pi_agent.frontends.serve.channels.switchboard import run_channels
     from pi_agent.frontends.serve.scheduler import run_schedules
 
-    parts: list[server.Part] = [run_schedules]  # last, so that a job's first message finds the channels
+    parts: list[server.Part] = [run_channels, run_schedules]  # so that a job's first message finds the channels
     _log_to_stderr()
     end_blanket_trust(Paths.find())
     run(server.serve({**options}, parts))  # type: ignore[typeddict-item]

@@ -12,7 +12,7 @@ from pi_agent.core.errors import AgentError
 from pi_agent.core.files import write_atomically
 from pi_agent.core.text import printable
 from pi_agent.frontends.serve.lock import is_serving
-from pi_agent.frontends.serve.service import service_for
+from pi_agent.frontends.serve.service import CARRIED, service_for
 from pi_agent.frontends.stderr import warn
 
 _NOT_RUNNING = 3  # as systemctl says it
@@ -76,4 +76,6 @@ def _variables_left_behind(paths: Paths) -> list[str]:
     settings = load_settings(paths)
     keys = Keys(paths, settings).variables
     wanted = {*keys, *settings.pass_env}
-    return sorted(name for name in os.environ if name in wanted or _SETS_UP_A_SERVICE.fullmatch(name))
+    return sorted(
+        name for name in os.environ if name not in CARRIED and (name in wanted or _SETS_UP_A_SERVICE.fullmatch(name))
+    )

@@ -1,4 +1,4 @@
-"""Model-provider keys: where they come from, and how they are kept from tools."""
+"""Model-provider keys and bot tokens: where they come from, and how they are kept from tools."""
 
 import os
 import re
@@ -26,8 +26,14 @@ _KEY_VARIABLES = {
     "OPENROUTER_API_KEY",
     "VERTEX_ACCESS_TOKEN",
 }
+_BOT_TOKEN = re.compile(r"\w+_BOT_TOKEN|MATRIX_ACCESS_TOKEN")
 # What people give a local server that wants no key. It must not be blanked out of every result.
 _PLACEHOLDER = re.compile(r".{0,7}|lm-?studio|not[-_]needed|(sk-)?no-key(-required)?|placeholder|anything")
+
+
+def is_bot_token(variable: str) -> bool:
+    """Whether a variable holds a chat service's token. Whoever has that can read the chats and speak as the agent."""
+    return bool(_BOT_TOKEN.fullmatch(variable))
 
 
 class Keys:
@@ -38,6 +44,7 @@ class Keys:
         stored = load_toml(self._file, VERSION)
         self._stored = validate(dict[str, str], stored, self._file) if stored else {}
         self.variables = _KEY_VARIABLES | {item.key_env for item in settings.endpoints.values() if item.key_env}
+        self.variables |= set(filter(is_bot_token, os.environ)).difference(settings.pass_env)
 
     def get(self, variable: str) -> str | None:
         return os.environ.get(variable, "").strip() or self._stored.get(variable)

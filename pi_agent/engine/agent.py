@@ -27,6 +27,7 @@ from pi_agent.engine.scope import Scope
 from pi_agent.engine.skill_life import load_skills
 from pi_agent.engine.tool_call import ToolRun
 from pi_agent.engine.user_shell import run_user_command
+from pi_agent.extensions.skills.skill import Skill
 from pi_agent.session.branching import Branched
 from pi_agent.session.history import History
 from pi_agent.session.session import Session
@@ -189,6 +190,10 @@ class Agent:
         return self._live.registry.commands
 
     @property
+    def skills(self) -> list[Skill]:
+        return self._live.checkout.skills.all
+
+    @property
     def providers(self) -> dict[str, ProviderSource]:
         return self._live.host.models.sources
 
@@ -259,6 +264,18 @@ class Agent:
         host.keys.store(variable, key)
         await host.models.close()
         return host.keys.get(variable) == key
+
+    def listen(self, listener: Emit) -> None:
+        """Hear this session's events and its folder's, beside `on_event`."""
+        self._live.listeners.append(listener)
+
+    def key(self, variable: str) -> str | None:
+        return self._live.host.keys.get(variable)
+
+    def readable(self, path: str) -> Path:
+        """Resolve a path as the model typed it. Raises AgentError if tools may not read it."""
+        self._live.checkout.secrets.watch([path])
+        return self._live.policy.readable(path)
 
     def clean(self, text: str) -> str:
         return self._live.checkout.clean(text)

@@ -59,6 +59,11 @@ def confine(readable: list[str], writable: list[str], sockets: list[str], networ
     _call("prctl", _SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     _restrict(readable, writable, sockets, network)
     _drop_capabilities()
+    hide_memory()
+
+
+def hide_memory() -> None:
+    """Keep the user's other processes from reading this one's memory."""
     _call("prctl", _SET_DUMPABLE, 0, 0, 0, 0)
 
 

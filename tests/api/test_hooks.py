@@ -41,7 +41,7 @@ def test_the_reference_lists_every_hook_as_it_is_declared():
             f"{spec.seconds:g}",
         )
         for name, spec in SPECS.items()
-        if spec.combine != "register"
+        if spec.combine not in ("register", "channel")
     ]
     assert rows == declared
     assert len(GUIDE.read_bytes()) < 10_000

@@ -1,7 +1,9 @@
 """A skill inside its worker: imports it, and calls its functions."""
 
+import base64
 import inspect
 import os
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -63,6 +65,12 @@ class LoadedSkill:
 
     def hook(self, context: Context, name: str, attribute: str, arguments: Json, contexts: list[str]) -> object:
         function = self._members[attribute] if attribute else self._declared.hooks[name][0]
+        for parameter in SPECS[name].binary.intersection(arguments):
+            arguments[parameter] = base64.b64decode(arguments[parameter])
+        if arguments.get("tokens") and sys.platform == "linux":  # commands run in the same sandbox
+            from pi_agent.sandbox.linux import hide_memory
+
+            hide_memory()
         return SPECS[name].usable(self._call(function, arguments, contexts, context))
 
     def nothing(self, _: Context) -> None:

@@ -172,6 +172,10 @@ class SkillProxy:
             return result
         return Draft(result["text"]) if result["kind"] == "Draft" else Prompt(result["text"])
 
+    async def run_hook_alone(self, name: str, arguments: Json) -> Any:
+        """Run a hook that belongs to no session, such as a channel's."""
+        return await self._send_hook(await self._running(), name, arguments, None)
+
     async def _run_hook(self, name: str, arguments: Json, call: Call) -> Any:
         worker = await self._running()
         if name == "on_start":
@@ -179,7 +183,7 @@ class SkillProxy:
             self._started_in.append(call.afterwards())
         return await self._send_hook(worker, name, arguments, call)
 
-    async def _send_hook(self, worker: Worker, name: str, arguments: Json, call: Call) -> Any:
+    async def _send_hook(self, worker: Worker, name: str, arguments: Json, call: Call | None) -> Any:
         parameters = {
             "name": name,
             "attribute": self.manifest.hook_attributes[name],

@@ -12,7 +12,10 @@ from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError
 
 # All that a service takes over from the shell. None of it is secret.
-CARRIED = ("LANG", "TZ", "PI_AGENT_MODEL", "PI_AGENT_EFFORT", "PI_AGENT_PERMISSIONS")
+CARRIED = (
+    *("LANG", "TZ", "PI_AGENT_MODEL", "PI_AGENT_EFFORT", "PI_AGENT_PERMISSIONS"),
+    *("MATRIX_HOMESERVER", "TELEGRAM_BASE_URL"),
+)
 _RESTART_SECONDS = 10
 
 # -P keeps the project, which unattended work can write to, off the path of imports.

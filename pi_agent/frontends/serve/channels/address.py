@@ -1,0 +1,11 @@
+"""Names a chat or a sender among all channels."""
+
+from typing import NamedTuple
+
+
+class Address(NamedTuple):
+    channel: str
+    id: str
+
+    def __str__(self) -> str:
+        return f"{self.channel}:{self.id}"

@@ -1,0 +1,91 @@
+"""A channel skill, as the host calls it."""
+
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+from pi_agent.api.hooks import SPECS
+from pi_agent.config.keys import is_bot_token
+from pi_agent.core.errors import AgentError, explain
+from pi_agent.engine.agent import Agent
+from pi_agent.extensions.rank import Rank
+from pi_agent.extensions.workers.proxy import SkillProxy
+
+DEFAULT_LIMIT = 4_000
+MIN_LIMIT = 100
+FIRST_RETRY_SECONDS = 1.0
+LAST_RETRY_SECONDS = 60.0
+
+log = logging.getLogger(__name__)
+
+
+class Channel:
+    """One version of a channel skill. It gets its tokens only as an argument, so they are in no environment."""
+
+    def __init__(self, name: str, proxy: SkillProxy, host: Agent) -> None:
+        self.name = name
+        self.proxy = proxy
+        self._host = host
+        self._limit = 0
+        self._tokens = {}
+        for variable in filter(is_bot_token, proxy.bundle.needs().env):
+            token = host.key(variable)
+            if not token:
+                raise AgentError(f"{variable} is not set.")
+            self._tokens[variable] = token
+
+    def has(self, hook: str) -> bool:
+        return hook in self.proxy.manifest.hooks
+
+    async def call(self, hook: str, **arguments: Any) -> Any:
+        """A hook's answer. However it fails, that is an AgentError with no token in it."""
+        if not self.has(hook):
+            raise AgentError(f"The channel {self.name} has no {hook}.")
+        arguments["tokens"] = self._tokens
+        taken = {name: arguments[name] for name in self.proxy.manifest.hooks[hook].parameters}
+        try:
+            return SPECS[hook].usable(await self.proxy.run_hook_alone(hook, taken))
+        except (AgentError, OSError) as error:
+            raise AgentError(self._host.clean(explain(error))) from None
+
+    async def send(self, hook: str, **arguments: Any) -> float | str | None:
+        """Call a hook that sends. The result is None, the seconds to wait, or why it can never be sent."""
+        outcome: float | str | None = await self.call(hook, **arguments)
+        return self._host.clean(outcome) if isinstance(outcome, str) else outcome
+
+    async def limit(self) -> int:
+        """The bytes that one message may hold."""
+        if not self._limit:
+            stated = await self.call("channel_limit") if self.has("channel_limit") else None
+            self._limit = max(stated or DEFAULT_LIMIT, MIN_LIMIT)
+        return self._limit
+
+
+def channel_skills(host: Agent) -> Iterator[tuple[str, SkillProxy | None]]:
+    """Each skill that is a channel. One that is not the user's own, and so may not run as one, comes with None."""
+    for skill in host.skills:
+        if skill.proxy and "channel_receive" in skill.proxy.manifest.hooks:
+            yield skill.found.name, skill.proxy if skill.found.root.rank is Rank.USER else None
+
+
+class Retries:
+    """Waits longer after each failure in a row, and logs a cause only once."""
+
+    def __init__(self, doing: str) -> None:
+        self._doing = doing
+        self._seconds = 0.0
+        self._cause = ""
+
+    def failed(self, error: AgentError) -> float:
+        """Returns the seconds to wait."""
+        if str(error) != self._cause:
+            self._cause = str(error)
+            log.warning("%s failed, and is tried again: %s", self._doing, error)
+        self._seconds = min(self._seconds * 2 or FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS)
+        return self._seconds
+
+    def succeeded(self) -> None:
+        if self._cause:
+            log.info("%s works again.", self._doing)
+        self._seconds = 0.0
+        self._cause = ""
