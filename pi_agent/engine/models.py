@@ -86,7 +86,7 @@ class Models:
                 if failures["outage"] > OUTAGE_RETRIES or failures["other"] > FEW_RETRIES:
                     raise
                 delay = _delay(error, failures.total())
-                emit(Retry(str(error), failures.total(), delay))
+                emit(Retry(_as_sentence(error), failures.total(), delay))
                 await asyncio.sleep(delay)
             else:
                 self._reached.add(name)
@@ -101,6 +101,10 @@ class Models:
                 await provider.close()
 
 
+def _as_sentence(error: ProviderError) -> str:
+    return f"{str(error).rstrip('.')}."
+
+
 def _delay(error: ProviderError, attempt: int) -> float:
     """The seconds to wait. Raises ProviderError if the server asks for more than a run should wait."""
     backoff = min(FIRST_WAIT * 2.0 ** (attempt - 1), LONGEST_WAIT)
@@ -110,7 +114,7 @@ def _delay(error: ProviderError, attempt: int) -> float:
         return backoff
     if stated > LONGEST_STATED_WAIT:
         wait = f"It asks for a wait of {stated:.0f} s (about {stated / 60:,.0f} minutes)"
-        raise ProviderError(f"{str(error).rstrip('.')}. {wait}, so the run stops here. Continue the session then.")
+        raise ProviderError(f"{_as_sentence(error)} {wait}, so the run stops here. Continue the session then.")
     if stated and attempt > FEW_RETRIES:  # short waits that have not helped would use up the retries in seconds
         return max(stated, backoff)
     return stated

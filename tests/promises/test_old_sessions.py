@@ -55,3 +55,13 @@ def test_a_compaction_brings_an_old_session_to_the_new_layout(old, pi, providers
     for prompt in ("Second", "/compact", "Third"):
         ok(pi("-c", "-p", prompt, env=env))
     assert ["instructions" in body for body in server.requests] == [True, True, False, False]
+
+
+def test_new_wording_of_a_built_in_tool_does_not_rewrite_an_old_list(old, pi, providers, paths):  # noqa: F811
+    server = providers.serve("llamacpp")
+    server.script("One.", "Two.")
+    ok(old("-p", "First", "--model", model_of("llamacpp"), env=os.environ))
+    [file] = paths.home.glob("sessions/*/*.jsonl")
+    file.write_text(file.read_text().replace('"name":"read","description":"', '"name":"read","description":"Older. '))
+    ok(pi("-c", "-p", "Second", env=os.environ))
+    assert server.tools()["read"]["description"].startswith("Older. ")
