@@ -103,20 +103,25 @@ class ReplyReader:
         """The counts are the last attempt's, as they measure the context. The cost is that of every attempt."""
         usage = _counts(self._usage)
         attempts = self._usage.get("iterations") or [self._usage]
-        refusals = [block.get("trigger") or {} for block, _ in self._blocks.values() if block["type"] == "fallback"]
-        if self._ending.get("stop_reason") == "refusal":
-            refusals.append(self._ending.get("stop_details") or {})
-        # The attempts that were refused come first. A lone count is that of the last attempt.
-        refusals = refusals[max(len(refusals) + self._is_answer() - len(attempts), 0) :]
+        free = self._free_attempts()[-len(attempts) :]  # a lone count is that of the last attempt
         billed = Usage()
-        for attempt, refusal in zip_longest(attempts, refusals):
-            if refusal is None or attempt.get("output_tokens") or refusal.get("category") in _BILLED_REFUSALS:
+        for attempt, is_free in zip_longest(attempts, free):
+            if attempt.get("output_tokens") or not is_free:
                 billed += self._priced(attempt)
         usage.cost = billed.cost
         return usage
 
-    def _is_answer(self) -> bool:
-        return self._ending.get("stop_reason") != "refusal"
+    def _free_attempts(self) -> list[bool]:
+        """For each model that was tried, whether it refused before any output, in a category that is not billed."""
+        free = []
+        silent = True
+        for block, _ in self._blocks.values():
+            is_handover = block["type"] == "fallback"
+            if is_handover:
+                free.append(silent and _is_unbilled(block.get("trigger")))
+            silent = is_handover
+        refused = self._ending.get("stop_reason") == "refusal"
+        return [*free, refused and silent and _is_unbilled(self._ending.get("stop_details"))]
 
     def _priced(self, attempt: Json) -> Usage:
         model = self._model_of(attempt)
@@ -136,6 +141,10 @@ class ReplyReader:
             return asked
         other = look_up(asked.provider, asked.id.replace(base_id(asked.id), served), "anthropic")
         return other if other.price else asked
+
+
+def _is_unbilled(refusal: Json | None) -> bool:
+    return (refusal or {}).get("category") not in _BILLED_REFUSALS
 
 
 def _counts(usage: Json) -> Usage:
