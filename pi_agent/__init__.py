@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from pi_agent.api.decorators import command as command
     from pi_agent.api.decorators import hookimpl as hookimpl
     from pi_agent.api.decorators import tool as tool
+    from pi_agent.api.network import connect_public as connect_public
     from pi_agent.core import events as events
     from pi_agent.core.errors import AgentError as AgentError
     from pi_agent.core.errors import Refused as Refused
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "engine.agent": ["Agent"],
     "api.channels": ["ChatFile", "ChatMessage", "Received"],
+    "api.network": ["connect_public"],
     "api.context": ["Context"],
     "api.decorators": ["Draft", "Prompt", "command", "hookimpl", "tool"],
     "core.errors": ["AgentError", "Refused"],

@@ -1,20 +1,17 @@
 """Downloads text from public addresses only, within a size and a total time."""
 
-import os
 import re
 import socket
 import ssl
 import threading
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 from http.client import HTTPConnection, HTTPException, HTTPMessage, HTTPSConnection
-from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from urllib.parse import quote, urljoin, urlsplit
 
-from pi_agent import AgentError
+from pi_agent import AgentError, connect_public
 
 MAX_BYTES, MAX_REDIRECTS, SECONDS = 5_000_000, 5, 20.0
-NAT64 = ip_network("64:ff9b::/96")
 
 
 def download(url: str) -> tuple[str, str, str]:
@@ -50,7 +47,7 @@ def get(url: str, deadline: float) -> tuple[int, HTTPMessage, bytes]:
         raise AgentError(f"{url} is not an http or https address.")
     kind = HTTPSConnection if parts.scheme == "https" else HTTPConnection
     with closing(kind(parts.hostname, parts.port or kind.default_port)) as connection:
-        line = connection.sock = connect(connection.host, connection.port, deadline)
+        line = connection.sock = connect_public(connection.host, connection.port, deadline - time.monotonic())
         if parts.scheme == "https":
             line = connection.sock = ssl.create_default_context().wrap_socket(line, server_hostname=connection.host)
         # A timeout on each read would let a server that drips bytes go on for ever.
@@ -70,25 +67,3 @@ def get(url: str, deadline: float) -> tuple[int, HTTPMessage, bytes]:
     if response.length:
         raise ConnectionError("the server hung up before the end")
     return response.status, response.headers, body
-
-
-def connect(host: str, port: int, deadline: float) -> socket.socket:
-    """Connects to the very addresses that were checked, so a second DNS answer cannot differ from the first."""
-    addresses = [str(answer[4][0]) for answer in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)]
-    allowed = os.environ.get("WEB_FETCH_ALLOW", "").lower().replace(",", " ").split()
-    if not (all(map(is_public, addresses)) or host in allowed or f"{host}:{port}" in allowed):
-        raise AgentError(f"{host} has a private address. Only the user can allow it, with WEB_FETCH_ALLOW={host}.")
-    for address in addresses[:-1]:
-        with suppress(OSError):
-            return socket.create_connection((address, port), (deadline - time.monotonic()) / 2)
-    return socket.create_connection((addresses[-1], port), deadline - time.monotonic())
-
-
-def is_public(text: str) -> bool:
-    address = ip_address(text)
-    if isinstance(address, IPv6Address):  # which may be an IPv4 address in disguise
-        if address.is_site_local:
-            return False
-        translated = IPv4Address(address.packed[-4:]) if address in NAT64 else None
-        address = address.ipv4_mapped or address.sixtofour or translated or address
-    return address.is_global and not (address.is_multicast or address.is_reserved)
