@@ -86,7 +86,20 @@ def test_its_own_tests_pass(pi, name):
 
 def test_they_are_off_until_added(pi):
     rows = json.loads(pi("skills", "list", "--json").stdout)
-    names = ["aside", "browser", "calculator", "code", "files", "goal", "matrix", "memory", "subagent", "telegram", "todo", "web"]
+    names = [
+        "aside",
+        "browser",
+        "calculator",
+        "code",
+        "files",
+        "goal",
+        "matrix",
+        "memory",
+        "subagent",
+        "telegram",
+        "todo",
+        "web",
+    ]
     assert {row["name"]: row["status"] for row in rows} == dict.fromkeys(names, "off")
 
 
