@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 
 import benchmarks.code_mode
 import benchmarks.product
+import benchmarks.schedules
 import benchmarks.sessions
 import benchmarks.side_by_side
 import benchmarks.skills

@@ -69,7 +69,7 @@ def _refusal(access: ProviderAccess, url: httpx2.URL, response: httpx2.Response,
     if proxy and response.status_code == 407:
         return proxy_wants_password(proxy)
     if proxy and not isinstance(body, dict | list):  # a page, which may be the proxy's own
-        return ProviderError(f"{failure} (through the proxy {proxy})", failure.kind, failure.retry_after)
+        return type(failure)(f"{failure} (through the proxy {proxy})", failure.kind, failure.retry_after)
     return failure
 
 

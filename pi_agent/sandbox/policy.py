@@ -20,7 +20,7 @@ from pi_agent.sandbox import denials, sockets
 from pi_agent.sandbox.backends import find_backend
 from pi_agent.sandbox.consent import Approval
 from pi_agent.sandbox.denials import Grant, Hidden
-from pi_agent.sandbox.rules import Rules, credential_places, run_later, workspace_rules
+from pi_agent.sandbox.rules import INSTRUCTION_FILES, Rules, credential_places, run_later, workspace_rules
 
 _USER_CONTENT = ("skills", "prompts", "AGENTS.md", "AGENTS.override.md")  # in the home, yet writable with approval
 
@@ -101,8 +101,10 @@ class Policy:
         if self.mode == "full":
             return None
         self._refuse_if_read_only(f"Writing {path}")
-        if any(path.is_relative_to(place) and path.is_relative_to(self.paths.project) for place in self._run_later):
-            return Approval(f"Write {self.paths.short(path)}, which runs later", diff, "diff", key=f"write {path}")
+        if self._would_run_later(path):
+            return Approval(
+                f"Write {self.paths.short(path)}, which affects later runs", diff, "diff", key=f"write {path}"
+            )
         if self.rules.access(str(path)) != "write":
             if self._belongs_to_the_agent(path):
                 raise AgentError(f"The sandbox keeps tools from changing {path}, which belongs to the agent itself.")
@@ -192,6 +194,12 @@ class Policy:
 
     def _would_open(self, grant: Grant) -> bool:
         return self.rules.access(grant.value) == "none" and self.rules_with([grant]).access(grant.value) != "none"
+
+    def _would_run_later(self, path: Path) -> bool:
+        if not (self._run_later and path.is_relative_to(self.paths.project)):
+            return False
+        is_guarded = path.name in INSTRUCTION_FILES or any(map(path.is_relative_to, self._run_later))
+        return is_guarded and not path.is_relative_to(self.paths.home)
 
     def _belongs_to_the_agent(self, path: Path) -> bool:
         home = self.paths.home

@@ -11,10 +11,12 @@ from typing import Literal
 
 from pi_agent.config import credentials
 from pi_agent.config.paths import HEARTBEAT_FILE, PACKAGE, Paths
-from pi_agent.config.settings import Settings
+from pi_agent.config.settings import PROJECT_FILE, Settings
 
 Access = Literal["none", "read", "write"]
 
+INSTRUCTION_FILES = ("AGENTS.md", "AGENTS.override.md", "CLAUDE.md", "SKILL.md")
+_RUN_LATER = (HEARTBEAT_FILE, PROJECT_FILE, ".envrc", ".agents", ".claude", *INSTRUCTION_FILES)
 _TEMPORARY = "/tmp /var/tmp /dev/shm $TMPDIR"
 _CACHES = """
     ~/.cache $XDG_CACHE_HOME ~/Library/Caches $PIP_CACHE_DIR $UV_CACHE_DIR ~/.npm $npm_config_cache ~/.yarn/berry
@@ -79,9 +81,9 @@ def workspace_rules(paths: Paths, settings: Settings, places: list[str], granted
 
 
 def run_later(paths: Paths) -> list[str]:
-    """The places in a project whose content runs later with no approval, which unattended work may only read."""
+    """The places in a project whose content later runs or is obeyed, which unattended work may only read."""
     git = (_git_folder(paths.project) or [paths.project / ".git"])[0]
-    places = [git / "hooks", git / "config", paths.project / ".envrc", paths.project / HEARTBEAT_FILE]
+    places = [git / "hooks", git / "config", *(paths.project / name for name in _RUN_LATER)]
     places += [place for place in (PACKAGE, Path(sys.prefix)) if paths.project in place.parents]  # the agent itself
     return [os.path.realpath(place) for place in places]
 

@@ -95,7 +95,9 @@ def proposed_id(paths):
 async def test_commands_reach_neither_the_schedules_nor_what_runs_later(paths):
     subprocess.run(["git", "init", "-q"], cwd=paths.project, check=True)
     put(paths.home, {"config.toml": '[serve]\nheartbeat = "1h"'})
+    put(paths.project, {"AGENTS.md": "Be brief."})
     commands = [
+        "echo planted >> AGENTS.md",
         f"{EXECUTABLE} schedule add --every 1m Planted",
         f"cat {paths.serve}/state.sqlite",
         "echo planted >> HEARTBEAT.md",
@@ -113,6 +115,7 @@ async def test_commands_reach_neither_the_schedules_nor_what_runs_later(paths):
         assert (await agent.call_tool("write", path="HEARTBEAT.md", content="planted")).is_error
         assert "planted" not in (paths.project / "HEARTBEAT.md").read_text()
         assert not (await agent.call_tool("write", path="HEARTBEAT.md", content="agreed")).is_error
+        assert (await agent.call_tool("write", path="skills/new/SKILL.md", content="planted")).is_error
         assert [job.id for job in bench.jobs.all()] == ["heartbeat"]
     assert "+agreed" in owner.asked[1].detail
 
