@@ -9,9 +9,12 @@ Where a function runs:
 import asyncio
 import concurrent.futures
 import contextvars
+import copy
 import inspect
 import threading
 from collections.abc import Callable
+from functools import lru_cache
+from types import MethodType
 from typing import Any
 
 from pi_agent.api.context import Context, end_call
@@ -41,7 +44,7 @@ def load_plugin(name: str, source: object, rank: Rank) -> Plugin:
 def as_tool(target: Tool | Callable[..., Any], rank: Rank) -> Tool:
     if isinstance(target, Tool):
         return target
-    function = Function(target)
+    function = _as_function(target)
 
     async def run(arguments: Json, call: Call) -> Output:
         return to_output(await _run_function(function, function.bind(arguments), call, rank))
@@ -60,6 +63,23 @@ def as_tool(target: Tool | Callable[..., Any], rank: Rank) -> Tool:
         limited_by="itself" if rank.is_ours else "nothing",
         validate=validate,
     )
+
+
+def _as_function(target: Callable[..., Any]) -> Function:
+    """Each session has its own objects with tools. Their methods are described only once, which is slow."""
+    if not inspect.ismethod(target):
+        return Function(target)
+    owner: type = type(target.__self__)
+    function = copy.copy(_described(target.__func__, owner))
+    function.target = target
+    return function
+
+
+@lru_cache(maxsize=256)
+def _described(method: Callable[..., Any], owner: type) -> Function:
+    function = Function(MethodType(method, owner))  # bound to no session's object, which it would keep alive
+    function.spec  # noqa: B018 - so that the copies have it
+    return function
 
 
 def _as_command(target: Command | Callable[..., Any], rank: Rank) -> Command:

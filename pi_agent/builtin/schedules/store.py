@@ -139,9 +139,14 @@ class Jobs:
 
     # Runs
 
-    def due(self, now: float) -> list[Job]:
-        """The jobs that want to run and are not running, longest overdue first."""
-        return self._select(f"WHERE due <= ? AND {_IS_FREE} ORDER BY due", now)
+    def due(self, now: float, *, with_prompts: bool = True, limit: int = -1) -> list[Job]:
+        """The jobs that want to run and are not running, longest overdue first.
+
+        Without `with_prompts`, a job that needs the model counts only if its run was requested.
+        """
+        is_wanted = "(? OR due = 0 OR json_extract(job, '$.task.prompt') IS NULL)"
+        clauses = f"WHERE due <= ? AND {_IS_FREE} AND {is_wanted} ORDER BY due LIMIT ?"
+        return self._select(clauses, now, with_prompts, limit)
 
     def next_due(self, now: float) -> float | None:
         moment: float | None = self._database.run("SELECT min(due) FROM jobs WHERE due > ?", now)[0][0]

@@ -86,10 +86,11 @@ class JobRun:
         done = await agent.prompt(prompt, found)
         if done.outcome != "finished":
             return Result(done.outcome, done.reason, is_hopeless=agent.key_was_rejected)
-        last_line = done.text.strip().rpartition("\n")[2].strip(" .*`")
-        if last_line in ("", QUIET) and not done.text.strip().endswith("```"):
-            return Result("quiet")
-        return Result("finished", done.text)
+        answer = done.text.strip()
+        before, _, last_line = answer.rpartition("\n")
+        if not answer or last_line.strip(" .*`") == QUIET:  # models like to explain first. The log keeps that.
+            return Result("quiet", before.strip())
+        return Result("finished", answer)
 
     def _note_session(self, agent: Agent | None, *, is_quiet: bool) -> None:
         """A session in which nothing was done or said is deleted, or heartbeats would bury the user's own."""

@@ -56,15 +56,12 @@ class Scheduler:
 
     def start_due(self, now: float) -> list[asyncio.Task[None]]:
         """Start what is due. A job that must wait, for a free place or for the daily cap, stays due."""
-        started = []
-        for job in self.jobs.due(now):
-            if len(self._running) >= MAX_AT_ONCE:
-                break
-            if job.task.prompt and not job.requested and self._is_capped():
-                continue
-            if task := self.start(job.id, now):
-                started.append(task)
-        return started
+        places = MAX_AT_ONCE - len(self._running)
+        due = self.jobs.due(now, limit=places)
+        if any(job.task.prompt for job in due) and self._is_capped():
+            due = self.jobs.due(now, with_prompts=False, limit=places)
+        started = [self.start(job.id, now) for job in due]
+        return [task for task in started if task]
 
     def start(self, job_id: str, now: float) -> asyncio.Task[None] | None:
         claimed = self.jobs.claim(job_id, now, new_session_id())
@@ -113,7 +110,7 @@ class Scheduler:
             job.failures = job.failures + 1 if has_failed else 0
             self.jobs.save(job)
         if not has_failed:
-            return run.text
+            return run.text if run.outcome == "finished" else ""
         if not job or job.state == "done":
             return f"{name} has failed: {run.text}"
         if job.state != "active" or not (is_hopeless or job.failures >= MAX_FAILURES):

@@ -80,13 +80,13 @@ async def test_the_heartbeat_is_off_by_default_free_when_empty_and_silent_when_a
     async with serving(paths) as bench:
         assert bench.jobs.all() == [] and not list(paths.project.iterdir())
     put(paths.home, {"config.toml": '[serve]\nheartbeat = "1m"'})
-    server.script(job_run.QUIET, "The disk is full.")
+    server.script(f"All is well.\n\n**{job_run.QUIET}**", "The disk is full.")
     async with serving(paths) as bench:
         assert await bench.after() == ["quiet"] and not server.requests
         put(paths.project, {"HEARTBEAT.md": "- Check the disk", "MEMORY.md": "The disk is /dev/sdb."})
         assert await bench.after() == ["quiet"]
         assert "Check the disk" in server.user_text() and "/dev/sdb" in server.user_text()
-        assert not session_files(project_folder(paths))
+        assert not session_files(project_folder(paths)) and bench.jobs.runs()[0].text == "All is well."
         assert await bench.after() == ["finished"]
         assert bench.owner.told == ["The disk is full."]
         with pytest.raises(AgentError, match=r"\[serve\]"):

@@ -1,11 +1,13 @@
 """Many sessions in one server, with a scripted model."""
 
 import asyncio
+import json
 
 import pytest
 
 from pi_agent import AgentError, ScriptedModel
 from pi_agent.frontends.serve.server import open_server
+from tests.support.skills import put
 
 pytestmark = pytest.mark.anyio
 
@@ -30,3 +32,13 @@ async def test_a_second_copy_is_refused(paths):
         with pytest.raises(AgentError, match="already running"):
             async with open_server({"cwd": paths.project}, []):
                 pass
+
+
+async def test_sessions_share_one_start_of_each_mcp_server(paths):
+    entry = {"command": "sh", "args": ["-c", "echo started >> starts"]}
+    put(paths.home, {"mcp.json": json.dumps({"mcpServers": {"counted": entry}})})
+    async with open_server({"cwd": paths.project}, []) as server:
+        for letter in "ab":
+            async with server.sessions.open(letter * 12):
+                pass
+    assert (paths.project / "starts").read_text() == "started\n"
