@@ -1,6 +1,5 @@
 """Which of a project's code and settings may run. Approval is by content, and is recorded outside the project."""
 
-import fcntl
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ from pi_agent.config.documents import load_toml, save_toml
 from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError
 from pi_agent.core.events import Ask, Emit, Notice, Question
+from pi_agent.core.files import locked
 from pi_agent.core.text import well_formed
 from pi_agent.extensions.bundle import Bundle
 from pi_agent.extensions.review import ALWAYS_TRUST, APPROVE, SKIP, Proposal, question_about
@@ -130,8 +130,7 @@ class Trust:
     def _editing(self) -> Iterator[None]:
         """Under a lock, since another agent in this project may be approving something too."""
         self._file.parent.mkdir(exist_ok=True)
-        with self._file.with_suffix(".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with locked(self._file.with_suffix(".lock")):
             self.reload()
             yield
             data = msgspec.to_builtins(self._record, order="deterministic")

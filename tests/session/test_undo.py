@@ -10,9 +10,9 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from pi_agent import Agent, Context, ScriptedModel, call, hookimpl
+from pi_agent import Agent, AgentError, Context, ScriptedModel, call, hookimpl
 from pi_agent.core.messages import ToolResult, User, text_of
-from pi_agent.session.checkpoints import scan
+from pi_agent.session.checkpoints import restore, scan
 from pi_agent.session.session import Session
 from tests import support
 from tests.session.test_checkpoints import state
@@ -87,6 +87,43 @@ def test_what_the_user_does_during_a_run_is_kept_and_named(project):
         "both": b"new\nmine\n",
     }
     assert "but for 4: both (changed by someone else), gone/a (gone; changed by someone else), removed/b" in report
+
+
+def test_a_save_is_kept_when_a_later_command_names_the_file(project):
+    put(project, dict.fromkeys(("both", "ours", "deleted"), "old\n"))
+    later = bash("sed -i s/old/new/ ./both ours; rm deleted")
+    saves = meanwhile(project, "echo mine | tee -a both deleted", later)
+    report = run_and_undo(project, bash("echo more >>ours"), saves, "Done.")
+    texts = {name: item[1] for name, item in state(project).items()}
+    assert texts == {"both": b"new\nmine\n", "ours": b"old\n", "deleted": b"old\n"}
+    assert "but for 1: both (changed by someone else)" in report
+
+
+@pytest.mark.parametrize("folder", [".", "sub"])
+def test_a_run_that_made_a_repository_can_be_undone(project, folder):
+    put(project, {"a": "old"})
+    hook = project / folder / ".git/hooks/pre-commit"
+    report = run_and_undo(project, bash(f"rm a; git init -q {folder}; touch {hook}"), "Done.")
+    assert (project / "a").read_text() == "old" and "a new repository, which stays" in report
+    assert not hook.exists() and (project / folder / ".git/info/exclude").exists()
+
+
+@pytest.mark.parametrize("damage", ["rm -rf .git", "rm -rf .git; git init -q", "echo '* -diff' >.git/info/attributes"])
+def test_a_repositorys_own_rules_come_back(project, damage):
+    sh(project, "git init -q; echo notes >.git/info/exclude")
+    run_and_undo(project, bash(damage), "Done.")
+    assert {file.name: file.read_text() for file in project.glob(".git/info/*")} == {"exclude": "notes\n"}
+
+
+def test_a_path_that_resists_is_named_and_the_rest_comes_back(project, monkeypatch):
+    def refuse(path):
+        raise PermissionError(13, "Permission denied")
+
+    put(project, {"a": "old"})
+    monkeypatch.setattr(restore, "_remove", refuse)
+    with pytest.raises(AgentError, match=r"all but y \(Permission denied\), x \(Permission denied\)"):
+        run_and_undo(project, bash("rm a; touch x y"), "Done.")
+    assert (project / "a").read_text() == "old"
 
 
 def test_a_second_agents_write_is_kept_even_during_our_command(project):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from pi_agent.session.checkpoints import listing
 from pi_agent.session.checkpoints.listing import Listing, Stored, folders_above, is_folder, shown
-from pi_agent.session.checkpoints.repositories import is_config
+from pi_agent.session.checkpoints.repositories import is_config, is_hook, repository_of_rules
 
 OTHER = "changed by someone else"
 UNCLEAR = "unclear who changed it"
@@ -67,6 +67,8 @@ def plan(now: Listing, then: Listing, keep: Mapping[bytes, str], pinned: Collect
         change = Change(path, now.get(path), then.get(path))
         if path not in pinned and not _is_covered(path, skipped, now, then):
             continue
+        if _is_made_by_git_init(change, then):
+            continue
         if path in skipped:
             if reason := _why_skipped(change):
                 changes[path] = replace(change, kept=reason)
@@ -92,6 +94,15 @@ def _is_covered(path: bytes, skipped: set[bytes], now: Listing, then: Listing) -
     if path.startswith(b"../"):  # the settings of a linked work tree's repository
         return above[0] in now and above[0] in then
     return skipped.isdisjoint(above)
+
+
+def _is_made_by_git_init(change: Change, then: Listing) -> bool:
+    """Such a path stays with its repository. The folder of hooks holds samples, which no checkpoint lists."""
+    if change.then:
+        return False
+    if repository := repository_of_rules(change.path):
+        return repository not in then
+    return is_folder(change.now) and is_hook(change.path) and change.path.endswith(b"/hooks")
 
 
 def _why_skipped(change: Change) -> str:

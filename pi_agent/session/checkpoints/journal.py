@@ -45,7 +45,7 @@ class Taken(msgspec.Struct, tag="taken", omit_defaults=True):
 
 
 class Noticed(msgspec.Struct, tag="noticed"):
-    """Someone else had changed a file that a file tool then replaced."""
+    """Someone else had changed a file that a tool then went on to change."""
 
     path: bytes
     verdict: Verdict

@@ -5,7 +5,9 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-SETTINGS = (b"config", b"config.worktree", b"commondir", b"hooks")  # what, in a git folder, can make git run code
+_RULES = (b"info/exclude", b"info/attributes")
+# What, in a git folder, can make git run code, and what people write there by hand.
+SETTINGS = (b"config", b"config.worktree", b"commondir", b"hooks", *_RULES)
 _CONFIG = re.compile(rb"(^|/)\.git/(modules/.+/)?config(\.worktree)?$")
 _HOOK = re.compile(rb"(^|/)\.git/(modules/.+/)?(hooks/.+|hooks|commondir)$")
 
@@ -33,6 +35,12 @@ def is_config(path: bytes) -> bool:
 
 def is_hook(path: bytes) -> bool:
     return bool(_HOOK.search(path))
+
+
+def repository_of_rules(path: bytes) -> bytes | None:
+    """The git folder whose own ignore rules or attributes are in this file, if it is such a file."""
+    is_rules = b"/.git/" in b"/" + path and path.endswith(_RULES)
+    return path.rsplit(b"/", 2)[0] if is_rules else None
 
 
 def head_moved_since(project: Path, when: float) -> bool:

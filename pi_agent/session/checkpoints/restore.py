@@ -9,24 +9,32 @@ from pathlib import Path
 
 from pi_agent.core.files import write_atomically
 from pi_agent.session.checkpoints.changes import Change
-from pi_agent.session.checkpoints.listing import Stored, is_folder
+from pi_agent.session.checkpoints.listing import Stored, first_few, is_folder
 from pi_agent.session.checkpoints.store import Store
+
+_NAMED = 200
 
 
 def apply(changes: list[Change], store: Store) -> None:
+    """Change every path that can be changed. Raises OSError afterwards, naming those that could not."""
+    failures: list[str] = []
     targets = [(store.locate(change.path), change) for change in changes if not change.kept]
-    wanted = [(path, change.then) for path, change in targets if change.then]
-    folder_modes = {path: item.mode for path, item in wanted if is_folder(item)}
-    blobs = [item.blob for _, item in wanted]
+    wanted = [(path, change, change.then) for path, change in targets if change.then]
+    folder_modes = {path: item.mode for path, _, item in wanted if is_folder(item)}
+    blobs = [item.blob for _, _, item in wanted]
     for _ in store.read(blobs):  # a damaged store must show before anything is touched
         pass
     with _unlocked({path.parent for path, _ in targets}, folder_modes):
         for path, change in reversed(targets):
             if change.now and not _stays(change.now, change.then):
-                _remove(_direct(path))
-        for (path, item), data in zip(wanted, store.read(blobs), strict=True):
-            make_folders(path.parent)
-            _put(path, item, data)
+                with _noting(failures, change):
+                    _remove(_direct(path))
+        for (path, change, item), data in zip(wanted, store.read(blobs), strict=True):
+            with _noting(failures, change):
+                make_folders(path.parent)
+                _put(path, item, data)
+    if failures:
+        raise OSError(f"all but {first_few(failures, _NAMED)}")
 
 
 def make_folders(folder: Path) -> None:
@@ -35,6 +43,15 @@ def make_folders(folder: Path) -> None:
         make_folders(folder.parent)
         folder.mkdir()
     _direct(folder / "child")
+
+
+@contextmanager
+def _noting(failures: list[str], change: Change) -> Iterator[None]:
+    """One path that resists, such as another user's, must not keep the rest from coming back."""
+    try:
+        yield
+    except OSError as error:
+        failures.append(f"{change.name} ({error.strerror})")
 
 
 def _put(path: Path, item: Stored, data: bytes) -> None:

@@ -219,7 +219,12 @@ class Rewind:
             self.result = await self._checkpoints.take(self._session, warn_of_hooks=False)
 
     def _apply(self) -> None:
-        apply(self.changes, self._store)
+        try:
+            apply(self.changes, self._store)
+        finally:
+            self._refill_repositories()
+
+    def _refill_repositories(self) -> None:
         created = {change.path for change in self.changes if change.verb == "create"}
         for recovery in recoveries(self._store, self._tree, self._then):
             if recovery.path in created:  # the whole repository was deleted, so no commit is undone

@@ -2,9 +2,10 @@
 
 import asyncio
 import os
+import re
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
 from pi_agent.core.errors import AgentError, explain
@@ -15,6 +16,9 @@ from pi_agent.session.checkpoints.authorship import Judge
 from pi_agent.session.checkpoints.journal import OPEN, Journal, Noticed, Pinned, Span
 from pi_agent.session.checkpoints.recorder import Checkpoints
 from pi_agent.session.checkpoints.scan import HoldsHome, TooLarge
+
+_WORD = re.compile(r"""[^\s;|&<>()="']+""")
+_MAX_WORDS = 100
 
 
 class Tracker:
@@ -28,6 +32,7 @@ class Tracker:
         self._consent = consent
         self._left_running = left_running
         self._spans: dict[str, tuple[Journal, Span]] = {}  # by call
+        self._noticed: dict[str, list[Noticed]] = {}  # by call: others' changes to the files that its command names
         self._waits: Counter[str] = Counter()
         self._background: Span | None = None
         self._watcher: asyncio.Task[None] | None = None
@@ -36,6 +41,9 @@ class Tracker:
         """Wait for the checkpoint. If there is none the user must agree, and AgentError is raised if they do not."""
         await self._checkpoints.before_change()
         await self._consent.require(self._approval(call))
+        command = call.arguments.get("command")
+        if isinstance(command, str) and (noticed := self._changed_by_others(command)):
+            self._noticed[call.id] = noticed
 
     @contextmanager
     def working(self, call_id: str) -> Iterator[None]:
@@ -47,6 +55,7 @@ class Tracker:
             self._waits.pop(call_id, None)
             self._watch_background()
             self._end(call_id)
+            self._record_noticed(call_id)
 
     @contextmanager
     def paused(self, call_id: str) -> Iterator[None]:
@@ -85,6 +94,32 @@ class Tracker:
             yield
         finally:
             journal.end(span)
+
+    def _changed_by_others(self, command: str) -> list[Noticed]:
+        """Judge the files that a command names before it runs, since its own change would hide an earlier one."""
+        project = self._checkpoints.project
+        journal = self._checkpoints.journal
+        last = journal.last if journal else None
+        if not journal or not last:
+            return []
+        changed = []
+        for word in set(_WORD.findall(command[:10_000])[:_MAX_WORDS]):
+            file = os.path.join(self._policy.paths.cwd, word)
+            with suppress(OSError):
+                if os.path.isfile(file) and os.stat(file).st_ctime_ns > last.time:
+                    changed.append(os.fsencode(os.path.relpath(os.path.realpath(file), project)))
+        if not changed:
+            return []
+        judge = Judge(project, journal, last.time)
+        inside = (path for path in changed if not path.startswith(b"../"))
+        return [Noticed(path, verdict) for path in inside if (verdict := judge.verdict(path))]
+
+    def _record_noticed(self, call_id: str) -> None:
+        """A file that the command deleted is left out, so that a restore at least brings back its older content."""
+        journal = self._checkpoints.journal
+        for noticed in self._noticed.pop(call_id, ()):
+            if journal and os.path.lexists(self._checkpoints.project / os.fsdecode(noticed.path)):
+                journal.add(noticed)
 
     def _approval(self, call: ToolCall) -> Approval | None:
         """In the other modes the user is asked anyway, nothing can change, or they have chosen never to be asked."""
