@@ -10,6 +10,7 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parent.parent
 HEARTBEAT_FILE = "HEARTBEAT.md"
+MCP_TOKENS_FILE = "mcp-tokens.json"
 GUIDE = PACKAGE / "guide.md"
 # The folder whose skills/ holds the bundled skills: inside the package in a wheel, the root in a checkout.
 BUNDLED = PACKAGE / "bundled" if (PACKAGE / "bundled").is_dir() else PACKAGE.parent
@@ -74,7 +75,7 @@ class Paths:
     @property
     def private(self) -> list[Path]:
         """What no tool may read."""
-        files = ("keys.toml", "mcp.json", "history")
+        files = ("keys.toml", "mcp.json", MCP_TOKENS_FILE, "history")
         folders = ("sessions", "checkpoints", "trust", "trash", "serve", "records")
         return [self.home / name for name in (*files, *folders)]
 

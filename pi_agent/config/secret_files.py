@@ -10,7 +10,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from pi_agent.config.credentials import expand
-from pi_agent.config.paths import Paths
+from pi_agent.config.paths import MCP_TOKENS_FILE, Paths
 
 NEAR_FOLDERS = 48  # looked at every time
 MAX_FOLDERS = 20_000
@@ -49,6 +49,7 @@ class SecretFiles:
         self._roots = list(dict.fromkeys([str(paths.cwd), str(paths.project)]))
         self._listings: dict[str, _Listing] = {}
         self._stamps: dict[str, object] = dict.fromkeys([*expand(_USER_FILES.split()), f"{paths.project}/.git/config"])
+        self._stamps[f"{paths.home}/{MCP_TOKENS_FILE}"] = None
         self._rest_until = 0.0
 
     def add(self, path: str) -> None:

@@ -1,43 +1,13 @@
-"""Sends each request straight to its server or through its proxy, and says which of them failed."""
+"""Says whether a server or its proxy failed, and why."""
 
 import os
-import socket
 import ssl
 
 import httpx2
 
-from pi_agent.config.network import Proxy, certificate_variable, proxy_for, trusted_authorities
+from pi_agent.config.network import Proxy, certificate_variable, proxy_for
 from pi_agent.core.errors import explain
 from pi_agent.core.provider import Failure, ProviderError
-
-_KEEP_ALIVE = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)]
-
-
-class Routes(httpx2.AsyncBaseTransport):
-    """Only a route that is used is set up, so a proxy variable for other traffic cannot get in the way."""
-
-    def __init__(self) -> None:
-        certificate_variable()
-        self._transports: dict[tuple[str, str, int | None], httpx2.AsyncHTTPTransport] = {}
-
-    def prepare(self, url: httpx2.URL) -> httpx2.AsyncHTTPTransport:
-        """Loading certificates is slow, so a provider calls this while it is still in its thread."""
-        origin = (url.scheme, url.host, url.port)
-        if origin not in self._transports:
-            proxy = proxy_for(*origin)
-            # Plain HTTP needs no authorities, and an empty context trusts nobody.
-            trust = trusted_authorities() if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-            self._transports[origin] = httpx2.AsyncHTTPTransport(
-                verify=trust, proxy=proxy.url if proxy else None, socket_options=_KEEP_ALIVE
-            )
-        return self._transports[origin]
-
-    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        return await self.prepare(request.url).handle_async_request(request)
-
-    async def aclose(self) -> None:
-        for transport in self._transports.values():
-            await transport.aclose()
 
 
 def connection_failure(url: httpx2.URL, error: BaseException, *, answered: bool) -> ProviderError:

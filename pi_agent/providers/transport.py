@@ -11,6 +11,7 @@ from typing import Any, Protocol
 import httpx2
 
 from pi_agent.config.network import proxy_for
+from pi_agent.config.routes import Routes
 from pi_agent.core.errors import explain
 from pi_agent.core.messages import Assistant, Json
 from pi_agent.core.provider import ProviderError
@@ -18,7 +19,7 @@ from pi_agent.core.text import TOO_DEEP, is_too_deep
 from pi_agent.providers.failures import http_failure, stream_failure
 from pi_agent.providers.presets import LOCAL
 from pi_agent.providers.repeats import Repeats
-from pi_agent.providers.routes import Routes, connection_failure, proxy_wants_password
+from pi_agent.providers.routes import connection_failure, proxy_wants_password
 from pi_agent.providers.wire import ProviderAccess
 
 _EVENT_DATA = re.compile(rb"^data: ?(\{.*(?:\ndata:.*)*)", re.MULTILINE)

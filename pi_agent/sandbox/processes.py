@@ -47,6 +47,10 @@ class Process:
         if not self._abandoned:
             self._supervisor.send("kill", self._number)
 
+    def terminate(self) -> None:
+        """Send TERM to it and all that it started, and leave them time to act on it."""
+        self._supervisor.send("terminate", self._number)
+
     def abandon(self) -> None:
         """Count it as killed, because its supervisor is about to close."""
         self._abandoned = True

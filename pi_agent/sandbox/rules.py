@@ -74,7 +74,7 @@ def workspace_rules(paths: Paths, settings: Settings, places: list[str], granted
         rules[os.path.realpath(path)] = "read"
     chosen = [paths.project / os.path.expanduser(path) for path in settings.writable]
     own = map(os.path.realpath, [paths.project, *_git_folder(paths.project), paths.pack_copies, *chosen])
-    for folder in (*own, *_places(_TEMPORARY), *_places(_CACHES)):
+    for folder in (*own, *_places(_TEMPORARY), *cache_folders()):
         if rules.access(folder) != "none":
             rules.setdefault(folder, "write")
     return rules
@@ -86,6 +86,11 @@ def run_later(paths: Paths) -> list[str]:
     places = [git / "hooks", git / "config", *(paths.project / name for name in _RUN_LATER)]
     places += [place for place in (PACKAGE, Path(sys.prefix)) if paths.project in place.parents]  # the agent itself
     return [os.path.realpath(place) for place in places]
+
+
+def cache_folders() -> list[str]:
+    """Where package managers keep what they have fetched."""
+    return _places(_CACHES)
 
 
 def create_caches() -> None:

@@ -153,6 +153,8 @@ class Launcher:
                 self.fork(number, argv, environment, cwd, arguments, descriptors)
             case ("kill", number):
                 self.kill(number)
+            case ("terminate", number) if number in self.groups:
+                _send_signal(_family(self.groups[number], set()), signal.SIGTERM)
             case ("retire",):
                 self.retired = True
                 self.retire_parent()
