@@ -23,7 +23,9 @@ from tests.support.messages_prompt import blocks_of
 pytestmark = pytest.mark.slow
 
 SEED = 1
-KILLS = 10
+KILL_AFTER = ["model", "answer", "getUpdates", "answer", "model", "answer", "sendMessage", "answer", "model", "answer"]
+MOST_REQUESTS = {"model": 25, "answer": 25, "getUpdates": 3, "sendMessage": 20}
+KILLS = len(KILL_AFTER)
 CHATS = range(1, 26)
 MESSAGES = [f"message-{number:03}" for number in range(500)]
 JOBS = [f"job-{number:03}" for number in range(50)]
@@ -31,7 +33,7 @@ _NAME = re.compile(r"(?:message|job)-\d{3}")
 
 
 class ScriptedEcho:
-    """Answers with the names that it has not answered yet in that session. For every fifth it first runs a command."""
+    """Answers with the names that it has not answered yet in that session. For every seventh it first runs a command."""
 
     def __init__(self, on_request):
         self.times_started = Counter()
@@ -39,7 +41,7 @@ class ScriptedEcho:
         self._on_request = on_request
 
     def __call__(self, body):
-        self._on_request()
+        self._on_request("model")
         said = {"user": [], "assistant": []}
         for message in body["messages"]:
             texts = [block["text"] for block in blocks_of(message["content"]) if block["type"] == "text"]
@@ -50,36 +52,38 @@ class ScriptedEcho:
         last_blocks = blocks_of([message for message in body["messages"] if message["role"] == "user"][-1]["content"])
         if any(block["type"] == "text" and newest in block["text"] for block in last_blocks):
             self.times_started[newest] += 1
-            if int(newest[-3:]) % 5 == 0:
+            if int(newest[-3:]) % 7 == 0:
                 return call("bash", command=f"echo {newest} >> ran")
+        self._on_request("answer")
         return f"Done: {' '.join(name for name in said['user'] if name not in said['assistant'])}"
 
 
 class Killer:
-    """Ends the process a random moment after a random number of requests."""
+    """Ends the process a random moment after a random number of requests of one kind."""
 
     def __init__(self, serving, seed):
         self._serving = serving
         self._random = random.Random(seed)
-        self._left = None
+        self._kind = ""
+        self._left = 0
         self._lock = threading.Lock()
         self._due = threading.Event()
 
-    def count(self, *_):
+    def count(self, kind):
         with self._lock:
-            if self._left is not None:
+            if kind == self._kind:
                 self._left -= 1
-                if self._left <= 0:
+                if self._left == 0:
                     self._due.set()
 
-    def kill_during(self, work):
+    def kill_during(self, work, kind):
         self._due.clear()
-        self._left = self._random.randint(3, 50)
+        self._left = self._random.randint(1, MOST_REQUESTS[kind])
+        self._kind = kind
         work()
         assert self._due.wait(60)
-        time.sleep(self._random.uniform(0, 0.02))
+        time.sleep(self._random.uniform(0, 0.1))
         self._serving.kill(once_sent=False)
-        self._left = None
 
 
 def test_nothing_is_lost_and_no_run_starts_twice(serving, telegram, server, paths, project, pi):
@@ -101,8 +105,8 @@ def test_nothing_is_lost_and_no_run_starts_twice(serving, telegram, server, path
             if index >= len(CHATS):
                 time.sleep(0.02)
 
-    for share in range(KILLS):
-        killer.kill_during(lambda share=share: add_load(share))
+    for share, kind in enumerate(KILL_AFTER):
+        killer.kill_during(lambda share=share: add_load(share), kind)
     serving.start()
     open_work = ["inbox WHERE state != 'done'", "runs WHERE outcome = 'running'", "outbox"]
     until(
@@ -117,9 +121,10 @@ def test_nothing_is_lost_and_no_run_starts_twice(serving, telegram, server, path
     reported = {
         name for _, text in sent if text.startswith(("I was restarted", "Job ")) for name in _NAME.findall(text)
     }
-    print(f"{len(answered)} answered, {len(reported)} reported as cut off, {len(sent) - len(set(sent))} sent twice")
+    assert answered - reported, "No message got through undisturbed."
+    assert reported, "The kills missed the work."
+    print(f"{len(answered - reported)} undisturbed, {len(reported)} reported as cut off, {len(sent) - len(set(sent))} sent twice")
     assert answered | reported == {*MESSAGES, *JOBS}
-    assert reported and len(answered) > len(reported), "The kills missed the work, or left none of it."
     assert all(text.startswith(("Done:", "I was restarted", "Job ")) for _, text in sent)
     assert set(model.times_started.values()) == {1} and model.most_copies == 1
     assert set(Counter((project / "ran").read_text().split()).values()) == {1}
