@@ -23,7 +23,7 @@ class Watch(threading.Thread):
     def run(self):
         before = {self.pid}
         while not self.done.wait(self.interval):
-            now = set(_family(self.pid))
+            now = set(family(self.pid))
             # Between fork and exec a child shows its parent's memory, so a process counts from its second sighting.
             together = sum(_megabytes(pid, "VmRSS") for pid in now & before)
             self.peak_mb, before = max(self.peak_mb, together, _megabytes(self.pid, "VmHWM")), now
@@ -35,15 +35,16 @@ class Watch(threading.Thread):
 
 def proportional_mb(pid):
     """The memory of a process and its descendants now, with each shared page divided among those that share it."""
-    return sum(_megabytes(member, "Pss", "smaps_rollup") for member in _family(pid))
+    return sum(_megabytes(member, "Pss", "smaps_rollup") for member in family(pid))
 
 
-def _family(pid):
+def family(pid):
+    """A process and all its descendants."""
     yield pid
     with suppress(OSError):  # it may end at any moment
         for listing in Path(f"/proc/{pid}/task").glob("*/children"):
             for child in listing.read_text().split():
-                yield from _family(int(child))
+                yield from family(int(child))
 
 
 def _megabytes(pid, field, file="status"):
