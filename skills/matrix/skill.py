@@ -14,7 +14,7 @@ from urllib.request import Request, urlopen
 from pi_agent import AgentError, ChatFile, ChatMessage, Received, hookimpl
 
 POLL_SECONDS = 50
-MAX_FILE_BYTES = 20_000_000
+MAX_FILE_BYTES = 20_000_000  # the host's limit, past which nothing need be downloaded
 RECENT_MILLISECONDS = 600_000  # on the very first start, anything older is history
 CLIENT = "client/v3"
 NOTHING = {"types": []}
@@ -54,21 +54,24 @@ def channel_receive(cursor: str, tokens: dict) -> Received:
     if token not in own_ids:
         own_ids[token] = call(token, "GET", "account/whoami")["user_id"]
     me = own_ids[token]
-    since = {"since": cursor, "timeout": POLL_SECONDS * 1000} if cursor else {}
+    account, _, position = cursor.partition(" ")
+    if account != me:  # another account's position means nothing here
+        position = ""
+    since = {"since": position, "timeout": POLL_SECONDS * 1000} if position else {}
     news = call(token, "GET", "sync", filter=json.dumps(FILTER), **since)
     rooms = news.get("rooms", {})
     for room in rooms.get("invite", {}):
         call_if_allowed(token, "POST", f"{path_of(room)}/join", {})
     messages = []
     for room, joined in rooms.get("join", {}).items():
-        events = new_events(token, room, joined.get("timeline", {}), cursor)
+        events = new_events(token, room, joined.get("timeline", {}), position)
         found = [read_event(room, event) for event in since_arrival(events, me) if event["sender"] != me]
         if any(found):
             members = call_if_allowed(token, "GET", f"{path_of(room)}/joined_members").get("joined", {})
             for message in filter(None, found):
                 message.group = members.keys() != {me, message.sender}
                 messages.append(message)
-    return Received(messages, news["next_batch"])
+    return Received(messages, f"{me} {news['next_batch']}")
 
 
 @hookimpl
@@ -99,14 +102,14 @@ def channel_fetch(file: str, tokens: dict) -> bytes:
     return request(tokens["MATRIX_ACCESS_TOKEN"], "GET", path, most=MAX_FILE_BYTES + 1)
 
 
-def new_events(token: str, room: str, timeline: dict, cursor: str) -> list[dict]:
-    """A room's events since the cursor, oldest first. A sync holds only the last few, so the rest are paged in."""
+def new_events(token: str, room: str, timeline: dict, since: str) -> list[dict]:
+    """A room's events since a position, oldest first. A sync holds only the last few, so the rest are paged in."""
     events = timeline.get("events", [])
-    if not cursor:
+    if not since:
         return [event for event in events if event.get("unsigned", {}).get("age", 0) < RECENT_MILLISECONDS]
     position = timeline.get("limited") and timeline.get("prev_batch")
     while position:
-        span = {"from": position, "to": cursor, "dir": "b", "limit": 100}
+        span = {"from": position, "to": since, "dir": "b", "limit": 100}
         page = call_if_allowed(token, "GET", f"{path_of(room)}/messages", filter=json.dumps(EVENTS), **span)
         events = page.get("chunk", [])[::-1] + events
         position = page.get("chunk") and page.get("end")

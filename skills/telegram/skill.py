@@ -46,13 +46,17 @@ def channel_receive(cursor: str, tokens: dict) -> Received:
         return Received()
     messages = []
     for update in updates:
+        message = None
         if "callback_query" in update:
-            messages.append(read_press(update["callback_query"]))
+            message = read_press(update["callback_query"])
             with suppress(AgentError):  # it only stops the button's spinner
                 call(tokens, "answerCallbackQuery", callback_query_id=update["callback_query"]["id"])
         elif "message" in update:
-            messages.append(read_message(update["message"]))
-    return Received(list(filter(None, messages)), f"{THIS_PROCESS}:{updates[-1]['update_id'] + 1}")
+            message = read_message(update["message"])
+        if message:
+            message.id += f"-{update['update_id']}"  # with a new bot, a chat's own numbers start again
+            messages.append(message)
+    return Received(messages, f"{THIS_PROCESS}:{updates[-1]['update_id'] + 1}")
 
 
 @hookimpl

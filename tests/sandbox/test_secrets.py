@@ -9,8 +9,9 @@ import subprocess
 import pytest
 
 from pi_agent import Agent, AgentError, ScriptedModel
+from pi_agent.config.keys import Keys
 from pi_agent.config.secrets import BLANK
-from pi_agent.config.settings import load_settings
+from pi_agent.config.settings import Settings, load_settings
 from pi_agent.sandbox import backends
 from pi_agent.sandbox.consent import ALWAYS, REFUSE
 from tests.support import call
@@ -233,3 +234,11 @@ def test_a_file_deep_in_a_large_project_or_beside_it_is_found(toolbox, project, 
     put(scratch, {"other/.env": f"TOKEN={VALUE}2"})
     for command in ("find . -name .env | xargs cat", "cd ../other && cat .env"):
         assert box.bash(command).text == f"TOKEN={BLANK}"
+
+
+def test_a_bot_token_is_a_key_unless_the_user_passes_it(paths, monkeypatch):
+    tokens = {"SLACK_BOT_TOKEN": "one-token-for-tests", "MATRIX_ACCESS_TOKEN": "another-token-for-tests"}
+    for name, value in tokens.items():
+        monkeypatch.setenv(name, value)
+    assert Keys(paths, Settings()).without_keys(tokens) == {}
+    assert list(Keys(paths, Settings(pass_env=("SLACK_BOT_TOKEN",))).without_keys(tokens)) == ["SLACK_BOT_TOKEN"]

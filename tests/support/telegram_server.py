@@ -94,8 +94,10 @@ class TelegramServer(ThreadingHTTPServer):
         return {"file_id": id, "file_size": len(data), **fields}
 
     def deliver(self, update):
+        """An update that has its id already is delivered again."""
         with self.changed:
-            self.unconfirmed.append(update | {"update_id": self.next_update})
+            update = {"update_id": self.next_update} | update
+            self.unconfirmed.append(update)
             self.next_update += 1
             self.changed.notify_all()
         return update

@@ -2,11 +2,14 @@
 
 import logging
 from collections.abc import Iterator
+from contextlib import ExitStack
+from hashlib import sha256
 from typing import Any
 
 from pi_agent.api.hooks import SPECS
 from pi_agent.config.keys import is_bot_token
 from pi_agent.core.errors import AgentError, explain
+from pi_agent.core.files import locked
 from pi_agent.engine.agent import Agent
 from pi_agent.extensions.rank import Rank
 from pi_agent.extensions.workers.proxy import SkillProxy
@@ -33,6 +36,11 @@ class Channel:
             if not token:
                 raise AgentError(f"{variable} is not set.")
             self._tokens[variable] = token
+        self._held = ExitStack()
+        self._claim_account()
+
+    def close(self) -> None:
+        self._held.close()
 
     def has(self, hook: str) -> bool:
         return hook in self.proxy.manifest.hooks
@@ -59,6 +67,14 @@ class Channel:
             stated = await self.call("channel_limit") if self.has("channel_limit") else None
             self._limit = max(stated or DEFAULT_LIMIT, MIN_LIMIT)
         return self._limit
+
+    def _claim_account(self) -> None:
+        """Every project loads the user's channels, and two that read one account would take each other's messages."""
+        account = sha256(repr((self.name, self._tokens)).encode()).hexdigest()[:16]
+        try:
+            self._held.enter_context(locked(self._host.paths.serve.parent / f"channel-{account}.lock", wait=False))
+        except BlockingIOError:
+            raise AgentError("another project's `pi-agent serve` is using this bot.") from None
 
 
 def channel_skills(host: Agent) -> Iterator[tuple[str, SkillProxy | None]]:

@@ -68,6 +68,7 @@ class Chat:
         earlier = [*self._inbox.started(self._address), *self._inbox.waiting(self._address)]
         self._inbox.finish(stored for stored in earlier if stored.number != request.number)
         self._handed_over.clear()
+        self._agent = None
         if self._worker:
             self._worker.cancel()
         self._worker = self._board.server.spawn(self._work(after=self._worker))

@@ -35,8 +35,7 @@ async def run_channels(server: Server) -> AsyncIterator["Switchboard"]:
     try:
         yield board
     finally:
-        board.is_closing = True
-        board.outbox.on_put = lambda _: None
+        board.close()
 
 
 class Switchboard:
@@ -65,6 +64,13 @@ class Switchboard:
         self._follow_skills()
         self._watch_pairing()
 
+    def close(self) -> None:
+        """What is still put in the outbox waits for the next start."""
+        self.is_closing = True
+        self.outbox.on_put = lambda _: None
+        for channel in self.channels.values():
+            channel.close()
+
     def _hear(self, event: Event) -> None:
         if isinstance(event, SkillChanged) and not self.is_closing:
             self._follow_skills()
@@ -75,7 +81,7 @@ class Switchboard:
         self._skills = dict(channel_skills(self.server.host))
         for name in list(self.channels):
             if self._skills.get(name) is not self.channels[name].proxy:
-                del self.channels[name]
+                self.channels.pop(name).close()
                 self._receivers.pop(name).cancel()
         for name, proxy in self._skills.items() - before.items():
             self._start_channel(name, proxy)
@@ -143,6 +149,8 @@ class Switchboard:
                 self.inbox.move_cursor(channel.name, received.cursor)
 
     def _accept(self, channel: str, message: ChatMessage) -> None:
+        if not (message.text.strip() or message.files or message.problem):
+            return
         address = Address(channel, message.chat)
         sender = Address(channel, message.sender)
         if not self.pairing.is_paired(sender):

@@ -120,6 +120,7 @@ def test_a_failed_send_repeats_the_send_and_never_the_run(serving, telegram, ser
     update = telegram.write(OWNER, "Say a lot")
     assert [telegram.read(OWNER).text for _ in paragraphs] == paragraphs
 
+    telegram.wait_for(lambda: not telegram.unconfirmed)
     telegram.deliver(update)  # again, as after a crash before the confirmation
     telegram.send_faults.append(Fault(403, "Forbidden: bot was blocked by the user"))
     telegram.write(OWNER, "Blocked")
@@ -269,3 +270,29 @@ def test_a_channel_that_changes_is_restarted(serving, telegram, server, paths):
     server.script("One.", "Two.")
     assert answer_to(telegram, "Hello") == "ONE."
     assert answer_to(telegram, "Again") == "TWO."
+
+
+def test_one_bot_serves_one_project(serving, telegram, pi, scratch):
+    serving.start()
+    (scratch / "other").mkdir()
+    second = pi.start("serve", cwd=scratch / "other", env=telegram.env)
+    assert "another project's `pi-agent serve` is using this bot" in next(
+        line for line in second.stderr if "channel" in line
+    )
+
+
+def test_a_chat_is_told_while_a_terminal_has_its_session(serving, telegram, server, pi):
+    serving.pair(OWNER)
+    serving.start()
+    server.script("Hello.", Stall(), "Back again.")
+    assert answer_to(telegram, "Hi") == "Hello."
+    session = answer_to(telegram, "/session").split()[-1]
+    serving.stop()
+    terminal = pi.start("--session", session, "-p", "From the terminal")
+    server.wait_for_requests(2)
+    serving.start()
+    assert session in answer_to(telegram, "Are you there?")
+    terminal.terminate()
+    terminal.wait()
+    assert answer_to(telegram, "And now?") == "Back again."
+    assert "From the terminal" in server.user_text()

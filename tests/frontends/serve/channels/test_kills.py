@@ -123,7 +123,9 @@ def test_nothing_is_lost_and_no_run_starts_twice(serving, telegram, server, path
     }
     assert answered - reported, "No message got through undisturbed."
     assert reported, "The kills missed the work."
-    print(f"{len(answered - reported)} undisturbed, {len(reported)} reported as cut off, {len(sent) - len(set(sent))} sent twice")
+    print(
+        f"{len(answered - reported)} undisturbed, {len(reported)} reported as cut off, {len(sent) - len(set(sent))} sent twice"
+    )
     assert answered | reported == {*MESSAGES, *JOBS}
     assert all(text.startswith(("Done:", "I was restarted", "Job ")) for _, text in sent)
     assert set(model.times_started.values()) == {1} and model.most_copies == 1
