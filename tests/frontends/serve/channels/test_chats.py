@@ -3,8 +3,10 @@
 import io
 import json
 import re
+import sys
 
 import PIL.Image
+import pytest
 
 from tests.frontends.serve.channels.conftest import OWNER, code_in, until
 from tests.support import HttpError, Stall, call
@@ -296,3 +298,24 @@ def test_a_chat_is_told_while_a_terminal_has_its_session(serving, telegram, serv
     terminal.wait()
     assert answer_to(telegram, "And now?") == "Back again."
     assert "From the terminal" in server.user_text()
+
+
+OWN_PID = '''
+from pi_agent import tool
+
+@tool
+def pid() -> int:
+    """The worker's."""
+    return os.getpid()
+'''
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc.")
+def test_a_command_cannot_read_the_memory_of_a_channel(serving, telegram, server, paths):
+    with (paths.home / "skills/telegram/skill.py").open("a") as skill:
+        skill.write(OWN_PID)
+    serving.pair(OWNER)
+    serving.start()
+    server.script(call("pid"), lambda _: call("bash", command=f": < /proc/{server.results()[0].text}/mem"), "Done.")
+    assert answer_to(telegram, "Try it") == "Done."
+    assert "Permission denied" in server.results()[0].text

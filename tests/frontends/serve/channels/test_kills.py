@@ -33,7 +33,7 @@ _NAME = re.compile(r"(?:message|job)-\d{3}")
 
 
 class ScriptedEcho:
-    """Answers with the names that it has not answered yet in that session. For every seventh it first runs a command."""
+    """Answers with the names that it has not yet answered in that session. For every seventh it runs a command."""
 
     def __init__(self, on_request):
         self.times_started = Counter()
@@ -123,9 +123,8 @@ def test_nothing_is_lost_and_no_run_starts_twice(serving, telegram, server, path
     }
     assert answered - reported, "No message got through undisturbed."
     assert reported, "The kills missed the work."
-    print(
-        f"{len(answered - reported)} undisturbed, {len(reported)} reported as cut off, {len(sent) - len(set(sent))} sent twice"
-    )
+    doubled = len(sent) - len(set(sent))
+    print(f"{len(answered - reported)} undisturbed, {len(reported)} reported as cut off, {doubled} sent twice")
     assert answered | reported == {*MESSAGES, *JOBS}
     assert all(text.startswith(("Done:", "I was restarted", "Job ")) for _, text in sent)
     assert set(model.times_started.values()) == {1} and model.most_copies == 1
