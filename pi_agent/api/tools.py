@@ -89,7 +89,6 @@ class HookOptions(Struct):
     parameters: list[str]
     tryfirst: bool = False
     trylast: bool = False
-    pure: bool = False  # it has no effect but its answer, so it may be asked before its turn
 
 
 @dataclass(eq=False)

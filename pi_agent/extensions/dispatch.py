@@ -1,10 +1,8 @@
 """Calls a hook's implementations, and combines their answers as its declaration in `api/hooks.py` says."""
 
-import asyncio
 import copy
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
 from typing import Any
 
 from pi_agent.api.functions import describe_exception
@@ -50,7 +48,6 @@ class Dispatch:
     own_arguments: Callable[[str], Json] | None = None
     check: Callable[[Any], Awaitable[Any]] | None = None
     may_fail: Callable[[str], bool] | None = None
-    _early: dict[Hook, Any] = field(default_factory=dict, init=False)  # answers or exceptions that await their turn
 
     async def run(self, hooks: Sequence[Hook]) -> Outcome:
         """Raises AgentError for a veto, and for a failure that the declaration does not pass over."""
@@ -60,8 +57,6 @@ class Dispatch:
         outcome = Outcome(self.arguments.get(spec.replaces))
         saw_an_older_value: Sequence[Hook] = []
         for index, hook in enumerate(hooks):
-            if spec.combine == "veto" and hook not in self._early:
-                await self._ask_pure_guards(hooks[index:])
             answer = await self._ask(hook, spec, outcome, is_last=hook is hooks[-1])
             if answer is None:
                 continue
@@ -71,32 +66,16 @@ class Dispatch:
                 break
             if spec.replaces:
                 self.arguments[spec.replaces] = await self._checked(answer, hook, spec)
-                self._early.clear()
                 saw_an_older_value = hooks[:index]
         if spec.combine == "veto":
             for hook in saw_an_older_value:  # they may block the new value, but not change it again
                 await self._ask(hook, spec, outcome)
         return outcome
 
-    async def _ask_pure_guards(self, remaining: Sequence[Hook]) -> None:
-        """Ask the next guards all at once, as far as none has an effect. Their answers still count in order."""
-        pure = list(takewhile(lambda hook: hook.options.pure, remaining))
-        if len(pure) > 1:
-            answers = await asyncio.gather(*map(self._call, pure), return_exceptions=True)
-            self._early = dict(zip(pure, answers, strict=True))
-
-    async def _call(self, hook: Hook) -> Any:
-        if hook not in self._early:
-            return await hook.run(self._arguments_for(hook), self.call_for(hook.owner))
-        answer = self._early.pop(hook)
-        if isinstance(answer, BaseException):
-            raise answer
-        return answer
-
     async def _ask(self, hook: Hook, spec: HookSpec, outcome: Outcome, *, is_last: bool = False) -> Any:
         """One plugin's answer, or None if it has none."""
         try:
-            answer = await self._call(hook)
+            answer = await hook.run(self._arguments_for(hook), self.call_for(hook.owner))
             answer = spec.usable(answer)
         except Exception as error:
             if spec.on_failure == "next" and is_last:

@@ -14,7 +14,6 @@ from pydantic import Field
 from pi_agent import call as scripted_call
 from pi_agent.api.functions import Function
 from pi_agent.core.messages import text_of
-from pi_agent.extensions.workers.purity import is_pure
 from pi_agent.extensions.workers.shortcuts import find_shortcut, plain_spec
 from tests.support import call
 from tests.support.agents import open_bench
@@ -186,30 +185,7 @@ def test_a_plain_tools_schema_is_the_one_that_pydantic_makes():
     assert shortcut_of(spread) is None
 
 
-@pytest.mark.parametrize(
-    ("body", "pure"),
-    [
-        ("return arguments.get('path', '').endswith(WORDS) and f'No {name}.'", True),
-        ("return any(re.search(word, arguments['command'], re.I) for word in WORDS)", True),
-        ("open('log', 'a').write(name)", False),
-        ("SEEN.append(name)", False),
-        ("COUNTS[name] = 1", False),
-        ("seen = SEEN; seen += [name]", False),
-        ("global last; last = name", False),
-        ("import os", False),
-        ("return search(name)", False),
-        ("return [check(name) for check in CHECKS]", False),
-        ("return [print(word) for word in WORDS]", False),
-    ],
-)
-def test_a_guard_is_pure_only_if_it_is_known_to_have_no_effect(body, pure):
-    module = {}
-    head = "import re; WORDS = ('a', 'b'); SEEN = ['a']; COUNTS = {'a': 0}; search = print; CHECKS = [print]"
-    exec(f"{head}\ndef guard(name, arguments): {body}", module)
-    assert is_pure(module["guard"]) == pure
-
-
-async def test_guards_that_are_asked_together_still_count_in_order(paths):
+async def test_a_guard_is_asked_only_in_its_turn(paths):
     bodies = {
         "a": "return arguments['command'] == 'echo both' and 'First.'",
         "b": "return arguments['command'] == 'echo old' and {'command': 'echo new'}",
@@ -219,9 +195,9 @@ async def test_guards_that_are_asked_together_still_count_in_order(paths):
     }
     skills = {name: f"@hookimpl\ndef before_tool_call(arguments):\n    {body}" for name, body in bodies.items()}
     async with open_bench(paths, skills=skills) as it:
-        guards = it.agent._live.checkout.registry.hooks("before_tool_call")
-        assert [guard.options.pure for guard in guards] == [True, True, True, True, False]
         calls = [await it.agent.call_tool("bash", command=f"echo {word}") for word in ("both", "old", "fail")]
+        errors = {row["name"]: row["errors"] for row in await it.agent.skills()}
+    assert errors["d"] == 1  # it never saw the call that was blocked before it
     both, old, fail = (text_of(result.content) for result in calls)
     assert both == "Blocked by user:a: First."
     assert old.startswith("new")

@@ -20,7 +20,6 @@ from pi_agent.core.messages import Json
 from pi_agent.extensions.reading import Declared, read_plugin, unmarked_hooks
 from pi_agent.extensions.workers.importing import import_skill
 from pi_agent.extensions.workers.protocol import Manifest, ToolEntry
-from pi_agent.extensions.workers.purity import is_pure
 from pi_agent.extensions.workers.shortcuts import attribute_of, find_shortcut, plain_spec
 
 _REGISTERS_NOTHING = "It registers nothing. Put @tool, @command or @hookimpl on a function at the top of the module."
@@ -99,7 +98,6 @@ class LoadedSkill:
             raise AgentError("Only an installed plugin can register providers.")
         manifest = Manifest(commands={name: function.summary for name, function in self._commands.items()})
         for name, (function, options) in declared.hooks.items():
-            options.pure = "context" not in options.parameters and is_pure(function)
             manifest.hooks[name] = options
             manifest.hook_attributes[name] = attribute_of(function, self._module)
         for target in declared.tools:
