@@ -94,6 +94,12 @@ class Bundle(Tree):
     def digest(self) -> str:
         return sha256(repr(sorted(self.code.items())).encode()).hexdigest()[:32]
 
+    @cached_property
+    def data_digest(self) -> str:
+        """Of the files that are not code. It is empty if there are none."""
+        hashes = [(name, sha256(self.files[name]).hexdigest()) for name in sorted(self.files.keys() - self.code.keys())]
+        return sha256(ascii(hashes).encode()).hexdigest()[:32] if hashes else ""
+
     def imports_pi_agent(self) -> bool:
         return any(_imports_pi_agent(self.text(name)) for name in self.files if name.endswith(".py"))
 

@@ -147,3 +147,21 @@ async def test_a_call_in_a_flood_gets_the_new_version_and_not_the_last_good_one(
     for text in ("old", "new"):
         put(paths.home, version(text))
         assert await results_of(paths, step("c")) == [text]
+
+
+async def test_a_skill_is_imported_again_when_its_data_changes(paths, project):
+    source = """import json, pathlib
+from pi_agent import tool
+@tool(name=json.loads(pathlib.Path(__file__).with_name("name.json").read_text()))
+def named() -> str: return "hi"
+"""
+    files = {"name.json": '"one"', "skill.py": source, "test_a.py": "def test_a(): pass"}
+    first = [save(f"skills/p/{name}", text) for name, text in files.items()]
+    *_, renamed, called, broken = await results_of(
+        paths, *first, save("skills/p/name.json", '"two"'), step("two"), save("skills/p/name.json", "{")
+    )
+    assert "Tools: two. Tests: not run again" in renamed
+    assert called == "hi"
+    assert "failed to load" in broken and "JSONDecodeError" in broken and "Only the data differs" in broken
+    put(project, {"skills/p/name.json": '"three"'})  # between two sessions
+    assert await results_of(paths, step("three")) == ["hi"]

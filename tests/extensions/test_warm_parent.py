@@ -196,7 +196,7 @@ async def test_a_guard_is_asked_only_in_its_turn(paths):
     skills = {name: f"@hookimpl\ndef before_tool_call(arguments):\n    {body}" for name, body in bodies.items()}
     async with open_bench(paths, skills=skills) as it:
         calls = [await it.agent.call_tool("bash", command=f"echo {word}") for word in ("both", "old", "fail")]
-        errors = {row["name"]: row["errors"] for row in await it.agent.skills()}
+        errors = {row["name"]: row["errors"] for row in await it.agent._live.checkout.skill_manager().rows()}
     assert errors["d"] == 1  # it never saw the call that was blocked before it
     both, old, fail = (text_of(result.content) for result in calls)
     assert both == "Blocked by user:a: First."

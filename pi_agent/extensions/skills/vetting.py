@@ -89,7 +89,9 @@ class Vetting:
             return None
         bundle = Bundle.of_snapshot(found.key, self._workers.paths.snapshots / digest)
         proxy = SkillProxy(found, bundle, self._workers)
-        return proxy if bundle.files and self.is_trusted(found, bundle) and proxy.load_manifest() else None
+        if bundle.files and self.is_trusted(found, bundle) and proxy.load_manifest(any_data=True):
+            return proxy
+        return None
 
     def forget(self, found: Found) -> None:
         if not found.path.exists():
@@ -148,7 +150,7 @@ class Vetting:
         async with self._validating:
             started = time.monotonic()
             try:
-                await proxy.validate(test=not is_as_shipped(found.name, proxy.bundle))
+                await proxy.validate(test=not (proxy.has_passed or is_as_shipped(found.name, proxy.bundle)))
             except Exception as error:
                 if time.monotonic() - started > _SLOW_SECONDS:
                     write_atomically(failure, explain(error).encode())

@@ -82,6 +82,7 @@ class Manifest(Struct):
     hooks: dict[str, HookOptions] = field(default_factory=dict)
     hook_attributes: dict[str, str] = field(default_factory=dict)  # each hook's name in the module, if it has one
     problems: list[str] = field(default_factory=list)
+    data_digest: str = ""  # of the data files that it was imported with
 
 
 def encode(message: Order | Stop | ContextRequest | Response | ThreadFailed) -> bytes:

@@ -70,18 +70,30 @@ class SkillProxy:
 
     @property
     def failure_file(self) -> Path:
-        return self._manifest_file.with_suffix(".failed")
+        data = f".{self.bundle.data_digest}" if self.bundle.data_digest else ""
+        return self._manifest_file.with_suffix(f"{data}.failed")
 
     @property
     def is_guard(self) -> bool:
         return bool({"before_tool_call", "after_tool_call"}.intersection(self.manifest.hooks))
 
-    def load_manifest(self) -> bool:
-        """Whether this content has passed before, in which case nothing needs to run."""
+    @property
+    def has_passed(self) -> bool:
+        """Whether this code has passed its tests before, perhaps with other data."""
+        return self._manifest_file.exists()
+
+    def load_manifest(self, *, any_data: bool = False) -> bool:
+        """Whether this content has passed before, in which case nothing needs to run.
+
+        A skill may read its data as it is imported, so other data can give it other tools, or break it.
+        """
         try:
-            self.manifest = msgspec.json.decode(self._manifest_file.read_bytes(), type=Manifest)
+            manifest = msgspec.json.decode(self._manifest_file.read_bytes(), type=Manifest)
         except (OSError, msgspec.DecodeError):
             return False
+        if not any_data and manifest.data_digest != self.bundle.data_digest:
+            return False
+        self.manifest = manifest
         self._has_manifest = True
         return True
 
@@ -102,6 +114,7 @@ class SkillProxy:
         except BaseException:
             self.stop()
             raise
+        self.manifest.data_digest = self.bundle.data_digest
         write_atomically(self._manifest_file, msgspec.json.encode(self.manifest))
 
     async def run_tests(self) -> str:
