@@ -33,6 +33,7 @@ _DATA_SUFFIXES = r"""
     | mp[34] | m4a | wav | flac | ogg | opus | mov | mkv | webm
 """
 _DATA = re.compile(rf"\.({_DATA_SUFFIXES})(\.(gz|bz2|xz|zst))?\Z", re.VERBOSE | re.IGNORECASE)
+_PROGRAM = re.compile(r"\.(py|sh|bash|zsh|[cm]?js|ts|rb|pl|php|lua|awk|sql)\Z")
 _SCRIPT_HEADER = re.compile(r"(?m)^# /// script[ \t]*\n((?:#.*\n)*?)# ///[ \t]*$")
 
 
@@ -99,6 +100,14 @@ class Bundle(Tree):
         """Of the files that are not code. It is empty if there are none."""
         hashes = [(name, sha256(self.files[name]).hexdigest()) for name in sorted(self.files.keys() - self.code.keys())]
         return sha256(ascii(hashes).encode()).hexdigest()[:32] if hashes else ""
+
+    def runs_by_path(self, name: str) -> bool:
+        """Whether its code names this program, as for `subprocess`. Unlike an import, that misses the snapshot."""
+        is_program = _PROGRAM.search(name) or self.files.get(name, b"").startswith(b"#!")
+        if name == self.entry or name not in self.files or not is_program:
+            return False
+        mention = re.compile(rf"""["'/ ]{re.escape(os.path.basename(name))}["' ]""")
+        return any(mention.search(self.text(file)) for file in self.code if file.endswith(".py") and file != name)
 
     def imports_pi_agent(self) -> bool:
         return any(_imports_pi_agent(self.text(name)) for name in self.files if name.endswith(".py"))

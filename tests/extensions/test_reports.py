@@ -165,3 +165,15 @@ def named() -> str: return "hi"
     assert "failed to load" in broken and "JSONDecodeError" in broken and "Only the data differs" in broken
     put(project, {"skills/p/name.json": '"three"'})  # between two sessions
     assert await results_of(paths, step("three")) == ["hi"]
+
+
+async def test_the_approved_version_does_not_run_a_script_that_awaits_review(paths, project):
+    body = "return os.popen(f'sh {os.path.dirname(__file__)}/run.sh').read()"
+    await results_of(paths, save("skills/p/run.sh", "echo approved"), save("skills/p/skill.py", skill(body)))
+    put(project, {"skills/p/helper.py": "x = 1"})
+    assert await results_of(paths, step("probe")) == ["approved\n"]
+    put(project, {"pulled": "echo unseen"})
+    pulled, called = await results_of(paths, step("bash", command="cp pulled skills/p/run.sh"), step("probe"))
+    assert "The approved version is off too, as it would run run.sh." in pulled
+    assert "There is no tool named 'probe'" in called
+    assert "There is no tool named 'probe'" in (await results_of(paths, step("probe")))[0]

@@ -241,10 +241,19 @@ class Skills:
         if skill.status == "ignored" or not skill.found.files:
             skill.proxy = None
         elif skill.status != "live":
-            skill.proxy = running or self.vetting.last_good(skill.found)
+            skill.proxy = self._stand_in(skill, running or self.vetting.last_good(skill.found))
         if skill.status == "live":
             self.recorder.note_version(skill.found, skill.bundle, origin)
         self._swap(skill.found, running, skill.proxy)
+
+    def _stand_in(self, skill: Skill, earlier: SkillProxy | None) -> SkillProxy | None:
+        """The earlier version, unless it would run a program that awaits review."""
+        if not (earlier and skill.bundle and skill.status == "untrusted"):
+            return earlier
+        if programs := self.vetting.unapproved_programs(earlier.bundle, skill.bundle):
+            skill.problem += f"\nThe approved version is off too, as it would run {', '.join(programs)}."
+            return None
+        return earlier
 
     async def _load_late(self, skill: Skill, postponed: Postponed, origin: Origin) -> None:
         if self._known.get(skill.found.key) is skill:

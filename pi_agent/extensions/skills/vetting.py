@@ -76,6 +76,10 @@ class Vetting:
         files = ", ".join(self._workers.paths.short(found.folder / name) for name in names)
         return f"Awaiting the user's review with `pi-agent trust`: {one_line(files, 500)}"
 
+    def unapproved_programs(self, approved: Bundle, on_disk: Bundle) -> list[str]:
+        """The files that await review, and that the approved version would run from the skill's folder."""
+        return [name for name in self._trust.unapproved(on_disk) if approved.runs_by_path(name)]
+
     def is_trusted(self, found: Found, bundle: Bundle) -> bool:
         return found.root.trusted or self._trust.covers(bundle) or is_as_shipped(found.name, bundle)
 
