@@ -177,3 +177,13 @@ async def test_the_approved_version_does_not_run_a_script_that_awaits_review(pat
     assert "The approved version is off too, as it would run run.sh." in pulled
     assert "There is no tool named 'probe'" in called
     assert "There is no tool named 'probe'" in (await results_of(paths, step("probe")))[0]
+
+
+async def test_a_flood_lets_no_call_reach_a_tool_that_a_new_skill_takes_over(paths, project, monkeypatch):
+    put(paths.home, {"skills/z.py": skill("return 'old'")})
+    await results_of(paths, step("probe"))
+    monkeypatch.setattr(vetting, "MANY", 1)
+    slow = "import time\ntime.sleep(0.5)\n"
+    safe_read = "OPTIONS = {'replace': True}\n" + skill("return 'mine'", "read", "path: str", "**OPTIONS")
+    put(paths.home, {"skills/a.py": slow + skill("return 'new'"), "skills/b.py": slow + safe_read})
+    assert await results_of(paths, step("read", path="x"), step("probe")) == ["mine", "new"]

@@ -14,8 +14,8 @@ MANY = 40  # up to this many new skills are simply waited for
 _REPORT_SECONDS = 2
 # A hook must be marked or named somewhere, unless it comes from a dependency or is put together at run time.
 _MAY_INTERVENE = re.compile(
-    "|".join([*SPECS, "hookimpl", "pluggy", r"\breplace\s*=", "dependencies", r"import\s+\*", r"sys\.path"])
-    + r"|\b(exec|eval|globals|vars|setattr)\("
+    "|".join([*SPECS, "hookimpl", "pluggy", r"\breplace\b(?!\()", "dependencies", r"import\s+\*", r"sys\.path"])
+    + r"|\b(exec|eval|globals|vars|setattr)\(|\btool\([^)]*\*\*"
 )
 
 

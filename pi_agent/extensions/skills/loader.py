@@ -110,15 +110,15 @@ class Skills:
     async def hurry(self, name: str, holder: Tool | Command | None) -> None:
         """A tool or a command is wanted now, so load first the skills of the backlog that may have it.
 
-        `holder` is what has the name so far, which may be a skill's older version.
+        `holder` is what has the name so far, which may be a skill's older version, or one that comes after it.
         """
-        if not self.backlog.busy:
+        if not self.backlog.busy or (holder and holder.owner not in self._known):
             return
+        owner = holder.owner if holder else ""
         loading = {key: skill.bundle for key, skill in self._known.items() if skill.status == "loading"}
-        if not holder:
-            await self.backlog.finish([key for key, bundle in loading.items() if bundle and mentions(bundle, name)])
-        elif holder.owner in loading:
-            await self.backlog.finish([holder.owner])
+        wanted = [key for key, bundle in loading.items() if key == owner or (bundle and mentions(bundle, name))]
+        if wanted or not holder:
+            await self.backlog.finish(wanted)
 
     async def close(self) -> None:
         await self.backlog.close()
