@@ -254,3 +254,13 @@ def test_a_version_that_two_agents_saw_is_recorded_once_with_its_author(tmp_path
         store.add_version("a", two, Origin(), 12)
         store.add_version("a", one, Origin("author", "make it"), 9)  # written late
         assert [(item.number, item.origin.session) for item in store.versions("a")] == [(2, None), (1, "author")]
+
+
+async def test_a_secret_is_blanked_however_long_and_in_a_list_and_as_python_prints_it(paths):
+    failing = skill("raise ValueError([private_key, api_keys, password])", parameters="private_key, api_keys, password")
+    secrets = {"private_key": "Zq8x" * 800 + "TAIL9", "api_keys": ["LISTED-81xz"], "password": "QUOTED\"7'x9"}
+    async with open_bench(paths, step("probe", **secrets), "Done.", skills={"p": failing}) as bench:
+        await bench.agent.prompt("go")
+        log = (await bench.agent.prompt("/skills log p")).text
+    assert "ValueError: ['[key removed]', ['[key removed]'], '[key removed]']" in log
+    assert not [part for part in ("Zq8x", "TAIL9", "LISTED", "QUOTED") if part in log]

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -27,6 +27,7 @@ T = TypeVar("T")
 
 _DELAY_SECONDS = 0.5
 _MAX_TEXT = 2_000  # characters of a prompt, of a failure's arguments, and of its error
+_MAX_SECRET = 50_000  # characters of an argument that are searched for one
 
 
 @dataclass
@@ -83,7 +84,7 @@ class Recorder:
 
     def failure(self, session: str, name: str, arguments: Json, error: str) -> Failure:
         """A failure without the known secrets, or the values of arguments that are named like one."""
-        own_secrets = _secrets_among(arguments)
+        own_secrets = sorted(set(_secrets_among(arguments)), key=len, reverse=True)  # one may hold another
         self._secrets.refresh()
 
         def blanked(value: Any) -> Any:
@@ -147,14 +148,15 @@ class Recorder:
         return clip_middle(well_formed(self._secrets.blank(text)), _MAX_TEXT)
 
 
-def _secrets_among(arguments: object) -> list[str]:
+def _secrets_among(value: object, name: str = "") -> Iterator[str]:
     """The values that their names mark as secret, such as that of `api_key`, at any depth."""
-    if isinstance(arguments, list):
-        return [secret for item in arguments for secret in _secrets_among(item)]
-    found = []
-    for name, value in arguments.items() if isinstance(arguments, dict) else ():
-        if isinstance(value, str):
-            found += [secret.value for secret in secret_values.in_variable(str(name), value[:_MAX_TEXT])]
-        else:
-            found += _secrets_among(value)
-    return found
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _secrets_among(item, str(key))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _secrets_among(item, name.removesuffix("s"))
+    elif isinstance(value, str):
+        for secret in secret_values.in_variable(name, value[:_MAX_SECRET]):
+            yield secret.value
+            yield repr(secret.value)[1:-1]  # as a traceback shows it
