@@ -264,3 +264,12 @@ async def test_a_secret_is_blanked_however_long_and_in_a_list_and_as_python_prin
         log = (await bench.agent.prompt("/skills log p")).text
     assert "ValueError: ['[key removed]', ['[key removed]'], '[key removed]']" in log
     assert not [part for part in ("Zq8x", "TAIL9", "LISTED", "QUOTED") if part in log]
+
+
+async def test_a_rollback_names_what_it_removes_and_a_skill_that_cannot_be_read_has_a_log(paths, project):
+    async with open_bench(paths, save("skills/p/skill.py", skill("return 1")), "Done.") as bench:
+        await bench.agent.prompt("go")
+        put(project, {"skills/p/notes.md": "Mine.", "outside": ""})
+        assert "Removed p/notes.md." in (await bench.agent.prompt("/skills rollback p")).text
+        (project / "skills/p/link").symlink_to(project / "outside")
+        assert "have not gone live" in (await bench.agent.prompt("/skills log p")).text

@@ -55,7 +55,7 @@ class SkillHistory:
         parts = [table(rows)]
         if not self._found:
             parts.append("The skill has been deleted. A rollback brings it back.")
-        elif self._on_disk().digest != versions[0].digest:
+        elif self._differs_from(versions[0]):
             parts.append(f"Its files differ from version {versions[0].number}, and have not gone live.")
         if failures:
             parts += ["The latest failures:", *failures[:_FAILURES_IN_LOG]]
@@ -96,7 +96,8 @@ class SkillHistory:
         replaced = store.versions(self._key)[0]
         if not now.source.items() <= store.content(self._key, replaced.number).source.items():
             raise AgentError(f"{self._name} changed in the meantime, so nothing was restored. Try again.")
-        for name in now.source.keys() - wanted.source.keys():
+        removed = sorted(now.source.keys() - wanted.source.keys())
+        for name in removed:
             self._remove(self._folder / name)
         missing_data = {name: data for name, data in wanted.data.items() if not (self._folder / name).exists()}
         for name, data in (wanted.source | missing_data).items():
@@ -105,6 +106,8 @@ class SkillHistory:
                 write_atomically((self._folder / name).resolve(), data, mode)
         new = store.add_version(self._key, wanted, Origin(note=f"a rollback to version {number}"), time.time())
         lines = [f"Restored version {number} of {self._name}, as version {new}."]
+        if removed:
+            lines.append(f"Removed {one_line(', '.join(removed), 200)}.")
         if now.source:
             lines.append(f"What it replaced is kept as version {replaced.number}.")
         kept = [name for name, data in now.data.items() if wanted.data.get(name) != data and name not in wanted.source]
@@ -134,6 +137,12 @@ class SkillHistory:
         if not found:
             return Content()
         return Content.of(found, Bundle.of_skill(found) if found.files else None)
+
+    def _differs_from(self, version: Version) -> bool:
+        try:
+            return self._on_disk().digest != version.digest
+        except (AgentError, OSError):  # they cannot be read now, and could then
+            return True
 
     def _check_place(self, path: Path) -> None:
         """A rollback runs outside the sandbox, so a link in a project must not lead it elsewhere."""
