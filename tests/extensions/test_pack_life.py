@@ -191,3 +191,15 @@ def test_a_pack_loads_even_if_no_copy_can_be_made(pi, paths, kit):
     put(paths.pack_copies.parent, {paths.pack_copies.name: "in the way"})
     done = pi("skills", "run", "probe")
     assert done.stdout == "one\n" and "cannot install anything" in done.stderr
+
+
+def test_create_hides_no_skill_of_a_collection_and_takes_no_parent_for_a_pack(pi, scratch, project):
+    put(scratch / "kit", {"tools/x/SKILL.md": "X.", "tools/y/SKILL.md": "Y.", "tools/y/notes/old.txt": "Old."})
+    put(project, {"skills/y/SKILL.md": "Y.", "skills/y/notes": "A file now.", "skills/z/SKILL.md": "Z."})
+    ok(pi("pack", "create", "../kit", "--yes"))
+    expected = ["tools/x/SKILL.md", "tools/y/SKILL.md", "tools/y/notes", "tools/z/SKILL.md"]
+    assert files_under(scratch / "kit") == expected
+    put(project, {"skills/probe.py": skill("1")})
+    assert "Make skills/probe.py a folder" in pi("pack", "create", "../kit", "--yes").stderr
+    assert "holds the very skills" in pi("pack", "create", "..", "--yes").stderr
+    assert files_under(scratch / "kit") == expected

@@ -35,6 +35,8 @@ def create_pack(folder: Path, names: Sequence[str], paths: Paths, confirm: Calla
     """
     parts = _own_parts(names, paths)
     if folder.exists() and any(folder.iterdir()):
+        if any(path.is_relative_to(folder) for path in parts.values()) and not (folder / MANIFEST).exists():
+            raise AgentError(f"{folder} holds the very skills to pack. Give another folder, such as ../team-kit.")
         return _update(folder, parts, paths, confirm)
     manifest = {"name": check("name", name_for(str(folder))), "description": ""}
     gathered = _gather(folder.name, parts)
@@ -74,6 +76,7 @@ def _update(folder: Path, parts: Parts, paths: Paths, confirm: Callable[[Questio
     pack = PackFolder(folder)
     held = _held_parts(pack)
     places = {place: str(path.relative_to(folder)) for place, path in held.items()}
+    places |= _new_places(folder, held, parts)
     given = set(map(_identity, parts))
     before = pack.read(folder.name, {places[place]: path for place, path in held.items() if _identity(place) in given})
     gathered = _gather(folder.name, {places.get(place, place): path for place, path in parts.items()})
@@ -102,6 +105,26 @@ def _held_parts(pack: PackFolder) -> Parts:
         raise AgentError(f"{pack.root} is not empty, and was left as it is. {error}") from None
 
 
+def _new_places(folder: Path, held: Parts, parts: Parts) -> dict[str, str]:
+    """Where new skills go in a pack that keeps its own outside skills/. One in skills/ would hide all of those."""
+    homes = [path.parent.relative_to(folder) for place, path in held.items() if place.startswith("skills/")]
+    if not homes or any(home.is_relative_to("skills") for home in homes):
+        return {}
+    places = {}
+    for place, path in parts.items():
+        if place in held or not place.startswith("skills/"):
+            continue
+        if not path.is_dir():
+            raise AgentError(
+                f"{folder} keeps its skills outside skills/, where each must be a folder, and was left as it is. "
+                f"Make {place} a folder with a skill.py."
+            )
+        places[place] = str(homes[0] / path.name)
+        if (folder / places[place]).exists():
+            raise AgentError(f"{folder / places[place]} is in the way, so the pack was left as it is.")
+    return places
+
+
 def _identity(place: str) -> tuple[str, str]:
     """The same for `skills/a`, `skills/a.py` and `skills/test_a.py`."""
     return place.partition("/")[0], name_of(place)
@@ -119,7 +142,9 @@ def _replace_files(folder: Path, changed: list[str], after: Tree, paths: Paths) 
 
 def _move_to_trash(folder: Path, names: list[str], paths: Paths) -> Path:
     trash = paths.new_trash_folder(folder.name)
-    for name in names:
+    for name in sorted(names, reverse=True):  # a folder that gives way to a file comes after what it holds
+        if not (folder / name).exists():
+            continue
         (trash / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.move(folder / name, trash / name)
         with suppress(OSError):
