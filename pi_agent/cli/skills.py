@@ -77,7 +77,7 @@ def remove(name: str, user: bool) -> None:
     roots = [root for root in own_roots(paths) if not root.documents_only and root.trusted == user]
     found = _find(name, roots, "For your own folder add --user, and for a pack use `pi-agent pack remove`.")
     trash = paths.new_trash_folder(name)
-    for path in [found.path] if found.path.is_dir() else found.files.values():
+    for path in scaffold.parts_of(found):
         shutil.move(path, trash)
     click.echo(f"Moved {paths.short(found.path)} to {trash}.")
 

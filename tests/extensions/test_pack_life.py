@@ -203,3 +203,15 @@ def test_create_hides_no_skill_of_a_collection_and_takes_no_parent_for_a_pack(pi
     assert "Make skills/probe.py a folder" in pi("pack", "create", "../kit", "--yes").stderr
     assert "holds the very skills" in pi("pack", "create", "..", "--yes").stderr
     assert files_under(scratch / "kit") == expected
+
+
+def test_a_copy_takes_its_origin_along_when_it_is_promoted_or_removed(pi, project, paths, kit):
+    ok(pi("pack", "add", "../kit@v1", "--yes"))
+    ok(pi("skills", "add", "probe"))
+    ok(pi("skills", "promote", "probe"))
+    assert files_under(project / "skills") == []
+    rows = json.loads(ok(pi("skills", "list", "--json")))
+    assert [row["source"] for row in rows if row["name"] == "probe"] == ["user"]
+    put(paths.home, {"skills/probe/SKILL.md": DOCUMENT.format("probe")})
+    ok(pi("skills", "remove", "probe", "--user"))
+    assert files_under(paths.home / "skills") == []

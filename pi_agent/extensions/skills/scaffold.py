@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pi_agent.core.errors import AgentError, suggest
 from pi_agent.extensions.bundle import Bundle
-from pi_agent.extensions.discovery import Found
+from pi_agent.extensions.discovery import Found, origin_file
 from pi_agent.extensions.skills.shipped import shipped
 
 _SKILL = '''from pi_agent import tool
@@ -49,13 +49,22 @@ def create(folder: Path, bundle: Bundle) -> None:
     bundle.write_to(folder)
 
 
-def move(found: Found, skills: Path) -> None:
-    """Move a skill, with its test and its SKILL.md, into another `skills/` folder."""
-    _require_free(skills / found.name)
+def parts_of(found: Found) -> list[Path]:
+    """All that a skill has in `skills/`: its code, its test, its SKILL.md, and the note of the pack it came from."""
     parts = [found.path]
     if found.folder != found.path:
         parts = [Path(file) for file in found.files.values()]
-        parts += [found.document.parent] if found.document else []
+        if found.document:
+            parts.append(found.document.parent)
+    origin = origin_file(found.root.base, found.name)
+    return [*parts, origin] if origin.exists() else parts
+
+
+def move(found: Found, skills: Path) -> None:
+    """Move a skill into another `skills/` folder."""
+    _require_free(skills / found.name)
+    origin_file(skills.parent, found.name).unlink(missing_ok=True)  # left by a skill that was deleted
+    parts = parts_of(found)
     for part in parts:
         if part.is_symlink():
             raise AgentError(f"{part} is a link, so what it holds could change later. Nothing was moved.")
