@@ -106,8 +106,11 @@ class Bundle(Tree):
         is_program = _PROGRAM.search(name) or self.files.get(name, b"").startswith(b"#!")
         if name == self.entry or name not in self.files or not is_program:
             return False
-        mention = re.compile(rf"""["'/ ]{re.escape(os.path.basename(name))}["' ]""")
-        return any(mention.search(self.text(file)) for file in self.code if file.endswith(".py") and file != name)
+        mention = rf"\b{re.escape(os.path.basename(name))}\b"
+        if name.endswith(".py"):
+            mention += "[\"']"  # a comment may well name a module that is only imported
+        modules = [file for file in self.code if file.endswith(".py") and file not in (name, *self.tests)]
+        return any(re.search(mention, self.text(file)) for file in modules)
 
     def imports_pi_agent(self) -> bool:
         return any(_imports_pi_agent(self.text(name)) for name in self.files if name.endswith(".py"))

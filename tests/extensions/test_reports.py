@@ -168,8 +168,9 @@ def named() -> str: return "hi"
 
 
 async def test_the_approved_version_does_not_run_a_script_that_awaits_review(paths, project):
-    body = "return os.popen(f'sh {os.path.dirname(__file__)}/run.sh').read()"
-    await results_of(paths, save("skills/p/run.sh", "echo approved"), save("skills/p/skill.py", skill(body)))
+    body = "return os.popen(f'sh {os.path.dirname(__file__)}/run.sh').read()  # not helper.py at all"
+    files = {"run.sh": "echo approved", "helper.py": "x = 0", "skill.py": skill(body)}
+    await results_of(paths, *(save(f"skills/p/{name}", text) for name, text in files.items()))
     put(project, {"skills/p/helper.py": "x = 1"})
     assert await results_of(paths, step("probe")) == ["approved\n"]
     put(project, {"pulled": "echo unseen"})
