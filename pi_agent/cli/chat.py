@@ -39,6 +39,7 @@ def _names(_context: click.Context, _parameter: click.Parameter, value: str | No
 @click.option("--fork", is_flag=True, help="Continue in a copy of the session.")
 @click.option("--name", metavar="NAME", help="Name the session.")
 @click.option("--no-session", is_flag=True, help="Store nothing.")
+@click.option("--worktree", is_flag=False, flag_value="", metavar="[NAME]", help="Work in this branch's own worktree.")
 @click.option("--model", metavar="[PROVIDER/]ID", help="The model.  [default: claude-opus-5-5]")
 @click.option("--effort", type=click.Choice(EFFORTS), help="How hard the model thinks.")
 @click.option("--max-turns", type=click.IntRange(1), metavar="N", help="Replies for each prompt.  [default: 200]")
@@ -64,6 +65,12 @@ def chat(words: tuple[str, ...], headless: bool, mode: str | None, latest: bool,
     headless = headless or mode == "json" or not (sys.stdin.isatty() and sys.stdout.isatty())
     if pick and headless:
         raise click.UsageError("-r needs a terminal. Use -c, or --session with an id from `pi-agent sessions list`.")
+    if (worktree := flags.pop("worktree")) is not None:
+        from pi_agent.cli.worktree import enter_worktree
+
+        if not words and headless and sys.stdin.isatty():
+            raise click.UsageError("There is no prompt. If --worktree took it for a name, put -- before it.")
+        enter_worktree(worktree)
     if latest or (flags["fork"] and not pick and not flags["session"]):
         flags["session"] = _latest_session()
     flags |= {"store": not flags.pop("no_session"), "skills": not flags.pop("no_skills")}
@@ -100,7 +107,7 @@ def _latest_session() -> Path:
 
     if not (path := latest_session(Paths.find())):
         raise AgentError(
-            "This project has no session to continue. If its folder was renamed, find one with "
+            "This project has no session to continue. Find another project's with "
             "`pi-agent sessions list --all`, and continue it here with `pi-agent --session ID --fork`."
         )
     return path

@@ -237,12 +237,9 @@ def _tree_for(session: Session, entry: TreeEntry, checkpoints: Checkpoints) -> s
 
 
 def _checkpoints_of(session: Session) -> Checkpoints:
-    """For the folder that the session has worked in: this one, or else its first. Off if there is none."""
+    """For the folder that the session has worked in. Off if there is none."""
     from pi_agent.session.checkpoints.recorder import Checkpoints
 
-    here, first = Paths.find(), Path(session.header.project)
-    for paths in (here, Paths(here.home, first, first)):
-        checkpoints = Checkpoints(paths, report)
-        if paths.project.is_dir() and any(checkpoints.has(session, tree) for tree in session.checkpoints.values()):
-            return checkpoints
-    return Checkpoints(here, report, enabled=False)
+    here = Paths.find()
+    paths = catalog.workplace(here, session)
+    return Checkpoints(paths or here, report, enabled=paths is not None)

@@ -7,6 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pi_agent.config.identity import Folder
 
 PACKAGE = Path(__file__).resolve().parent.parent
 HEARTBEAT_FILE = "HEARTBEAT.md"
@@ -41,8 +45,31 @@ class Paths:
         return cls(private, project, here)
 
     @cached_property
+    def identity(self) -> Folder:
+        """Who this folder is, whatever its path. It is found once, so it holds for as long as an agent runs."""
+        from pi_agent.config.identity import identify
+
+        return identify(self.home, self.project)
+
+    @property
+    def folder_key(self) -> str:
+        """Names what belongs to this one folder. It stays the same when the folder moves."""
+        return self.identity.key
+
+    @property
     def project_key(self) -> str:
-        return key_for(self.project)
+        """Names what all of a repository's worktrees have in common."""
+        return self.identity.project
+
+    def relatives(self) -> list[Folder]:
+        """The project's other folders, whose sessions, checkpoints and approvals this one shares."""
+        from pi_agent.config.identity import relatives
+
+        return relatives(self.home, self.identity)
+
+    def is_or_was(self, path: str) -> bool:
+        """Whether this folder has that path, or had it before it moved."""
+        return Path(path) in (self.project, *self.identity.former_paths)
 
     @property
     def cache(self) -> Path:
@@ -56,7 +83,7 @@ class Paths:
     @property
     def serve(self) -> Path:
         """The folder for what `pi-agent serve` keeps of this project."""
-        return self.home / "serve" / self.project_key
+        return self.home / "serve" / self.folder_key
 
     @cached_property
     def records(self) -> Path:
@@ -66,7 +93,7 @@ class Paths:
     @property
     def pack_copies(self) -> Path:
         """This project's copies of those skills of its packs that install things. Tools may write here."""
-        return self.home / "pack-copies" / self.project_key
+        return self.home / "pack-copies" / self.folder_key
 
     def seen_by(self, session_id: str) -> Path:
         """The folder for the hashes of the files that a session has read."""
@@ -76,7 +103,7 @@ class Paths:
     def private(self) -> list[Path]:
         """What no tool may read."""
         files = ("keys.toml", "mcp.json", MCP_TOKENS_FILE, "history")
-        folders = ("sessions", "checkpoints", "trust", "trash", "serve", "records")
+        folders = ("sessions", "checkpoints", "trust", "trash", "serve", "records", "projects")
         return [self.home / name for name in (*files, *folders)]
 
     def new_trash_folder(self, name: str) -> Path:

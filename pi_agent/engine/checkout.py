@@ -1,9 +1,10 @@
 """What belongs to one folder of a project: its sandbox, its skills and its MCP servers."""
 
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from typing import TYPE_CHECKING
 
+from pi_agent.builtin.company import Company
 from pi_agent.config.secrets import Secrets
 from pi_agent.config.settings import Mode
 from pi_agent.core.events import Emit, SkillChanged
@@ -42,6 +43,7 @@ class Checkout:
         self.project = project
         self.paths = project.paths
         self.listeners = listeners
+        self.company = Company(self.paths)
         self.housekeeping = Housekeeping(self.paths)
         self.secrets = Secrets(self.paths, host.keys)
         self.policy = Policy(self.paths, project.settings, unattended=options.get("unattended", False))
@@ -52,6 +54,7 @@ class Checkout:
         self.skills = Skills(self.registry, project.trust, workers, Recorder(self.paths, self.secrets, listeners.emit))
         self.servers = Servers(self.paths, host.keys, self.launcher, self.registry, listeners.emit)
         self._mode_followers: list[Callable[[], None]] = []
+        self._while_joined = ExitStack()
         self._loads_skills = options.get("skills", True)
 
     @property
@@ -62,12 +65,16 @@ class Checkout:
         """Add a session. It passes events on to its own listener, which then no longer needs to hear them here."""
         if in_place_of and in_place_of in self.listeners:
             self.listeners.remove(in_place_of)
+        if not self.session_count:
+            self._while_joined.enter_context(self.company.present())
         self.listeners.append(hear)
         self._mode_followers.append(follow_mode)
 
     def leave(self, hear: Emit, follow_mode: Callable[[], None]) -> None:
         self.listeners.remove(hear)
         self._mode_followers.remove(follow_mode)
+        if not self.session_count:
+            self._while_joined.close()
 
     def clean(self, text: str) -> str:
         """Make text from outside fit to store and to send."""

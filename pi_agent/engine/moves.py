@@ -55,7 +55,7 @@ async def resume(scope: Scope, reference: str | Path, *, fork: bool) -> None:
     else:
         return
     await switch(scope, session, prepare=lambda: _take_over_choices(scope))
-    if session.header.project != str(live.paths.project):
+    if not live.paths.is_or_was(session.header.project):
         scope.emit(Notice(f"This session began in {session.header.project}, and continues in {live.paths.cwd}."))
 
 

@@ -111,6 +111,7 @@ def _add_built_ins(scope: Scope) -> None:
     )
     add("shell", ShellTools(live.launcher, seen, ends_with_run=options.get("one_shot", False)), Rank.BUILT_IN)
     add("AGENTS.md", InstructionFiles(live.paths, live.policy.readable), Rank.BUILT_IN)
+    add("other agents", live.checkout.company, Rank.BUILT_IN)
     add("compaction", Summariser(), Rank.FALLBACK)
     add("failure breaker", FailureBreaker(), Rank.FALLBACK)
     add("plan", PlanMode(start_planning=options.get("plan", False)), Rank.FALLBACK)
@@ -126,6 +127,8 @@ async def _start(scope: Scope) -> None:
     options = live.options
     if options.get("model") and (doubt := live.host.models.doubt_about(scope.conversation.model)):
         scope.emit(Notice(doubt, "warning"))
+    if company := live.checkout.company.notice():
+        scope.emit(Notice(company))
     if reference := options.get("session"):
         await moves.resume(scope, reference, fork=options.get("fork", False))
     if name := options.get("name"):

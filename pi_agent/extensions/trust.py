@@ -23,7 +23,10 @@ VERSION = 1
 
 @dataclass
 class _Record:
+    """What the user said in one folder."""
+
     always: bool = False
+    born: int | None = None  # the birth time of the folder that `always` was said of, which no copy has
     files: set[str] = field(default_factory=set)  # the fingerprints of all approved content
     latest: dict[str, str] = field(default_factory=dict)  # by name, the digest to show a change against
     declined: set[str] = field(default_factory=set)
@@ -31,24 +34,42 @@ class _Record:
 
 
 class Trust:
+    """Approvals of content hold in all of a project's worktrees. Trust in a folder holds in that folder alone."""
+
     def __init__(self, paths: Paths, *, for_this_run: bool = False, unattended: bool = False) -> None:
         self.unattended = unattended  # then only the user's approval of the very content counts
         self._paths = paths
-        self._file = _record_file(paths)
+        self._file, *self._relatives_files = _record_files(paths)
         self.for_this_run = for_this_run
         self.pass_env: Sequence[str] = ()  # credentials that the user has opened to all tools
         self.at_start: set[str] | None = None  # the digests that the run began with, once they are known
-        self._record, self._stored = _Record(), b""
+        self._own = _Record()
+        self._record = _Record()  # with the approvals that were given in the other worktrees
+        self._stored: list[bytes] = []
         self.reload()
 
     def reload(self) -> None:
-        if (stored := self._file.read_bytes() if self._file.exists() else b"") == self._stored:
+        files = [file for file in (*self._relatives_files, self._file) if file.exists()]
+        stored = [file.read_bytes() for file in files]
+        if stored == self._stored:
             return
-        try:
-            self._record = msgspec.convert(load_toml(self._file, VERSION), _Record)
-        except msgspec.ValidationError as error:
-            raise AgentError(f"{self._file} is damaged ({error}). `pi-agent trust --revoke` clears it.") from None
+        records = {file: _load(file) for file in files}
+        self._own = records.get(self._file, _Record())
+        self._own.always = self._own.always and self._is_the_trusted_folder(self._own)
+        self._record = _Record(self._own.always)
+        for record in records.values():
+            self._record.files |= record.files
+            self._record.latest |= record.latest
+            self._record.declined |= record.declined
+            self._record.with_credentials |= record.with_credentials
         self._stored = stored
+
+    def _is_the_trusted_folder(self, record: _Record) -> bool:
+        """A record that names no birth time can only be about a folder that is older than itself."""
+        born = self._paths.identity.seen.birth.time
+        if record.born is None:
+            return born <= self._file.stat().st_mtime_ns
+        return born == record.born
 
     @property
     def always(self) -> bool:
@@ -76,21 +97,24 @@ class Trust:
     def approve(self, bundle: Bundle, only: Iterable[str] | None = None) -> None:
         """Approve all of its files, as the user does, or `only` these."""
         with self._editing():
-            self._record.files |= {bundle.code[name] for name in (bundle.code if only is None else only)}
+            approved = {bundle.code[name] for name in (bundle.code if only is None else only)}
+            self._own.files |= approved
+            self._record.files |= approved
             if only is None and credentials_of(bundle):
-                self._record.with_credentials.add(bundle.digest)
+                self._own.with_credentials.add(bundle.digest)
             if not self.unapproved(bundle):
                 bundle.snapshot(self._paths.snapshots)
-                self._record.latest[bundle.name] = bundle.digest
+                self._own.latest[bundle.name] = bundle.digest
 
     def approve_folder(self, always: bool = True) -> None:
         with self._editing():
-            self._record.always = always
+            self._own.always = always
 
     @staticmethod
     def revoke(paths: Paths) -> None:
-        """Reads nothing, so it also clears a record that is damaged."""
-        _record_file(paths).unlink(missing_ok=True)
+        """In every worktree. It reads no record, so it also clears one that is damaged."""
+        for file in _record_files(paths):
+            file.unlink(missing_ok=True)
 
     def propose(self, bundle: Bundle) -> Proposal:
         """Its code, set against the version that was last approved."""
@@ -124,7 +148,7 @@ class Trust:
                 self.approve(bundle)
         elif choice == SKIP:
             with self._editing():
-                self._record.declined |= {bundle.digest for bundle in bundles}
+                self._own.declined |= {bundle.digest for bundle in bundles}
 
     @contextmanager
     def _editing(self) -> Iterator[None]:
@@ -133,13 +157,22 @@ class Trust:
         with locked(self._file.with_suffix(".lock")):
             self.reload()
             yield
-            data = msgspec.to_builtins(self._record, order="deterministic")
+            self._own.born = self._paths.identity.seen.birth.time
+            data = msgspec.to_builtins(self._own, order="deterministic")
             save_toml(self._file, VERSION, {"project": well_formed(str(self._paths.project)), **data})
-            self._stored = self._file.read_bytes()
+            self.reload()
 
 
-def _record_file(paths: Paths) -> Path:
-    return paths.home / "trust" / f"{paths.project_key}.toml"
+def _record_files(paths: Paths) -> list[Path]:
+    """This folder's comes first."""
+    return [paths.home / "trust" / f"{folder.key}.toml" for folder in (paths.identity, *paths.relatives())]
+
+
+def _load(file: Path) -> _Record:
+    try:
+        return msgspec.convert(load_toml(file, VERSION), _Record)
+    except msgspec.ValidationError as error:
+        raise AgentError(f"{file} is damaged ({error}). `pi-agent trust --revoke` clears it.") from None
 
 
 def credentials_of(bundle: Bundle, passed: Sequence[str] = ()) -> list[str]:

@@ -95,8 +95,8 @@ def why_no_checkpoint(session: Session, checkpoints: Checkpoints, tree: str | No
         cap = f"{cleaning.MAX_STORE_BYTES / 1e9:g} GB"
         return f"that checkpoint was among the oldest, which went when this project's store reached its cap of {cap}."
     reason = f"there is no checkpoint of {checkpoints.project} at that point."
-    if session.header.project != str(checkpoints.project):
-        reason += f" Checkpoints belong to a folder's path, and this session began in {session.header.project}."
+    if not checkpoints.paths.is_or_was(session.header.project):
+        reason += f" Checkpoints belong to one project, and this session began in {session.header.project}."
     return reason
 
 

@@ -11,13 +11,14 @@ from pathlib import Path
 
 import msgspec
 
+from pi_agent.config.identity import known_folders
 from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError, explain
 from pi_agent.core.files import remove, write_atomically
 from pi_agent.core.messages import User
 from pi_agent.core.text import one_line
 from pi_agent.session.entries import Name
-from pi_agent.session.locate import SUBAGENTS, project_folder, session_files
+from pi_agent.session.locate import SUBAGENTS, project_folders, session_files
 from pi_agent.session.log import LogWriter, SessionBusy, parse_header, read_log
 from pi_agent.session.session import Session
 from pi_agent.session.tree import entry_text, is_conversation, typed_text
@@ -41,7 +42,9 @@ class Summary(msgspec.Struct, gc=False):
 
 def list_sessions(paths: Paths, *, everywhere: bool = False, warn: Warn | None = None) -> list[Summary]:
     """Newest first. A file that cannot be read is left out, and `warn` is told why."""
-    folders = (paths.home / "sessions").glob("*/") if everywhere else [project_folder(paths)]
+    folders = project_folders(paths)
+    if everywhere:
+        folders = list((paths.home / "sessions").glob("*/"))
     found = {summary.path: summary for folder in folders for summary in _summaries(folder, warn)}
     return sorted(found.values(), key=lambda summary: -summary.modified)
 
@@ -55,8 +58,7 @@ def find_session(paths: Paths, reference: str) -> Path:
     root = paths.home / "sessions"
     files = [file for pattern in patterns for file in root.glob(f"{pattern}/{escape(reference)}*.jsonl")]
     if reference and not any(file.stem == reference for file in files):
-        named = [item for item in list_sessions(paths, everywhere=True) if item.name == reference]
-        files += [Path(item.path) for item in [item for item in named if item.project == str(paths.project)] or named]
+        files += [Path(item.path) for item in _named(paths, reference)]
     if len(matches := {file.resolve() for file in files}) > 1:
         raise AgentError(f"{reference!r} matches {len(matches)} sessions. Give the id, or more of it.")
     if not matches:
@@ -88,6 +90,25 @@ def full_text(path: str) -> str:
     session = Session.read(Path(path), salvage=True)
     texts = map(entry_text, filter(is_conversation, session.entries.values()))
     return "\n".join([*texts, session.name, *session.labels.values()])
+
+
+def workplace(here: Paths, session: Session) -> Paths | None:
+    """The folder that the session has checkpoints of: this one, or else another, wherever that has moved to.
+
+    In place of a worktree that has been removed, it is this one, if that is of the same project.
+    """
+    from pi_agent.session.checkpoints.store import stores_of
+
+    keys = {store.folder.name for store in stores_of(here, session.id)}
+    if here.folder_key in keys:
+        return here
+    folders = [folder for folder in known_folders(here.home) if folder.key in keys]
+    first = Path(session.header.project)
+    for path in (first, *(folder.path for folder in folders)):
+        there = Paths(here.home, path, path)
+        if path.is_dir() and there.folder_key in keys:
+            return there
+    return here if any(folder.project == here.project_key for folder in folders) else None
 
 
 def fork_session(paths: Paths, session: Session, folder: Path | None) -> Session:
@@ -129,6 +150,13 @@ def delete_session(paths: Paths, path: Path) -> None:
         for store in stores_of(paths, session_id) if not is_copy else ():
             release(store, session_id)
     list_sessions(paths, everywhere=True)  # takes its first prompt out of the index
+
+
+def _named(paths: Paths, name: str) -> list[Summary]:
+    """The sessions with this name: of this folder, or else of this project, or else of any."""
+    in_project = [item for item in list_sessions(paths) if item.name == name]
+    here = [item for item in in_project if paths.is_or_was(item.project)]
+    return here or in_project or [item for item in list_sessions(paths, everywhere=True) if item.name == name]
 
 
 def _summaries(folder: Path, warn: Warn | None) -> Iterator[Summary]:

@@ -6,12 +6,24 @@ from contextlib import suppress
 from pathlib import Path
 
 from pi_agent.config.paths import Paths, key_for
+from pi_agent.core.files import drafted
 
 SUBAGENTS = "subagents"
 
 
 def project_folder(paths: Paths) -> Path:
-    return paths.home / "sessions" / paths.project_key
+    """The sessions that began in this folder."""
+    return paths.home / "sessions" / paths.folder_key
+
+
+def project_folders(paths: Paths) -> list[Path]:
+    """Those of this folder, and then those of each of the project's other worktrees."""
+    owners = [paths.identity, *paths.relatives()]
+    folders = [paths.home / "sessions" / owner.key for owner in owners]
+    for owner, folder in zip(owners, folders, strict=True):
+        for former in owner.former_paths:
+            _move_links(folder, former, owner.path)
+    return folders
 
 
 def session_folder(paths: Paths, session_dir: str | None) -> Path:
@@ -20,7 +32,7 @@ def session_folder(paths: Paths, session_dir: str | None) -> Path:
         return project_folder(paths)
     folder = (paths.project / os.path.expanduser(session_dir)).resolve()
     if not folder.is_relative_to(paths.project):
-        folder /= paths.project_key  # projects share it, and `-c` must not cross them
+        folder /= paths.folder_key  # projects share it, and `-c` must not cross them
     link = project_folder(paths) / f"linked-{key_for(folder)}"
     if not link.is_symlink():
         for private in (link.parent.parent, link.parent):
@@ -41,8 +53,12 @@ def session_files(folder: Path) -> list[str]:
 
 
 def latest_session(paths: Paths) -> Path | None:
-    """The project's session that was written last. A job's or a chat's counts only if there is no other."""
-    files = session_files(project_folder(paths))
+    """The session that was written last, in this folder or else in another worktree.
+
+    A job's or a chat's counts only if there is no other.
+    """
+    own, *others = project_folders(paths)
+    files = session_files(own) or [file for folder in others for file in session_files(folder)]
     files.sort(key=lambda file: os.stat(file).st_mtime_ns, reverse=True)
     for file in files:
         if not _began_unattended(file):
@@ -54,6 +70,18 @@ def _began_unattended(path: str) -> bool:
     with suppress(OSError), open(path, "rb") as file:
         return b'"unattended":true' in file.readline(100_000)
     return False
+
+
+def _move_links(folder: Path, old: Path, new: Path) -> None:
+    """A `session_dir` inside a project moves with it."""
+    for link in folder.glob("linked-*"):
+        with suppress(OSError):  # another agent was quicker
+            target = link.readlink()
+            if target.is_relative_to(old) and not target.is_relative_to(new):
+                moved = new / target.relative_to(old)
+                with drafted(folder / f"linked-{key_for(moved)}") as draft:
+                    draft.symlink_to(moved)
+                link.unlink()
 
 
 def _names(folder: Path) -> list[str]:

@@ -299,14 +299,14 @@ def test_each_entry_gets_the_nearest_files(work):
     assert work.read("a") == "1"
 
 
-def test_checkpoints_belong_to_one_path_and_one_session(work, paths, scratch):
+def test_checkpoints_belong_to_one_folder_and_one_session(work, paths, scratch):
     asked, _ = work.prompt("echo 1 >a")
     (scratch / "twin").mkdir()
     twin = Work(Paths.find(scratch / "twin", paths.home))
     assert twin.session.checkpoints[twin.prompt("echo mine >b")[0].id] == work.session.checkpoints[asked.id]
     assert "No file was restored" in Work(twin.paths, work.session).go(asked).report and twin.read("b") == "mine"
     renamed = Work(Paths.find(paths.project.rename(scratch / "renamed"), paths.home), work.session)
-    assert f"began in {paths.project}" in renamed.go(asked).report and renamed.read("a") == "1"
+    assert [str(change) for change in renamed.go(asked).restored] == ["delete a"]
 
 
 def test_passing_through_an_entry_never_changes_its_files(work):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pi_agent.config.documents import parse_toml
+from pi_agent.config.identity import known_folders
 from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError
 from pi_agent.core.files import read_text
@@ -34,10 +35,15 @@ def needed_names(paths: Paths) -> set[str]:
 
 
 def _trust_records(paths: Paths) -> Iterator[dict[str, Any]]:
-    """Those of the projects that still exist."""
+    """Those of the projects that still have a folder, each with the present path of its own."""
+    folders = {folder.key: folder for folder in known_folders(paths.home)}
+    alive = {folder.project for folder in folders.values() if folder.is_at_its_path()}
     for file in (paths.home / "trust").glob("*.toml"):
         record = parse_toml(read_text(file), file)
-        if os.path.isdir(record.get("project", "")):
+        folder = folders.get(file.stem)
+        if folder and folder.project in alive:
+            yield record | {"project": str(folder.path)}
+        elif os.path.isdir(record.get("project", "")):
             yield record
 
 

@@ -100,7 +100,7 @@ def service_for(paths: Paths) -> Systemd | Launchd:
 
 
 def _name(paths: Paths) -> str:
-    return "pi-agent-" + re.sub(r"[^A-Za-z0-9-]", "-", paths.project_key)
+    return "pi-agent-" + re.sub(r"[^A-Za-z0-9-]", "-", paths.folder_key)
 
 
 def _environment(paths: Paths) -> dict[str, str]:

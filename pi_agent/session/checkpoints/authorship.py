@@ -5,7 +5,7 @@ import stat
 from pathlib import Path
 
 from pi_agent.core.messages import ToolResult, User
-from pi_agent.session.checkpoints.journal import Journal, Noticed, Span, Taken, Verdict
+from pi_agent.session.checkpoints.journal import Event, Journal, Noticed, Span, Taken, Verdict
 from pi_agent.session.checkpoints.listing import Listing, folders_above
 from pi_agent.session.checkpoints.store import Store
 from pi_agent.session.session import Session
@@ -71,8 +71,12 @@ class Judge:
 
 def verdicts_since(journal: Journal, tree: str) -> dict[bytes, Verdict]:
     """What others changed, or may have, after a checkpoint."""
+    return verdicts_in(journal.since(tree))
+
+
+def verdicts_in(events: list[Event]) -> dict[bytes, Verdict]:
     found: dict[bytes, Verdict] = {}
-    for event in journal.since(tree):
+    for event in events:
         pairs: list[tuple[bytes, Verdict]] = []
         if isinstance(event, Taken):
             pairs = event.verdicts

@@ -9,6 +9,7 @@ from pi_agent.session.checkpoints.repositories import is_config, is_hook, reposi
 
 OTHER = "changed by someone else"
 UNCLEAR = "unclear who changed it"
+ELSEWHERE = "differs between the two worktrees"
 LATE = "changed while you were asked"
 MEANWHILE = "changed meanwhile"
 UNTICKED = "unticked"

@@ -54,10 +54,11 @@ class Refs(msgspec.Struct):
 class Mirrors:
     """The mirrors of one repository. Each is a folder with `objects/`, and with `trees/` to name its checkpoints."""
 
-    def __init__(self, git: Git, repository: Path) -> None:
+    def __init__(self, git: Git, project: Path, repository: bytes) -> None:
         self._git = git
-        self._source = repository / "objects"
-        self._folder = git.folder / "mirrors" / key_for(repository)
+        relative = Path(os.fsdecode(repository))  # which stays the same when the project moves
+        self._source = project / relative / "objects"
+        self._folder = git.folder / "mirrors" / key_for(relative)
 
     def update(self, tree: str) -> bool:
         """Hold the repository's present objects for this checkpoint. Returns whether a mirror was left behind."""

@@ -13,13 +13,24 @@ from pi_agent.core.errors import AgentError
 from pi_agent.core.text import one_line
 
 _NEARLY_FULL = 100_000  # bytes
+_READERS = {"ls-tree", "diff-tree", "cat-file", "mktree"}
+
+
+def quoted(folder: Path) -> str:
+    """For git's list of object folders, which would otherwise end a path at a colon."""
+    return '"' + str(folder).replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
 class Git:
-    """One thread runs commands, and another may `stop` them."""
+    """One thread runs commands, and another may `stop` them.
+
+    Attributes:
+        borrowed: Other stores, which commands that only read can see. No checkpoint here may come to depend on them.
+    """
 
     def __init__(self, folder: Path, project: Path) -> None:
         self.folder = folder
+        self.borrowed: set[Path] = set()
         self._project = project
         self._stopped = False
         self._running: list[subprocess.Popen[bytes]] = []
@@ -30,6 +41,10 @@ class Git:
         environment = self._environment()
         environment |= {"GIT_DIR": str(self.folder), "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
         environment["MALLOC_TRIM_THRESHOLD_"] = str(2**25)  # or glibc returns and refetches zlib's memory for each file
+        if self.borrowed and not _READERS.isdisjoint(arguments):
+            name = "GIT_ALTERNATE_OBJECT_DIRECTORIES"
+            lists = [variables.get(name), *(quoted(store / "objects") for store in self.borrowed)]
+            variables[name] = os.pathsep.join(filter(None, lists))
         with tempfile.TemporaryFile(dir=self.folder) as errors:
             process = subprocess.Popen(
                 ["git", *arguments],

@@ -52,10 +52,14 @@ class Noticed(msgspec.Struct, tag="noticed"):
 
 
 class Pinned(msgspec.Struct, tag="pinned"):
-    """A file that checkpoints left out until a file tool replaced it. `tree` holds it as the tool found it."""
+    """A file that checkpoints left out until a file tool replaced it. `tree` holds it as the tool found it.
+
+    `file` is its absolute path.
+    """
 
     path: bytes
     tree: str
+    file: bytes = b""
 
 
 Event = Span | Taken | Noticed | Pinned
@@ -112,6 +116,15 @@ class Journal:
     @property
     def pinned(self) -> set[bytes]:
         return {event.path for event in self.events if isinstance(event, Pinned)}
+
+    def forget_moved_pins(self, project: Path) -> None:
+        """Once the project has moved, a path that leads out of it may name another file."""
+
+        def has_moved(pin: Pinned) -> bool:
+            now = os.path.normpath(os.path.join(bytes(project), pin.path))
+            return pin.path.startswith(b"../") and pin.file not in (b"", now)
+
+        self.events = [event for event in self.events if not (isinstance(event, Pinned) and has_moved(event))]
 
     def since(self, tree: str) -> list[Event]:
         return since(self.events, tree)

@@ -47,7 +47,7 @@ def _is_own_tip(session: Session, checkpoints: Checkpoints) -> bool:
     if not tip or isinstance(tip, User) or not session.with_files:  # a prompt's checkpoint is from before it
         return False
     is_leaf = all(entry.parent != tip.id for entry in session.entries.values())
-    return is_leaf and checkpoints.has(session, checkpoint_for(session, tip)[0])
+    return is_leaf and checkpoints.took_here(session, checkpoint_for(session, tip)[0])
 
 
 def _update_tip(session: Session, tree: str) -> None:

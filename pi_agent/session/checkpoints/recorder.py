@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 
+from pi_agent.config.identity import follow
 from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError, explain
 from pi_agent.core.events import Emit, Notice, Status
@@ -29,6 +30,7 @@ class Checkpoints:
     """
 
     def __init__(self, paths: Paths, emit: Emit, enabled: bool = True) -> None:
+        self.paths = paths
         self.project = paths.project
         self.store = Store(paths)
         self.emit = emit
@@ -91,7 +93,11 @@ class Checkpoints:
         return tree
 
     def has(self, session: Session, tree: str | None) -> bool:
-        """False for a checkpoint that was freed, and for one of another folder, which must not replace this one."""
+        """Whether it can be read. False for a checkpoint that was freed, and for one of another project."""
+        return self.took_here(session, tree) or bool(self._wanted and self.store.borrow(session.id, tree or ""))
+
+    def took_here(self, session: Session, tree: str | None) -> bool:
+        """Whether it is of this very folder, and not of another worktree."""
         return self._wanted and self.store.has(session.id, tree or "")
 
     def explain_failure(self) -> str:
@@ -107,6 +113,7 @@ class Checkpoints:
         journal = self._open_journal(session)
         started = journal.now()
         tree = self.store.save(session.id, journal.pinned)
+        follow(self.paths.home, self.paths.identity)
         taken = Taken(tree, started)
         warning = ""
         previous = journal.last
@@ -128,6 +135,7 @@ class Checkpoints:
         self._close_journal()
         self.store.create()
         journal = Journal(self.store.journal_of(session.id))
+        journal.forget_moved_pins(self.project)
         self.journal = journal
         self.session_id = session.id
         if session.checkpoints and not journal.last:

@@ -74,7 +74,7 @@ class Recovery:
 
     def _link_objects(self) -> None:
         make_folders(self._folder / "objects")
-        for file in Mirrors(self._store.git, self._folder).objects_of(self._tree):
+        for file in Mirrors(self._store.git, self._store.project, self.path).objects_of(self._tree):
             target = self._folder / "objects" / file.parent.name / file.name
             if not os.path.lexists(target):
                 make_folders(target.parent)

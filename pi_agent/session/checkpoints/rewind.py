@@ -10,12 +10,24 @@ from typing import Self
 from pi_agent.core.errors import AgentError
 from pi_agent.core.events import Question, Status
 from pi_agent.session.checkpoints.authorship import moved_work_of_others, verdicts_since
-from pi_agent.session.checkpoints.changes import LATE, MEANWHILE, OTHER, UNCLEAR, UNTICKED, Change, plan, uncovered
-from pi_agent.session.checkpoints.journal import Journal, Pinned
+from pi_agent.session.checkpoints.changes import (
+    ELSEWHERE,
+    LATE,
+    MEANWHILE,
+    OTHER,
+    UNCLEAR,
+    UNTICKED,
+    Change,
+    plan,
+    uncovered,
+)
+from pi_agent.session.checkpoints.elsewhere import as_if_taken_here, sessions_work
+from pi_agent.session.checkpoints.journal import Journal, Pinned, Verdict
 from pi_agent.session.checkpoints.listing import Listing, first_few, folders_above, shown, was_left_out
 from pi_agent.session.checkpoints.recorder import Checkpoints
 from pi_agent.session.checkpoints.recovery import recoveries
 from pi_agent.session.checkpoints.restore import apply
+from pi_agent.session.checkpoints.store import Store
 from pi_agent.session.diffs import Diff, compare
 from pi_agent.session.session import Session
 
@@ -69,6 +81,7 @@ class Rewind:
         self._store = checkpoints.store
         self._session = session
         self._tree = tree
+        self._there = self._store.borrow(session.id, tree)  # if it was taken in another worktree
         self._now: Listing = {}
         self._then: Listing = {}
 
@@ -79,7 +92,7 @@ class Rewind:
     @property
     def others(self) -> list[Change]:
         """What is kept only because it may be someone else's work."""
-        return [change for change in self.changes if change.kept in _KEPT_BECAUSE.values()]
+        return [change for change in self.changes if change.kept in (*_KEPT_BECAUSE.values(), ELSEWHERE)]
 
     @property
     def ordered(self) -> list[Change]:
@@ -97,6 +110,8 @@ class Rewind:
     def question(self, goal: str, *, head_moved: bool) -> Question:
         title = f"Restore {goal}?\n{self._tally() or 'This session changed none'}."
         options = [RESTORE, KEEP]
+        if self._there:
+            title += f" {self._origin}"
         if self.others:
             title += f" {len(self.others):,} that others changed, or may have, will be kept."
             options.append(RESTORE_ALL)
@@ -130,6 +145,8 @@ class Rewind:
         """Finish a sentence that says that the files are as they were, with every way in which they are not."""
         kept = [change.explained for change in self.changes if change.kept]
         lines = [f"{opening}, but for {len(kept):,}: {first_few(kept, _LISTED)}." if kept else f"{opening}."]
+        if self._there:
+            lines.append(self._origin)
         if doubtful := [change.explained for change in self.changes if change.remark and not change.kept]:
             lines.append(f"Brought back: {first_few(doubtful)}.")
         if blind := uncovered(self._now, self._then):
@@ -145,15 +162,38 @@ class Rewind:
         assert self._checkpoints.journal
         return self._checkpoints.journal
 
-    def _plan(self, listed: str) -> None:
-        self._now = self._store.listing(self.present)
-        self._then = self._store.listing(self._tree)
-        remarks = self._add_originals()
+    @property
+    def _origin(self) -> str:
+        assert self._there
+        return f"That checkpoint was taken in another worktree, {self._there.project}."
+
+    def _verdicts(self) -> dict[bytes, Verdict]:
         verdicts = verdicts_since(self._journal, self._tree)
         for path in moved_work_of_others(self._journal, self._tree, self._now, self._then):
             if verdicts.get(path) != "unclear":
                 verdicts[path] = "other"
-        keep = dict.fromkeys(self.unticked, UNTICKED)
+        return verdicts
+
+    def _own_to_this_worktree(self, there: Store) -> dict[bytes, str]:
+        """Another worktree's checkpoint only undoes the session's work, unless the user asks for more."""
+        if self.everything or self._only is not None:
+            return {}
+        work = sessions_work(self._store, there, self._session.id, self._tree, self.present)
+        return dict.fromkeys((self._now.keys() | self._then.keys()) - work, ELSEWHERE)
+
+    def _plan(self, listed: str) -> None:
+        self._now = self._store.listing(self.present)
+        self._then = self._store.listing(self._tree)
+        if self._there:
+            self._then = as_if_taken_here(self._then, self._now)
+            remarks = {}
+            verdicts = {}
+            keep = self._own_to_this_worktree(self._there)
+        else:
+            remarks = self._add_originals()
+            verdicts = self._verdicts()
+            keep = {}
+        keep |= dict.fromkeys(self.unticked, UNTICKED)
         keep |= dict.fromkeys(self._store.differences(listed, self.present), LATE)
         if self._base:
             keep |= dict.fromkeys(self._store.differences(self._base, self.present), MEANWHILE)
@@ -165,7 +205,7 @@ class Rewind:
             elif not self.everything:
                 keep.setdefault(path, _KEPT_BECAUSE[verdict])
         unchosen = self._unchosen()
-        pinned = self._journal.pinned - self._unknown_then()
+        pinned = set() if self._there else self._journal.pinned - self._unknown_then()
         changes = plan(self._now, self._then, keep | dict.fromkeys(unchosen, UNTICKED), pinned)
         changes = [change for change in changes if not (change.kept and change.path in unchosen)]
         self.changes = [replace(change, remark=remarks.get(change.path, "")) for change in changes]

@@ -43,7 +43,7 @@ class _Last(msgspec.Struct):
 
 class Store:
     def __init__(self, paths: Paths, folder: Path | None = None) -> None:
-        self.folder = folder or paths.home / "checkpoints" / _FORMAT / paths.project_key
+        self.folder = folder or paths.home / "checkpoints" / _FORMAT / paths.folder_key
         self.git = Git(self.folder, paths.project)
         self.project = paths.project
         self._paths = paths
@@ -51,6 +51,18 @@ class Store:
     def has(self, session_id: str, tree: str) -> bool:
         """Equal files make equal trees, so only the session's own ref shows that it took this one here."""
         return bool(re.fullmatch("[0-9a-f]{40}", tree)) and (self.refs_of(session_id) / tree).exists()
+
+    def borrow(self, session_id: str, tree: str) -> "Store | None":
+        """The store of the other worktree in which the session took this checkpoint. It becomes readable here."""
+        if self.has(session_id, tree):
+            return None
+        for folder in self._paths.relatives():
+            there = Store(Paths(self._paths.home, folder.path, folder.path), self.folder.with_name(folder.key))
+            if there.has(session_id, tree):
+                self.create()
+                self.git.borrowed.add(there.folder)
+                return there
+        return None
 
     def save(self, session_id: str, pinned: Collection[bytes] = ()) -> str:
         """Store the project and the `pinned` files for as long as this session exists, and return the tree."""
@@ -65,7 +77,7 @@ class Store:
                 last = _Last(self._write_tree(result, changed, last), result.found)
                 write_atomically(self.folder / "last", msgspec.msgpack.encode(last))
             for repository in result.repositories:
-                if Mirrors(self.git, self.locate(repository)).update(last.tree):
+                if Mirrors(self.git, self.project, repository).update(last.tree):
                     (self.folder / "grown").touch(0o600)
             self._keep(last.tree, session_id)
             return last.tree
@@ -159,6 +171,9 @@ class Store:
         inside = [self.folder / name for name in ("objects", "refs", "journals")]
         for folder in (self.folder.parent.parent, self.folder.parent, self.folder, *inside):
             folder.mkdir(mode=0o700, exist_ok=True)
+        if not content_of(self.folder / "HEAD"):
+            with suppress(FileNotFoundError):  # another agent took the draft for a leftover, and wrote its own
+                write_atomically(self.folder / "HEAD", b"ref: refs/heads/unused\n")
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -183,8 +198,6 @@ class Store:
                 self.remove_leftovers()
             try:
                 marker.touch(0o600)
-                if not content_of(self.folder / "HEAD"):
-                    write_atomically(self.folder / "HEAD", b"ref: refs/heads/unused\n")
                 yield
             except BaseException:
                 self.remove_leftovers()

@@ -85,7 +85,7 @@ class Tracker:
                 tree = await asyncio.to_thread(checkpoints.store.save_file, checkpoints.session_id, path)
             except (AgentError, OSError) as error:
                 raise AgentError(f"Nothing was written, as it could not be undone: {explain(error)}") from None
-            journal.add(Pinned(path, tree))
+            journal.add(Pinned(path, tree, bytes(file)))
         judge = Judge(checkpoints.project, journal, journal.last.time)
         if judge.has_changed(path) and (verdict := judge.verdict(path)):
             journal.add(Noticed(path, verdict))
