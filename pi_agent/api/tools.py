@@ -74,6 +74,11 @@ class Tool:
     validate: Callable[[Json], Awaitable[Json]] | None = None
     owner: str = ""
 
+    @property
+    def is_basic(self) -> bool:
+        """Whether it is one of the built-in file and shell tools."""
+        return self.owner in ("files", "shell")
+
 
 @dataclass
 class Command:

@@ -11,9 +11,12 @@ from pi_agent.api.decorators import hookimpl
 from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError, explain
 from pi_agent.core.files import read_text
+from pi_agent.core.mentions import mentioned_files
 
-FILE_NAMES = ("AGENTS.override.md", "AGENTS.md", "CLAUDE.md")  # the first that a folder has
+FILE_NAMES = ("AGENTS.override.md", "AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md")  # the first that a folder has
 MAX_BYTES = 1_000_000
+MAX_IMPORTS = 50
+_CODE = re.compile(r"^ *```.*?^ *```|`[^`\n]*`", re.DOTALL | re.MULTILINE)
 _VENDORED = re.compile(r"/(node_modules|site-packages|vendor|third_party|\.git)/")  # whose authors are not the user
 _WORDS = re.compile(r"""'[^']*'|"[^"]*"|[^\s;&|()<>]+""")
 
@@ -34,7 +37,7 @@ class InstructionFiles:
         newly_used = self._newly_used.pop(context.session_id, [])
         files = _files_in([paths.home, *reversed(paths.cwd.parents), paths.cwd, *used_earlier, *newly_used])
         self._given[context.session_id] = {os.path.realpath(file) for file in files}
-        return {str(file): f"# {file}\n\n{text}" for file in files if (text := self._read(file, context))}
+        return {str(file): f"# {file}\n\n{text}" for file in files if (text := self._with_imports(file, context))}
 
     @hookimpl
     def after_tool_call(self, arguments: dict[str, Any], nested: bool, context: Context) -> None:
@@ -45,6 +48,39 @@ class InstructionFiles:
             if os.path.realpath(file) not in given:
                 self._newly_used.setdefault(context.session_id, []).append(file.parent)
                 context.refresh_instructions()
+
+    def _with_imports(self, file: Path, context: Context) -> str:
+        """A file's text. That of a CLAUDE.md is followed by the files that it names as `@path`, and by theirs."""
+        text = self._read(file, context)
+        if file.name != "CLAUDE.md":
+            return text
+        parts = [text]
+        seen = {file.resolve()}
+        pending = self._imports(file, text, context)
+        while pending:
+            imported = pending.pop(0)
+            if imported in seen:
+                continue
+            if len(seen) > MAX_IMPORTS or sum(map(len, parts)) > MAX_BYTES:
+                context.warn(f"{imported} was left out: {file} may import {MAX_IMPORTS} files, and 1 MB in all.")
+                break
+            seen.add(imported)
+            if text := self._read(imported, context):
+                parts.append(f"# {imported}\n\n{text}")
+                pending += self._imports(imported, text, context)
+        return "\n\n".join(parts)
+
+    def _imports(self, file: Path, text: str, context: Context) -> list[Path]:
+        """A project's file may be a stranger's, so it cannot have a file from elsewhere sent to the model."""
+        project = self._paths.project
+        imports = []
+        for name in mentioned_files(_CODE.sub(" ", text), file.parent):
+            path = (file.parent / os.path.expanduser(name)).resolve()
+            if file.is_relative_to(project) and not path.is_relative_to(project):
+                context.warn(f"{file} imports {name}, which is outside the project and was left out.")
+            else:
+                imports.append(path)
+        return imports
 
     def _read(self, file: Path, context: Context) -> str:
         try:

@@ -19,6 +19,7 @@ from pi_agent.sandbox.processes import Process
 
 MAX_COMMAND = 128_000  # Linux takes no longer argument
 MAX_JOBS = 16
+MAX_WAIT = 3_600  # seconds; a model that counts in milliseconds would otherwise wait for days
 _NOT_EXECUTABLE = 126  # "Permission denied", but from the file's mode
 _REPORTED_CHARACTERS = 2_000
 _FIRST_LOOK = 0.3  # seconds in which a job that cannot start says so
@@ -73,7 +74,7 @@ class ShellTools:
     async def bash(
         self, call: Call, command: str, timeout: float = 120, background: bool = False, unsandboxed: bool = False
     ) -> Output:
-        """Run a command in a new shell, in the working directory, with no stdin. `timeout` is in seconds.
+        """Run a command in a new shell, in the working directory, with no stdin. `timeout` is in seconds, up to 3600.
         `background` starts a job, such as a server, and returns at once. You are told when it ends.
         `unsandboxed` asks the user to lift the sandbox for this call: use it only after the sandbox blocked you.
         """
@@ -82,6 +83,8 @@ class ShellTools:
             raise AgentError("A command cannot hold a NUL or exceed 128 kB. Put long text in a file with write.")
         if not timeout > 0:
             raise AgentError("timeout must be a number of seconds above zero.")
+        if timeout > MAX_WAIT and not background:
+            raise AgentError(f"timeout is in seconds, and at most {MAX_WAIT}. For longer work, use background=true.")
         if background and sum(job.process.code is None for job in self._jobs.values()) >= MAX_JOBS:
             raise AgentError(f"{MAX_JOBS} jobs are running, which is the limit. Stop one first. {self._list()}")
         self._launcher.secrets.check_command(command)
@@ -117,7 +120,7 @@ class ShellTools:
             if stop:
                 await job.process.stop()
             with suppress(TimeoutError):
-                await asyncio.wait_for(job.process.wait(), 5 if stop else wait)
+                await asyncio.wait_for(job.process.wait(), 5 if stop else min(wait, MAX_WAIT))
         finally:
             job.watchers -= 1
         code = job.process.code

@@ -41,7 +41,7 @@ def _names(_context: click.Context, _parameter: click.Parameter, value: str | No
 @click.option("--no-session", is_flag=True, help="Store nothing.")
 @click.option("--worktree", is_flag=False, flag_value="", metavar="[NAME]", help="Work in this branch's own worktree.")
 @click.option("--model", metavar="[PROVIDER/]ID", help="The model.  [default: claude-opus-5-5]")
-@click.option("--effort", type=click.Choice(EFFORTS), help="How hard the model thinks.")
+@click.option("--effort", type=click.Choice(EFFORTS, case_sensitive=False), help="How hard the model thinks.")
 @click.option("--max-turns", type=click.IntRange(1), metavar="N", help="Replies for each prompt.  [default: 200]")
 @click.option("--max-cost", type=click.FloatRange(0, min_open=True), metavar="USD", help="Stop at this cost.")
 @click.option("--permissions", type=click.Choice(MODES), help="What tools may do.  [default: workspace]")

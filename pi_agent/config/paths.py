@@ -71,6 +71,12 @@ class Paths:
         """Whether this folder has that path, or had it before it moved."""
         return Path(path) in (self.project, *self.identity.former_paths)
 
+    @cached_property
+    def folders_up_to_project(self) -> list[Path]:
+        """The working directory first, and the project's root last."""
+        below = [folder for folder in (self.cwd, *self.cwd.parents) if self.project in folder.parents]
+        return [*below, self.project]
+
     @property
     def cache(self) -> Path:
         """Can be rebuilt. Sandboxed code may read it, but not write it."""

@@ -96,9 +96,11 @@ def checked_mode(name: object) -> Mode:
 
 
 def checked_effort(name: str | None) -> str | None:
-    if name is not None and name not in EFFORTS:
-        raise AgentError(f"There is no effort {name!r}. {suggest(name, list(EFFORTS))}")
-    return name
+    if name is None:
+        return None
+    if str(name).lower() not in EFFORTS:
+        raise AgentError(f"There is no effort {name!r}. {suggest(str(name), list(EFFORTS))}")
+    return name.lower()
 
 
 def load_settings(paths: Paths, project_text: str | None = None, **flags: Any) -> Settings:
@@ -120,6 +122,7 @@ def load_settings(paths: Paths, project_text: str | None = None, **flags: Any) -
 def _apply(settings: Settings, data: dict[str, Any], source: object) -> Settings:
     if not data:
         return settings
+    data = data | {key: data[key].lower() for key in _CHOICES if isinstance(data.get(key), str)}
     checked = validate(Settings, data, source)
     return _with(settings, {key: getattr(checked, key) for key in data}, source)
 

@@ -91,8 +91,9 @@ class Run:
     async def run_call(self, call: ToolCall) -> ToolResult:
         self._not_begun = [other for other in self._not_begun if other is not call]
         self._begun.append(call)
-        self._scope.emit(events.ToolStarted(call))
-        output = await ToolRun(self._scope, call).execute()
+        tool_run = ToolRun(self._scope, call)
+        self._scope.emit(events.ToolStarted(tool_run.call))
+        output = await tool_run.execute()
         self._begun = [other for other in self._begun if other is not call]
         return self._store_result(call, output)
 

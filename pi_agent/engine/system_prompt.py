@@ -1,10 +1,11 @@
 """Gathers the system prompt, as sections named after their sources."""
 
+import os
 import sys
 import time
 from collections.abc import Collection
 
-from pi_agent.config.paths import GUIDE
+from pi_agent.config.paths import GUIDE, Paths
 from pi_agent.engine.scope import Scope
 from pi_agent.engine.tool_choice import allowed_tools
 from pi_agent.extensions.skills.skill import describe
@@ -48,6 +49,7 @@ async def gather_sections(scope: Scope) -> dict[str, str]:
     sections["skills that failed"] = "\n\n".join(describe(skill.change()) for skill in failed)
     today = time.strftime("%Y-%m-%d")
     sections["the environment"] = f"Date: {today}. System: {sys.platform}. Working directory: {live.paths.cwd}"
+    sections["the project's .venv"] = _virtual_environment(live.paths)
     if live.options.get("one_shot"):
         sections["the one-off run"] = _ONE_SHOT
     if live.checkout.policy.mode == "read-only":
@@ -79,6 +81,15 @@ async def _from_plugins(scope: Scope, only: Collection[str] | None) -> dict[str,
     for owner, answer in outcome.answers.items():
         sections |= answer if isinstance(answer, dict) else {owner: answer}
     return sections | {owner: stored.get(owner, "") for owner in outcome.failed}
+
+
+def _virtual_environment(paths: Paths) -> str:
+    """Name the nearest .venv, or the first `pytest` would not be found."""
+    for folder in paths.folders_up_to_project:
+        if (folder / ".venv" / "pyvenv.cfg").exists():
+            programs = os.path.relpath(folder / ".venv" / "bin", paths.cwd)
+            return f"The project has a virtual environment. Run its Python and its tools from {programs}/."
+    return ""
 
 
 def _can_write(scope: Scope) -> bool:

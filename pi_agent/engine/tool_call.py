@@ -15,6 +15,7 @@ from pi_agent.core.images import fit_image
 from pi_agent.core.messages import Content, Image, Json, Text, ToolCall, text_of
 from pi_agent.core.text import MAX_BYTES, TOO_DEEP, is_too_deep, one_line
 from pi_agent.engine.arguments import as_understood
+from pi_agent.engine.dialects import in_our_shape
 from pi_agent.engine.output import cap
 from pi_agent.engine.scope import Scope
 from pi_agent.engine.skill_life import reload_after
@@ -36,14 +37,14 @@ class ToolRun:
         self.was_refused = False
         self._scope = scope
         self._live = scope.live
-        self._call = call
+        self.call = in_our_shape(call, tool or scope.live.registry.tools.get(call.name))
         self._tool = tool
         self._nested = nested
-        self._arguments = call.arguments  # what the tool is given
-        self._understood = call.arguments  # the same, as hooks are shown it
+        self._arguments = self.call.arguments  # what the tool is given
+        self._understood = self.call.arguments  # the same, as hooks are shown it
 
     async def execute(self) -> Output:
-        marker = self._live.running_call.set(self._call.id)
+        marker = self._live.running_call.set(self.call.id)
         try:
             return await self._execute()
         finally:
@@ -56,23 +57,23 @@ class ToolRun:
             self.was_refused = True
             return await self._finish(Output.error(str(error)), capped=True)
         checkout = self._live.checkout
-        with self._live.tracker.working(self._call.id) if self._may_change_any_file(tool) else nullcontext():
+        with self._live.tracker.working(self.call.id) if self._may_change_any_file(tool) else nullcontext():
             output = await self._finish(await self._run(tool), capped=tool.limited_by != "itself")
         if not tool.read_only:
-            checkout.skills.vetting.authorship.note(self._call)
+            checkout.skills.vetting.authorship.note(self.call)
             if not self._scope.nesting:  # a reload could end the very skill that is calling
                 output.content += await self._report_skills(tool)
         return output
 
     async def _admit(self) -> Tool:
         """Find the tool, and have the guards and then the permissions judge the call. Raises AgentError."""
-        if self._call.problem:
-            raise AgentError(self._call.problem)
+        if self.call.problem:
+            raise AgentError(self.call.problem)
         if is_too_deep(self._arguments):
             raise AgentError(f"This call did not run: its arguments are {TOO_DEEP}.")
         if not self._tool:
-            await self._live.checkout.skills.hurry(self._call.name, self._live.registry.tools.get(self._call.name))
-        tool = self._tool or find_tool(self._scope, self._call.name)
+            await self._live.checkout.skills.hurry(self.call.name, self._live.registry.tools.get(self.call.name))
+        tool = self._tool or find_tool(self._scope, self.call.name)
         secrets = self._live.checkout.secrets
         secrets.watch(self._arguments.values())
         if self._scope.has_hook("before_tool_call"):
@@ -82,7 +83,7 @@ class ToolRun:
         self._refuse_past_narrowing(tool)
         await self._live.consent.require(self._live.policy.for_tool(tool, self._arguments))
         if not tool.read_only:
-            await self._live.tracker.before_change(self._call)
+            await self._live.tracker.before_change(self.call)
         return tool
 
     def _may_change_any_file(self, tool: Tool) -> bool:
@@ -95,9 +96,9 @@ class ToolRun:
 
     async def _ask_guards(self, tool: Tool) -> None:
         original = self._understood = await as_understood(tool, self._arguments)
-        given: Json = {"name": self._call.name, "arguments": original, "nested": self._nested}
+        given: Json = {"name": self.call.name, "arguments": original, "nested": self._nested}
         outcome = await self._scope.call_hook(
-            "before_tool_call", given, call_id=self._call.id, check=partial(as_understood, tool), may_fail=self._mends
+            "before_tool_call", given, call_id=self.call.id, check=partial(as_understood, tool), may_fail=self._mends
         )
         self._understood = given["arguments"]
         if not tool.validate:  # nothing says that it would read them as the guards did
@@ -111,14 +112,14 @@ class ToolRun:
         """Tell the user and the model, who would otherwise take the result for that of the call as it was made."""
         changed = [f"{name}={value!r}" for name, value in self._understood.items() if value != original.get(name)]
         text = self._live.checkout.clean(", ".join(changed))
-        report = f"The skill {short_name(owner)} changed a call of {self._call.name}: {one_line(text, 500)}"
+        report = f"The skill {short_name(owner)} changed a call of {self.call.name}: {one_line(text, 500)}"
         self._scope.emit(Notice(report))
         if not self._nested:
             self._scope.conversation.held_notes.append(report)
 
     def _mends(self, owner: str) -> bool:
         """Whether this call reads or changes a project skill's own file, which that skill's crash must not prevent."""
-        if self._call.name not in ("read", "write", "edit"):
+        if self.call.name not in ("read", "write", "edit"):
             return False
         path = os.path.realpath(self._live.paths.cwd / str(self._arguments.get("path")))
         skills = (skill.found for skill in self._live.checkout.skills.all)
@@ -132,11 +133,11 @@ class ToolRun:
         others = [owner for owner in self._live.narrowed_by if owner != tool.owner]
         if others:
             raise AgentError(
-                f"{self._call.name} may change things, and {short_name(others[0])} has made this session read-only."
+                f"{self.call.name} may change things, and {short_name(others[0])} has made this session read-only."
             )
 
     async def _run(self, tool: Tool) -> Output:
-        call = self._scope.new_call(self._scope, tool.owner, self._call.id)
+        call = self._scope.new_call(self._scope, tool.owner, self.call.id)
         try:
             output = await tool.run(self._arguments, call)
         except Exception as error:
@@ -151,7 +152,7 @@ class ToolRun:
         clean = self._live.checkout.clean
         text = clean(text_of(output.content))
         given = {
-            "name": self._call.name,
+            "name": self.call.name,
             "arguments": self._understood,
             "result": text,
             "is_error": output.is_error,
@@ -159,7 +160,7 @@ class ToolRun:
             "refused": self.was_refused,
         }
         try:
-            outcome = await self._scope.call_hook("after_tool_call", given, call_id=self._call.id, may_fail=self._mends)
+            outcome = await self._scope.call_hook("after_tool_call", given, call_id=self.call.id, may_fail=self._mends)
         except AgentError as error:
             return Output.error(clean(text if self.was_refused else str(error)))
         if outcome.owner:
@@ -172,8 +173,8 @@ class ToolRun:
     async def _report_skills(self, tool: Tool) -> list[Content]:
         """Reload the skills that the call has changed, and say how that went."""
         checkout = self._live.checkout
-        changes = await reload_after(self._scope, self._call, tool.owner)
-        parts = [*map(describe, changes), *checkout.skills.remarks(self._call)]
+        changes = await reload_after(self._scope, self.call, tool.owner)
+        parts = [*map(describe, changes), *checkout.skills.remarks(self.call)]
         report = "\n\n".join(filter(None, parts))
         return [Text(cap(checkout.clean(report), checkout.paths))] if report else []
 

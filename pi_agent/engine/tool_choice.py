@@ -44,12 +44,8 @@ async def offered_tools(scope: Scope) -> dict[str, ToolSpec]:
     history = conversation.history
     if history.layout(conversation.model) == FIRST_LAYOUT and not history.appends_tools(conversation.model):
         # Newer wording is not worth an older session's cache and thinking.
-        offered |= {name: spec for name, spec in history.tools.items() if name in offered and _is_basic(tools[name])}
+        offered |= {name: spec for name, spec in history.tools.items() if name in offered and tools[name].is_basic}
     return offered
-
-
-def _is_basic(tool: Tool) -> bool:
-    return tool.owner in ("files", "shell")
 
 
 def _is_harness_tool(tool: Tool) -> bool:

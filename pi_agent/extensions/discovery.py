@@ -9,6 +9,7 @@ from pi_agent.config.paths import Paths
 from pi_agent.extensions.rank import Rank
 
 MAX_FILES = 1_000
+_OTHER_AGENTS_FOLDERS = (".claude", ".agents")
 _NOT_CONTENT = {"__pycache__", "node_modules"}
 
 Stamp = tuple[int, int, int, int] | None
@@ -54,10 +55,18 @@ class Found:
 
 
 def own_roots(paths: Paths) -> list[Root]:
+    """The project's and the user's folders, in order of precedence. One that is both counts once."""
     roots = [Root(paths.home, "user", Rank.USER, trusted=True), Root(paths.project, "project", Rank.PROJECT)]
-    for base, prefix, rank in ((paths.project, "", Rank.PROJECT), (Path.home().resolve(), "~/", Rank.USER)):
-        roots += [Root(base / name, prefix + name, rank, documents_only=True) for name in (".agents", ".claude")]
-    return sorted({root.base: root for root in roots[::-1]}.values(), key=lambda root: (root.rank, root.documents_only))
+    for folder in paths.folders_up_to_project:
+        for name in _OTHER_AGENTS_FOLDERS:
+            label = str((folder / name).relative_to(paths.project))
+            roots.append(Root(folder / name, label, Rank.PROJECT, documents_only=True))
+    for name in _OTHER_AGENTS_FOLDERS:
+        roots.append(Root(Path.home().resolve() / name, f"~/{name}", Rank.USER, documents_only=True))
+    unique: dict[Path, Root] = {}
+    for root in roots:
+        unique.setdefault(root.base, root)
+    return sorted(unique.values(), key=lambda root: (root.rank, root.documents_only))
 
 
 def origin_file(base: Path, name: str) -> Path:
@@ -77,6 +86,8 @@ class Scan:
             self._scan_skills(root)
             if not root.documents_only:
                 self.prompts += self._markdown(f"{root.base}/prompts")
+            elif root.base.name == ".claude":
+                self.prompts += self._commands(f"{root.base}/commands")
             if root.rank is Rank.PACK:
                 self.roles += self._markdown(f"{root.base}/agents")
         self._drop_replaced()
@@ -86,6 +97,11 @@ class Scan:
 
     def _markdown(self, folder: str) -> list[Path]:
         return [Path(item.path) for item in self._list(folder) if item.name.endswith(".md") and self._watch(item.path)]
+
+    def _commands(self, folder: str) -> list[Path]:
+        """Claude Code's prompt templates, which people sort into subfolders."""
+        subfolders = [item.path for item in self._list(folder) if item.is_dir()]
+        return [path for place in (folder, *subfolders) for path in self._markdown(place)]
 
     def _drop_replaced(self) -> None:
         """A project cannot replace a skill of the user's own packs, or a clone could switch their guards off."""

@@ -4,6 +4,7 @@ import asyncio
 import codecs
 import fcntl
 import os
+import re
 import sys
 import time
 from collections.abc import Callable
@@ -19,6 +20,8 @@ SPILL_AGE_LIMIT = 7 * 24 * 3600
 _TAIL = 1 << 17
 _HEAD_SHARE = 5  # a fifth goes to the head, since errors and summaries come last
 _LIVE_INTERVAL, _LIVE_BYTES = 0.05, 4096
+# A line that was drawn over three times or more. One or two returns are more often stray ones, with text worth keeping.
+_OVERDRAWN = re.compile(rb"^(?:[^\r\n]*+\r++(?=[^\n])){3,}", re.MULTILINE)
 
 
 class Capture:
@@ -36,13 +39,16 @@ class Capture:
     def add(self, data: bytes) -> None:
         self._size += len(data)
         self._tail += data
-        if len(self._tail) > 2 * _TAIL:
-            if self._spilled < SPILL_LIMIT:
-                self._spill(keep=_TAIL)
-            else:
-                self._has_gap = True
-                self._tail[:_TAIL] = self._tail[-_TAIL:]  # in place, since fresh memory costs more than the copy
-                del self._tail[_TAIL:]
+        if len(self._tail) <= 2 * _TAIL:
+            return
+        if self._spilled >= SPILL_LIMIT:
+            self._has_gap = True
+            self._tail[:_TAIL] = self._tail[-_TAIL:]  # in place, since fresh memory costs more than the copy
+            del self._tail[_TAIL:]
+            return
+        self._drop_overdrawn()
+        if len(self._tail) > _TAIL:
+            self._spill(keep=_TAIL)
 
     def hold_back(self) -> bytes:
         """Take off the end what may be the start of a secret, for the next stretch to begin with."""
@@ -56,8 +62,9 @@ class Capture:
 
     def finish(self) -> str:
         """Clean text within the limits: all of it, or its head and tail and the path of the rest."""
+        self._drop_overdrawn()
         self._scrub()
-        whole = len(self._tail) <= MAX_BYTES and self._tail.count(b"\n") <= MAX_LINES
+        whole = not self._spilled and len(self._tail) <= MAX_BYTES and self._tail.count(b"\n") <= MAX_LINES
         if whole and len((text := clean(self._tail.decode(errors="replace"))).encode()) <= MAX_BYTES:
             return text
         tail = _part(self._tail, MAX_BYTES - MAX_BYTES // _HEAD_SHARE, MAX_LINES - MAX_LINES // _HEAD_SHARE, last=True)
@@ -70,6 +77,11 @@ class Capture:
         head = _part(self._head, MAX_BYTES // _HEAD_SHARE, MAX_LINES // _HEAD_SHARE, last=False)
         where = f"It could not be saved: {self._failure}" if self._failure else f"{kept} in {self._file}"
         return f"{head}\n[Cut here: the output has {self._size:,} bytes. {where}]\n{tail}"
+
+    def _drop_overdrawn(self) -> None:
+        """Keep only the last state of a progress bar."""
+        if b"\r" in self._tail:
+            self._tail = bytearray(_OVERDRAWN.sub(b"[redrawn] ", self._tail))
 
     def _scrub(self) -> None:
         # A secret that has only half arrived is still in the tail the next time.

@@ -1,6 +1,7 @@
-"""Converts a session file of Pi, format version 3, with its branches, labels and compactions."""
+"""Converts a session file of Pi, in format 1, 2 or 3, with its branches, labels and compactions."""
 
 import json
+import os
 from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
@@ -11,6 +12,7 @@ import msgspec
 from pi_agent.core.errors import AgentError
 from pi_agent.core.messages import (
     Assistant,
+    Entry,
     Image,
     Json,
     Stop,
@@ -34,23 +36,38 @@ def import_pi(path: Path, folder: Path, project: Path, warn: Callable[[str], obj
     """A new session in `folder`. Nothing is stored unless the whole file converts."""
     converter = _Converter()
     with path.open("rb") as file:
-        _check_header(_parse(file.readline(100_000)), path)
+        version = _version_of(_parse(file.readline(100_000)), path)
+        position = 0
         for number, raw in enumerate(file, 2):
             try:
                 if (record := _parse(raw)) is None:
                     if raw.strip():
                         warn(f"{path}, line {number} is not JSON, and was left out.")
                     continue
-                converter.add(record)
+                position += 1
+                converter.add(_with_ids(record, position) if version == 1 else record)
             except (AttributeError, LookupError, TypeError, ValueError, msgspec.ValidationError) as error:
                 raise AgentError(f"{path}, line {number} is not an entry that Pi writes: {error!r}.") from None
             if record["type"] == "context_edit":
                 warn(f"{path}, line {number}: an edit of the context was not applied, so the original is in force.")
     if not any(isinstance(line, User) for line in converter.lines):
         raise AgentError(f"{path} holds no prompt, so there is nothing to import.")
-    session = Session.create(folder, project)
+    times = [line.time for line in converter.lines if isinstance(line, Entry)]
+    session = Session.create(folder, project, created=min(times))
     session.extend([*converter.lines, Move(converter.head)])
+    if session.path:
+        os.utime(session.path, (max(times), max(times)))  # which is the date that lists show
     return session
+
+
+def _with_ids(record: Json, position: int) -> Json:
+    """Format 1 is a plain list, whose entries are known by their positions. The header has position 0."""
+    kept = record.get("firstKeptEntryIndex")
+    return record | {
+        "id": f"{position:08x}",
+        "parentId": f"{position - 1:08x}" if position > 1 else None,
+        "firstKeptEntryId": f"{kept:08x}" if kept else None,
+    }
 
 
 class _Converter:
@@ -124,7 +141,7 @@ def _message(message: Json) -> TreeEntry | None:
         return ToolResult(message["toolCallId"], message["toolName"], content, message.get("isError", False), diff)
     if role == "bashExecution" and not message.get("excludeFromContext"):
         return Note(f"The user ran `{message['command']}` (exit code {message.get('exitCode')}):\n{message['output']}")
-    return Note(text_of(_blocks(message["content"]))) if role == "custom" else None
+    return Note(text_of(_blocks(message["content"]))) if role in ("custom", "hookMessage") else None
 
 
 def _blocks(content: str | list[Json]) -> list[Any]:
@@ -150,9 +167,10 @@ def _parse(line: bytes) -> Any:
         return None
 
 
-def _check_header(header: Any, path: Path) -> None:
+def _version_of(header: Any, path: Path) -> int:
     if not isinstance(header, dict) or header.get("type") != "session":
         raise AgentError(f"{path} is not a session file of Pi or pi-agent: its first line is no session header.")
-    if (version := header.get("version", 1)) != 3:
-        hint = "Open it once in Pi, which upgrades it." if version in (1, 2) else "Upgrade pi-agent."
-        raise AgentError(f"{path} has Pi's session format {version!r}, and only 3 can be imported. {hint}")
+    version: int = header.get("version", 1)
+    if version not in (1, 2, 3):
+        raise AgentError(f"{path} has Pi's session format {version!r}, and 1 to 3 can be imported. Upgrade pi-agent.")
+    return version

@@ -61,9 +61,11 @@ class Session:
         id: str | None = None,
         *,
         unattended: bool = False,
+        created: float | None = None,
     ) -> Session:
         """A new session. Its file appears with the first prompt, so that an idle start leaves nothing."""
-        header = Header(VERSION, id or new_session_id(), well_formed(str(project)), time.time(), origin, unattended)
+        created = created or time.time()
+        header = Header(VERSION, id or new_session_id(), well_formed(str(project)), created, origin, unattended)
         session = cls(header, folder and folder / f"{header.id}.jsonl")
         session._unwritten = [msgspec.json.encode(header) + b"\n"] if folder else None
         return session

@@ -73,3 +73,23 @@ def test_a_torn_line_and_dangling_references_lose_nothing_else(load):
 def test_a_file_that_does_not_convert_stores_nothing(load, old, new, cause):
     done, session = load(RECORDED.read_text().replace(old, new))
     assert (done.returncode, session) == (1, None) and cause in done.stderr
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_earlier_formats_are_imported_with_their_dates(load, version):
+    records = [
+        {"type": "message", "message": {"role": "user", "content": "First"}},
+        {"type": "message", "message": {"role": "hookMessage", "content": "From a hook"}},
+        {"type": "message", "message": {"role": "user", "content": "Second"}},
+        {"type": "compaction", "summary": "So far", "firstKeptEntryIndex": 3},
+    ]
+    for day, record in enumerate(records, 1):
+        record["timestamp"] = f"2025-01-0{day}T00:00:00Z"
+        if version == 2:
+            record |= {"id": f"e{day}", "parentId": f"e{day - 1}" if day > 1 else None, "firstKeptEntryId": "e3"}
+    header = {"type": "session"} if version == 1 else {"type": "session", "version": 2}
+    _, session = load("\n".join(map(json.dumps, [header, *records])))
+    _, note, second, compaction = session.path_to(session.head)
+    assert (note.text, compaction.kept) == ("From a hook", [second.id])
+    new_year = 1_735_689_600
+    assert (session.header.time, session.path.stat().st_mtime) == (new_year, new_year + 3 * 86_400)

@@ -81,9 +81,9 @@ def _loose(line: str) -> str:
 def short_diff(before: str, after: str, name: str) -> str:
     """The hunks of a unified diff. Only the lines from the first change to the last are compared."""
     old, new = (text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else [] for text in (before, after))
-    skipped = max(0, _alike(old, new) - _CONTEXT)
+    skipped = max(0, count_alike(old, new) - _CONTEXT)
     old, new = old[skipped:], new[skipped:]
-    unchanged = max(0, _alike(old[::-1], new[::-1]) - _CONTEXT)
+    unchanged = max(0, count_alike(old[::-1], new[::-1]) - _CONTEXT)
     old, new = old[: len(old) - unchanged], new[: len(new) - unchanged]
     if max(len(old), len(new)) > _MOST_COMPARED:
         header = f"@@ -{skipped + bool(old)},{len(old)} +{skipped + bool(new)},{len(new)} @@"
@@ -97,7 +97,7 @@ def short_diff(before: str, after: str, name: str) -> str:
     return well_formed(re.sub(r"^@@ -(\d+)(\S*) \+(\d+)", renumber, diff, flags=re.MULTILINE))
 
 
-def _alike(old: list[str], new: list[str]) -> int:
+def count_alike(old: list[str], new: list[str]) -> int:
     """How many lines are the same from the start."""
     pairs = enumerate(zip(old, new, strict=False))
     return next((index for index, (one, other) in pairs if one != other), min(len(old), len(new)))

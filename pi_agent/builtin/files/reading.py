@@ -5,21 +5,17 @@ import codecs
 import os
 import stat
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 from pi_agent.builtin.files.encoding import is_binary
+from pi_agent.builtin.files.pages import Page
 from pi_agent.core.errors import AgentError, suggest
 from pi_agent.core.images import MAX_FILE, fit_image, looks_like_image
-from pi_agent.core.messages import Content, Text
+from pi_agent.core.messages import Text
 from pi_agent.core.text import MAX_BYTES, MAX_LINES
 
 MAX_EDITABLE = 10_000_000
 _CHUNK = 1 << 20
-
-
-class Page(NamedTuple):
-    content: Content
-    next_line: int | None = None  # None if the file ends here
 
 
 def open_regular(path: Path) -> BinaryIO:
@@ -53,11 +49,18 @@ async def read_file(path: Path, offset: int, limit: int | None) -> Page:
     with open_regular(path) as file:
         start = file.read(1024)
         file.seek(0)
+        if start.startswith(b"%PDF-"):
+            from pi_agent.builtin.files.pdf import read_pdf
+
+            return await asyncio.to_thread(read_pdf, _whole(file, path, "a PDF"), offset, limit)
+        if start and path.suffix.lower() == ".ipynb":
+            from pi_agent.builtin.files.notebook import read_notebook
+
+            return await asyncio.to_thread(read_notebook, _whole(file, path, "a notebook"), offset, limit)
         if looks_like_image(start):
-            if os.fstat(file.fileno()).st_size > MAX_FILE:
-                raise AgentError(f"{path} is over the limit of {MAX_FILE // 1_000_000} MB for an image.")
+            data = _whole(file, path, "an image")
             try:
-                return Page(await asyncio.to_thread(fit_image, file.read()))
+                return Page([await asyncio.to_thread(fit_image, data)])
             except AgentError:
                 if b"\0" in start or not start.isascii():  # else it is text that happens to begin like a GIF
                     raise
@@ -65,6 +68,12 @@ async def read_file(path: Path, offset: int, limit: int | None) -> Page:
         file.seek(len(codecs.BOM_UTF8) if start.startswith(codecs.BOM_UTF8) else 0)
         await _skip_lines(file, offset - 1)
         return _page(file, offset, min(limit or MAX_LINES, MAX_LINES))
+
+
+def _whole(file: BinaryIO, path: Path, kind: str) -> bytes:
+    if os.fstat(file.fileno()).st_size > MAX_FILE:
+        raise AgentError(f"{path} is over the limit of {MAX_FILE // 1_000_000} MB for {kind}.")
+    return file.read()
 
 
 async def _skip_lines(file: BinaryIO, count: int) -> None:
@@ -85,21 +94,21 @@ def _page(file: BinaryIO, first: int, limit: int) -> Page:
     position = file.tell()
     data = file.read(MAX_BYTES + 1)
     if not data:
-        return Page(Text("[The file is empty.]"))
+        return Page([Text("[The file is empty.]")])
     # An invalid byte grows to three when it is replaced, so such a page is made shorter.
     size = MAX_BYTES if len(data.decode(errors="replace").encode()) <= MAX_BYTES + 8 else MAX_BYTES // 3
     *lines, rest = data[:size].split(b"\n", limit)
     if len(data) <= size and not (rest and len(lines) == limit):
-        return Page(Text(_as_text(data)))
+        return Page([Text(_as_text(data))])
     if lines:
         shown = data[:size].removesuffix(rest)
         last = first + len(lines) - 1
-        return Page(Text(f"{_as_text(shown)}\n[Lines {first}-{last}. Continue with offset={last + 1}.]"), last + 1)
+        return Page([Text(f"{_as_text(shown)}\n[Lines {first}-{last}. Continue with offset={last + 1}.]")], last + 1)
     text = (
         f"{_as_text(rest)}\n\n[Line {first} is cut here. For more of it, use bash: "
         f"tail -c +{position + size + 1} FILE | head -c {MAX_BYTES}. Any next line is at offset={first + 1}.]"
     )
-    return Page(Text(text), first + 1)
+    return Page([Text(text)], first + 1)
 
 
 def _as_text(data: bytes) -> str:

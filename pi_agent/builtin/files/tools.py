@@ -11,6 +11,7 @@ from pi_agent.api.decorators import tool
 from pi_agent.api.tools import Call, Output
 from pi_agent.builtin.files.editing import replace_once, short_diff
 from pi_agent.builtin.files.encoding import decode, encode, in_the_form_of, require_one_encoding
+from pi_agent.builtin.files.lines import ChangedLines
 from pi_agent.builtin.files.reading import MAX_EDITABLE, content_of, read_file, require_text
 from pi_agent.builtin.files.reports import changed_since_read, replaced_unread
 from pi_agent.builtin.files.saving import alone_in, save
@@ -45,7 +46,7 @@ class FileTools:
 
     @tool(read_only=True)
     async def read(self, call: Call, path: str, offset: int = 1, limit: int | None = None) -> Output:
-        """Read a text file or an image. Shows up to 2000 lines or 50 kB, or `limit` lines, from line `offset`."""
+        """Read text, an image, a PDF or a notebook. Shows up to 2000 lines or 50 kB, or `limit`, from `offset`."""
         if offset < 0 or (limit is not None and limit < 1):
             raise AgentError("offset is a line number, from 1, and limit is a number of lines, at least 1.")
         offset = max(offset, 1)
@@ -55,8 +56,8 @@ class FileTools:
             data = content_of(target) if target.is_file() and target.stat().st_size <= MAX_EDITABLE else None
             page = await read_file(target, offset, limit)
         if data is not None:
-            self._seen.note_read(call.session_id, target, data, offset, page.next_line)
-        return Output([page.content])
+            self._seen.note_read(call.session_id, target, data, offset, page.next_offset)
+        return Output(page.content)
 
     @tool
     async def write(self, call: Call, path: str, content: str) -> Output:
@@ -92,12 +93,12 @@ class FileTools:
                 require_text(before, target)
                 if len(before) > MAX_EDITABLE:
                     raise AgentError(f"{name} is over edit's limit of {MAX_EDITABLE // 1_000_000} MB. Use bash.")
-                text, diff = await asyncio.to_thread(_apply, decode(before), edits, name, self._secrets)
+                text, diff, lines = await asyncio.to_thread(_apply, decode(before), edits, name, self._secrets)
                 require_one_encoding(before, "".join(map(_added_by, edits)), name)
                 after = encode(text)
                 await self._change(target, before, after, diff)
                 self._seen.note_edit(call.session_id, target, before, after)
-        return _result(f"Made {len(edits)} {'edit' if len(edits) == 1 else 'edits'} in {name}.", diff)
+        return _result(f"Made {len(edits)} {'edit' if len(edits) == 1 else 'edits'} in {name}, at {lines}.", diff)
 
     def _judge_replacing(self, session: str, path: Path, old: bytes, new: bytes) -> str:
         """Refuse to undo a change that the model has not seen. Returns what it must know of the old content."""
@@ -132,20 +133,25 @@ def _added_by(edit: Edit) -> str:
     return "".join(sorted(set(well_formed(edit.new_text)) - set(edit.old_text)))
 
 
-def _apply(text: str, edits: list[Edit], name: str, secrets: Secrets) -> tuple[str, str]:
+def _apply(text: str, edits: list[Edit], name: str, secrets: Secrets) -> tuple[str, str, str]:
+    """The new text, its diff, and which of its lines have changed."""
     original = text
+    lines = ChangedLines()
     diffs: list[str] = []
     for number, edit in enumerate(edits, 1):
         try:
-            changed = replace_once(text, *secrets.fill_in(text, well_formed(edit.old_text), well_formed(edit.new_text)))
+            old, new = secrets.fill_in(text, well_formed(edit.old_text), well_formed(edit.new_text))
+            changed = replace_once(text, old, new)
         except AgentError as error:
             raise AgentError(f"{name} is unchanged. Edit {number} of {len(edits)}: {error}") from None
         if diff := short_diff(text, changed, name):
             diffs.append(diff[diff.index("\n@@ ") :] if diffs else diff)
+        if changed != text:
+            lines.add(text, old, new)
         text = changed
     if text == original:
         raise AgentError(f"{name} is unchanged: these edits leave its text as it is.")
-    return text, "".join(diffs)
+    return text, "".join(diffs), lines.describe()
 
 
 def _content(path: Path) -> bytes | None:

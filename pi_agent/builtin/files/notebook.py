@@ -1,0 +1,77 @@
+"""Shows a Jupyter notebook as its cells and their outputs, with pictures as images."""
+
+import base64
+from codecs import BOM_UTF8
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from pi_agent.builtin.files.pages import MAX_PICTURES, Page, Part, page_of_parts
+from pi_agent.core.errors import AgentError
+from pi_agent.core.images import fit_image
+from pi_agent.core.messages import Image
+from pi_agent.core.text import clip_middle, printable
+
+_MAX_OUTPUT = 4_000  # characters
+_PICTURES = ("image/png", "image/jpeg", "image/gif")
+_TEXTS = ("text/markdown", "text/plain", "text/html")
+
+Lines = str | list[str]
+
+
+class _Output(msgspec.Struct):
+    text: Lines = ""
+    traceback: list[str] = []
+    data: dict[str, Any] = {}
+
+
+class _Cell(msgspec.Struct):
+    cell_type: str
+    source: Lines = ""
+    outputs: list[_Output] = []
+    attachments: dict[str, dict[str, Any]] | None = None
+
+
+class _Notebook(msgspec.Struct):
+    cells: list[_Cell]
+
+
+def read_notebook(data: bytes, first: int, limit: int | None) -> Page:
+    try:
+        cells = msgspec.json.decode(data.removeprefix(BOM_UTF8), type=_Notebook).cells
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise AgentError(f"The file is not a notebook of format 4: {error}. See its text with bash.") from None
+    return page_of_parts(partial(_read_cell, cells), len(cells), "cell", first, limit)
+
+
+def _read_cell(cells: list[_Cell], number: int) -> Part:
+    cell = cells[number - 1]
+    texts = [f"[Cell {number}: {cell.cell_type}]", _joined(cell.source)]
+    pictures: list[Image] = []
+    for output in cell.outputs:
+        text = _joined(output.text) or "\n".join(output.traceback) or _show(output.data, pictures)
+        texts += ["[Output]", clip_middle(printable(text), _MAX_OUTPUT)]
+    for name, data in (cell.attachments or {}).items():
+        texts += [f"[Attachment {name}]", _show(data, pictures)]
+    return Part("\n".join(text.rstrip("\n") for text in texts), tuple(pictures))
+
+
+def _show(data: dict[str, Any], pictures: list[Image]) -> str:
+    """The most useful of the forms that a value was stored in. A picture is added to `pictures`."""
+    kind = next((kind for kind in (*_PICTURES, *_TEXTS) if kind in data), None)
+    if not kind:
+        return f"[Not shown: {', '.join(data) or 'nothing'}.]"
+    if kind in _TEXTS:
+        return _joined(data[kind])
+    if len(pictures) >= MAX_PICTURES:
+        return "[A further picture, which is not shown.]"
+    try:
+        pictures.append(fit_image(base64.b64decode(_joined(data[kind]))))
+    except (AgentError, ValueError) as error:
+        return f"[A picture was left out: {error}]"
+    return "[A picture, which follows the text.]"
+
+
+def _joined(lines: object) -> str:
+    return "".join(map(str, lines)) if isinstance(lines, list) else str(lines)

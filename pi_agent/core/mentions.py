@@ -1,0 +1,36 @@
+"""Finds the files that a text mentions with `@`, however people quote or punctuate them."""
+
+import os
+import re
+from itertools import islice
+from pathlib import Path
+
+_MOST_ENDS = 8  # tried for one mention, so that pasted code costs little
+_START = re.compile(r"(?<![A-Za-z0-9/@])@")  # not inside an e-mail address or a path
+_QUOTED = re.compile(r"""["“]([^"”\n]{1,1024})["”]|['‘]([^'’\n]{1,1024})['’]|`([^`\n]{1,1024})`""")
+_BARE = re.compile(r"(?:\\.|\S){1,1024}")
+# A dot, a dash or an underscore ends a path only if no more of a name follows.
+_POSSIBLE_END = re.compile(r"[^A-Za-z0-9._/\\-]|[._-]+(?![A-Za-z0-9._/-])")
+
+
+def mentioned_files(text: str, folder: Path) -> list[str]:
+    """Each path once, as written. A mention of anything but a file is only text, such as a decorator or a handle."""
+    files: dict[str, None] = {}
+    for start in _START.finditer(text):
+        for path in _readings(text, start.end()):
+            if "\0" not in path and os.path.isfile(os.path.join(folder, os.path.expanduser(path))):
+                files[path] = None
+                break
+    return list(files)
+
+
+def _readings(text: str, position: int) -> list[str]:
+    """The paths that could begin here, the longest first."""
+    if quoted := _QUOTED.match(text, position):
+        return [path for path in quoted.groups() if path]
+    bare = _BARE.match(text, position)
+    if not bare:
+        return []
+    word = re.sub(r"\\(.)", r"\1", bare[0])
+    ends = [end.start() for end in islice(_POSSIBLE_END.finditer(word), _MOST_ENDS)]
+    return [bare[0], word, *(word[:end] for end in reversed(ends))]
