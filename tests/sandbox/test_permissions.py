@@ -42,7 +42,8 @@ def test_read_does_not_show_the_agents_environment(toolbox):
 def test_a_write_outside_the_project_needs_approval(toolbox, project, scratch, path):
     (project / "link").symlink_to(scratch / "target")
     target = (project / os.path.expanduser(path)).resolve()
-    assert "--permissions full" in toolbox()("write", path=path, content="new\n").text
+    remedy = "skills promote new" if "skills" in path else "--permissions full"
+    assert remedy in toolbox()("write", path=path, content="new\n").text
     box = toolbox([REFUSE, None, ONCE])
     assert box("write", path=path, content="new\n").failed and box("write", path=path, content="new\n").failed
     assert not target.exists()
