@@ -39,7 +39,7 @@ PLACES = {
     """,
     "agents": """
         ~/.config/anthropic $ANTHROPIC_CONFIG_DIR ~/.claude/.credentials.json ~/.codex/auth.json ~/.pi/agent/auth.json
-        ~/.gemini/oauth_creds.json ~/.local/share/opencode/auth.json
+        ~/.gemini/oauth_creds.json ~/.local/share/opencode/auth.json ~/.claude.json
     """,
 }
 MACOS_PLACES = [

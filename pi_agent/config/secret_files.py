@@ -18,7 +18,11 @@ MAX_FILE_BYTES = 256_000
 _REST = 50  # a look at all folders is followed by a pause this many times as long
 
 DOTENV = re.compile(r"\.env([._-].*|rc)?|.+\.env|\.dev\.vars")
-_SETTINGS = {".npmrc", ".yarnrc", ".yarnrc.yml", "bunfig.toml", "pip.conf", "uv.toml", ".pypirc", ".netrc", "auth.json"}
+PGPASS = ".pgpass"
+_SETTINGS = {
+    *(".npmrc", ".yarnrc", ".yarnrc.yml", "bunfig.toml", "pip.conf", "uv.toml", ".pypirc", ".netrc", "auth.json"),
+    *(".mcp.json", "mcp.json", "secrets.toml", "terraform.tfvars", PGPASS),
+}
 _TEMPLATES = (".example", ".sample", ".template", ".dist", ".py", ".js", ".ts", ".md")
 _SKIPPED = {".git", "node_modules", ".venv", "venv", "site-packages", "__pycache__", ".cache", ".tox", "Library"}
 # Some of these are hidden from commands. They are here for when the user opens them, or runs without a sandbox.
@@ -28,7 +32,8 @@ _USER_FILES = """
     ~/.cargo/config.toml ~/.m2/settings.xml ~/.gradle/gradle.properties ~/.nuget/NuGet/NuGet.Config ~/.bundle/config
     ~/.config/composer/auth.json ~/.gitconfig ~/.bashrc ~/.zshrc ~/.zshenv ~/.profile ~/.bash_profile ~/.my.cnf
     ~/.netrc ~/.git-credentials ~/.pypirc ~/.aws/credentials ~/.config/gh/hosts.yml ~/.docker/config.json
-    ~/.kube/config ~/.cargo/credentials.toml
+    ~/.kube/config ~/.cargo/credentials.toml ~/.composer/auth.json ~/.pgpass
+    ~/.bash_aliases ~/.zprofile ~/.config/git/config
 """
 
 

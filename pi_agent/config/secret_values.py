@@ -4,11 +4,12 @@ import json
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 _SECRET_NAME = re.compile(
     r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|APIKEY|CREDENTIALS?|AUTHORIZATION"
-    r"|(^|_)(KEY|PASS|PW|PAT|AUTH|SALT|PEPPER|COOKIE|DSN|WEBHOOK(_URL)?|CONNECTION_STRING)|_PWD|ACCESS_KEY_ID)"
+    r"|(^|_)(KEY|PASS|PW|PAT|AUTH|SALT|PEPPER|COOKIE|DSN|WEBHOOK(_URL)?|CONNECTION_STRING)|_PWD|ACCESS_KEY_ID"
+    r"|(DB|SQL|PG|SSH|FTP|SMTP|MAIL|ADMIN|ROOT|USER|STORE|KEY)(PASS|PWD?))"
     r"(_(\d+|BASE|BASE64|B64|DATA|JSON|VALUE|PROD\w*|DEV|LIVE|TEST|STAGING|OLD|NEW))?$|(^|_)(SECRET|PASSWORD|TOKEN)_"
 )
 _PUBLIC_NAME = re.compile(
@@ -20,6 +21,11 @@ _NO_VALUE = re.compile(r"(?i)true|false|yes|no|on|off|none|null|\d{0,3}|\$[{(].*
 _ORDINARY = re.compile(
     r".{0,7}|[A-Z]?[a-z]{1,15}|[A-Z]{1,15}|[a-z_ -]{1,11}|\d{1,11}"
     r"|(?i:(your|change|replace)[-_ ][a-z_ -]{1,22})"
+)
+# Not every key opens something. `SORT_KEY=createdAt` names a field, which the project's code spells out too.
+_LOOKUP_KEY = re.compile(
+    r"(CACHE|SORT|PARTITION|PRIMARY|FOREIGN|RANGE|ROUTING|INDEX|STORAGE|OBJECT|S3|PROJECT)_KEY\W*"
+    r"[A-Za-z][a-z]{1,14}(([_./:-]|[A-Z])[a-z]{1,14}){0,3}$"
 )
 _RANDOM = re.compile(r"(?=[A-Za-z]*\d)(?=[A-Z\d]*[a-z])(?=[a-z\d]*[A-Z])[A-Za-z\d]{24}|^[\da-f]{32,}$")
 _KNOWN_FORM = re.compile(r"(sk-|[sr]k_(live|test)_|whsec_|xox[a-z]-|npm_|AKIA|AIza|eyJ)[\w.-]{16,}")
@@ -44,13 +50,13 @@ class Secret(NamedTuple):
     @property
     def is_ordinary(self) -> bool:
         """Whether other text may hold the same by chance, as with `postgres`."""
-        return bool(_ORDINARY.fullmatch(self.value))
+        return bool(_ORDINARY.fullmatch(self.value) or _LOOKUP_KEY.search(self.label + self.value))
 
 
 def in_variable(name: str, value: str) -> Iterator[Secret]:
     yield from _in_urls(value)
     if _has_secret_name(name) or _KNOWN_FORM.fullmatch(value):
-        yield from spellings(f"{name}=", value)
+        yield from _as_printed(name, value)
 
 
 def in_file(text: str, *, is_dotenv: bool) -> Iterator[Secret]:
@@ -66,10 +72,17 @@ def in_file(text: str, *, is_dotenv: bool) -> Iterator[Secret]:
         is_random = is_dotenv and _RANDOM.search(value) and "://" not in value and not _PUBLIC_NAME.search(name)
         if _has_secret_name(name) or _KNOWN_FORM.fullmatch(value) or is_random:
             yield from spellings(text[found.start() : found.start(quoting)], value)
-            yield from spellings(f"{name}=", value)
+            yield from _as_printed(name, value)
             position = found.end()
         else:
             position = found.start(quoting)  # the line may hold more, as in `//host:80/:_authToken=VALUE`
+
+
+def in_pgpass(text: str) -> Iterator[Secret]:
+    """Reads PostgreSQL's `host:port:database:user:password`."""
+    for user, password in re.findall(r"^(?!#)(?:[^:\n]*:){3}([^:\n]*):(.+)", text, re.MULTILINE):
+        yield from spellings(f":{user}:", password)
+        yield from spellings(f":{user}:", re.sub(r"\\(.)", r"\1", password))
 
 
 def spellings(label: str, value: str) -> Iterator[Secret]:
@@ -83,7 +96,18 @@ def spellings(label: str, value: str) -> Iterator[Secret]:
     if "\n" not in value:
         yield Secret(label, value)
         yield Secret(label, json.dumps(value)[1:-1])
+        yield Secret(label, repr(value)[1:-1])
+        if not Secret(label, value).is_ordinary:
+            yield Secret(label, quote(value, safe="", errors="replace"))
         yield Secret(label, re.sub(r"^(Bearer|Basic|token) ", "", value))
+
+
+def _as_printed(name: str, value: str) -> Iterator[Secret]:
+    """As `env` prints a variable. An ordinary word needs its label, so also as `export` and Python's dicts do."""
+    yield from spellings(f"{name}=", value)
+    if _ORDINARY.fullmatch(value):
+        yield from spellings(f'declare -x {name}="', value)
+        yield from spellings(f"'{name}': '", value)
 
 
 def _has_secret_name(name: str) -> bool:

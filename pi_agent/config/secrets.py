@@ -9,7 +9,7 @@ from pi_agent.config import secret_values
 from pi_agent.config.credentials import is_credential
 from pi_agent.config.keys import Keys
 from pi_agent.config.paths import Paths
-from pi_agent.config.secret_files import DOTENV, SecretFiles, holds_secrets
+from pi_agent.config.secret_files import DOTENV, PGPASS, SecretFiles, holds_secrets
 from pi_agent.config.secret_values import Secret
 from pi_agent.core.errors import AgentError
 
@@ -17,6 +17,7 @@ BLANK = "[key removed]"
 _NAMES_A_DOTENV = re.compile(r"\.env(?<!\w\.env)(rc)?\b")  # not `process.env`
 _WORD = re.compile(r"[\w~$./@+-]+")
 _MAX_WORDS = 40
+_TELLING_START = 16  # characters
 _EXPLANATION = f"{BLANK} only stands for a secret that you are not shown"
 
 
@@ -34,21 +35,30 @@ class Secrets:
         self._variables: dict[bytes, bytes] = {}
         self._known: set[Secret] = set()
         self._anywhere: list[str] = []  # longest first, since one may hold another
+        self._long: list[str] = []  # those that are known by their start, when a line is cut short
         self._in_place: list[Secret] = []  # ordinary words, which are blanked only after their label
 
-    def blank(self, text: str) -> str:
-        """The text without any secret, as the files and variables are at this moment."""
+    def blank(self, text: str, *, growing: bool = False) -> str:
+        """The text without any secret, as the files and variables are at this moment.
+
+        The start of a secret at the end of a `growing` text stays, to be blanked with its rest.
+        """
         if not text:
             return text
         if _NAMES_A_DOTENV.search(text):  # as `grep -r` does
             self._files.search(now=False)
         self.refresh()
-        return self.blank_known(text)
+        return self.blank_known(text, growing=growing)
 
-    def blank_known(self, text: str) -> str:
+    def blank_known(self, text: str, *, growing: bool = False) -> str:
         """`blank`, with no look for new secrets."""
         for value in self._anywhere:
             text = text.replace(value, BLANK)
+        end = len(text) - self.unfinished(text) if growing else len(text)
+        settled = text[:end]
+        for value in self._long:
+            settled = _blank_cut_off(settled, value)
+        text = settled + text[end:]
         for label, value in self._in_place:
             if label + value in text:
                 text = re.sub(rf"({re.escape(label)}){re.escape(value)}(?![\w-])", rf"\1{BLANK}", text)
@@ -73,7 +83,10 @@ class Secrets:
             self._variables = variables
             self.add_variables(os.environ)
         for name, text in self._files.changed():
-            found += secret_values.in_file(text, is_dotenv=bool(DOTENV.fullmatch(name)))
+            if name == PGPASS:
+                found += secret_values.in_pgpass(text)
+            else:
+                found += secret_values.in_file(text, is_dotenv=bool(DOTENV.fullmatch(name)))
         self._add(found)
 
     def add_variables(self, variables: Mapping[str, str]) -> None:
@@ -102,7 +115,10 @@ class Secrets:
         self._files.add(str(path))
         old = (before or b"").decode(errors="replace")
         if self.blank(old) != old or holds_secrets(path.name) or self._copies_a_blank(after.decode(errors="replace")):
-            raise AgentError(f"Nothing was written to {path}: {_EXPLANATION}. Use edit, which keeps the value.")
+            raise AgentError(
+                f"Nothing was written to {path}: {_EXPLANATION}. Use edit, which keeps the value if the words before "
+                "it stay as they are. To rename or copy a setting, use a command such as sed."
+            )
 
     def check_command(self, command: str) -> None:
         """Raise AgentError if a command spells the blank out. Nobody can tell where it would end up."""
@@ -154,7 +170,17 @@ class Secrets:
         self._in_place = [secret for secret in self._known if secret.label and secret.is_ordinary]
         distinct = {secret.value for secret in self._known.difference(self._in_place)}
         self._anywhere = sorted(distinct, key=len, reverse=True)
+        self._long = [value for value in self._anywhere if len(value) > _TELLING_START and "://" not in value]
         self.longest = max(len(label + value) for label, value in self._known)
+
+
+def _blank_cut_off(text: str, value: str) -> str:
+    """Blank the start of a value, if it is at least half of it. Less may be a header that many tokens share."""
+    known = max(_TELLING_START, len(value) // 2)
+    first, *pieces = text.split(value[:known])
+    rest = value[known:]
+    ends = [piece.removeprefix(os.path.commonprefix([piece, rest])) for piece in pieces]  # noqa: RUF071
+    return BLANK.join([first, *ends])
 
 
 def _last_line(text: str) -> str:

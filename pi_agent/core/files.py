@@ -13,6 +13,7 @@ from pi_agent.core.errors import AgentError
 from pi_agent.core.text import byte_size
 
 DRAFT_PREFIX = ".pi-agent-draft-"
+FILE_DRAFT_SECONDS = 10
 _UNLOCKED_DRAFT_SECONDS = 3_600
 
 
@@ -119,6 +120,13 @@ def abandoned_drafts(folder: Path) -> Iterator[Path]:
                     yield draft
             elif draft.lstat().st_mtime < time.time() - _UNLOCKED_DRAFT_SECONDS:
                 yield draft
+
+
+def remove_stale_draft(path: Path) -> None:
+    """Delete the draft of a single file, unless it is so fresh that a save may still be writing it."""
+    with suppress(OSError):
+        if path.is_file() and path.lstat().st_ctime < time.time() - FILE_DRAFT_SECONDS:
+            path.unlink()
 
 
 def remove(path: Path) -> None:

@@ -83,14 +83,14 @@ class Capture:
         if b"\r" in self._tail:
             self._tail = bytearray(_OVERDRAWN.sub(b"[redrawn] ", self._tail))
 
-    def _scrub(self) -> None:
+    def _scrub(self, *, growing: bool = False) -> None:
         # A secret that has only half arrived is still in the tail the next time.
         if self._secrets:
-            text = self._secrets.blank(self._tail.decode(errors="surrogateescape"))
+            text = self._secrets.blank(self._tail.decode(errors="surrogateescape"), growing=growing)
             self._tail = bytearray(text, "utf-8", "surrogateescape")
 
     def _spill(self, keep: int) -> None:
-        self._scrub()
+        self._scrub(growing=keep > 0)
         size = max(0, len(self._tail) - keep)
         data, self._tail = self._tail[:size], self._tail[size:]
         self._head += data[: MAX_BYTES - len(self._head)]

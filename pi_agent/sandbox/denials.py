@@ -49,7 +49,7 @@ class Hidden(AgentError):
 
 def looks_denied(output: str, hidden: Iterable[str], *, failed: bool, network: bool) -> bool:
     if not failed:  # a pipe or a `;` hides a failure, and leaves its message at the end
-        pattern = rf"(: |\] |\()({_DENIED})|EACCES|EROFS|gpg failed to sign"
+        pattern = rf"(: |\] |\()({_DENIED}|No such device or address)|EACCES|EROFS|gpg failed to sign"
         return bool(re.search(pattern, output[-1_500:], re.IGNORECASE))
     signs = _SIGNS if network else f"{_SIGNS}|{_OFFLINE}"
     return bool(re.search(signs, output, re.IGNORECASE)) or any(path in output for path in hidden)

@@ -74,6 +74,28 @@ def test_no_value_is_sent_stored_or_exported(pi, server, project, home):
     assert not (project / "ran").exists()
 
 
+def test_other_usual_places_and_spellings_are_blanked(toolbox, project, home, monkeypatch):
+    monkeypatch.setenv("SSHPASS", f"1{VALUE}")
+    monkeypatch.setenv("DBPASS", "hunter2")
+    monkeypatch.setenv("LONG_TOKEN", f"2{VALUE}abcdefgh")
+    monkeypatch.setenv("ODD_TOKEN", f"""'"\\@{VALUE}""")
+    put(home, {".pgpass": f"db:5432:app:app:3{VALUE}\n", ".claude.json": f"4{VALUE}"})
+    put(project, {".mcp.json": f'{{"mcpServers": {{"a": {{"env": {{"A_TOKEN": "5{VALUE}"}}}}}}}}'})
+    box = toolbox()
+    python = "import os, urllib.parse as u; print(dict(os.environ), u.quote(os.environ['ODD_TOKEN']))"
+    shown = box.bash(f'cat ~/.pgpass .mcp.json; env; export | grep DBPASS; python3 -c "{python}"').text
+    assert f"db:5432:app:app:{BLANK}" in shown and VALUE not in shown and "hunter2" not in shown
+    assert box.bash("echo $LONG_TOKEN | cut -c1-20").text == BLANK
+    assert "readable = " in box.bash("cat ~/.claude.json; true").text
+
+
+def test_a_key_that_only_names_something_stays_in_the_projects_code(toolbox, project):
+    names = "createdAt uploads/data.csv user_profile_page"
+    dotenv = "SORT_KEY=createdAt\nS3_KEY=uploads/data.csv\nCACHE_KEY='user_profile_page'\n"
+    put(project, {".env": f"{dotenv}STORAGE_KEY={VALUE}\nSECRET_KEY=correct-horse-battery\n"})
+    assert toolbox().bash(f"echo {names} {VALUE} correct-horse-battery").text == f"{names} {BLANK} {BLANK}"
+
+
 def test_a_secret_in_two_chunks_is_blanked_live_and_between_looks_at_a_job(toolbox, project):
     put(project, {".env": DOTENV})
     box = toolbox()

@@ -11,6 +11,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from pi_agent import Agent, AgentError, Context, ScriptedModel, call, hookimpl
+from pi_agent.core import files
 from pi_agent.core.messages import ToolResult, User, text_of
 from pi_agent.session.checkpoints import restore, scan
 from pi_agent.session.session import Session
@@ -124,6 +125,15 @@ def test_a_path_that_resists_is_named_and_the_rest_comes_back(project, monkeypat
     with pytest.raises(AgentError, match=r"all but y \(Permission denied\), x \(Permission denied\)"):
         run_and_undo(project, bash("rm a; touch x y"), "Done.")
     assert (project / "a").read_text() == "old"
+
+
+def test_a_draft_that_a_kill_left_is_cleared_away(project, monkeypatch):
+    put(project, {f"src/{files.DRAFT_PREFIX}0123456789ab": "half"})
+    run_and_undo(project, bash("touch a"), "Done.")
+    assert len(os.listdir(project / "src")) == 1  # another agent may still be writing it
+    monkeypatch.setattr(files, "FILE_DRAFT_SECONDS", 0)
+    run_and_undo(project, bash("touch a"), "Done.")
+    assert not os.listdir(project / "src")
 
 
 def test_a_second_agents_write_is_kept_even_during_our_command(project):

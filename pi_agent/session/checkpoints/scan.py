@@ -13,6 +13,7 @@ from zlib import crc32
 
 from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError
+from pi_agent.core.files import DRAFT_PREFIX, remove_stale_draft
 from pi_agent.session.checkpoints.git import Git
 from pi_agent.session.checkpoints.ignores import Ignores, why_rebuildable
 from pi_agent.session.checkpoints.listing import CROWDED, LARGE, QUIET, SPECIAL
@@ -27,6 +28,7 @@ MAX_IGNORED_FOLDER_FILES = 2_000
 MAX_IGNORED_FOLDER_BYTES = 50_000_000
 MAX_IGNORED_FILES = 10_000
 MAX_IGNORED_BYTES = 100_000_000
+_DRAFT = DRAFT_PREFIX.encode()
 _CLOCK_TICK_NS = 2_000_000_000  # of the coarsest file system
 
 Found = tuple[int, int]  # a mode, and a stamp that changes whenever the content does
@@ -189,6 +191,9 @@ class _Walk:
 
     def _add(self, result: Scan, path: bytes, item: os.DirEntry[bytes]) -> bool:
         """Returns whether it is a folder to go into."""
+        if item.name.startswith(_DRAFT):  # a kill in mid-save leaves one, and only this walk ever passes by
+            remove_stale_draft(Path(os.fsdecode(item.path)))
+            return False
         if item.path in self._private or (path.endswith(b".jsonl") and item.is_file() and is_session_file(item.path)):
             result.skip(path, QUIET)
             return False
