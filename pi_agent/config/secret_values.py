@@ -88,7 +88,8 @@ def in_pgpass(text: str) -> Iterator[Secret]:
 def spellings(label: str, value: str) -> Iterator[Secret]:
     """The forms in which a value gets printed. One of several lines, such as a private key, is taken line by line."""
     value = value.strip()
-    if _NO_VALUE.fullmatch(value):
+    bare = re.sub(r"^(Bearer|Basic|token) ", "", value)
+    if _NO_VALUE.fullmatch(bare):
         return
     lines = re.split(r"\r?\n|\\n", value)
     if len(lines) > 1:
@@ -99,7 +100,7 @@ def spellings(label: str, value: str) -> Iterator[Secret]:
         yield Secret(label, repr(value)[1:-1])
         if not Secret(label, value).is_ordinary:
             yield Secret(label, quote(value, safe="", errors="replace"))
-        yield Secret(label, re.sub(r"^(Bearer|Basic|token) ", "", value))
+        yield Secret(label, bare)
 
 
 def _as_printed(name: str, value: str) -> Iterator[Secret]:

@@ -96,6 +96,12 @@ def test_a_key_that_only_names_something_stays_in_the_projects_code(toolbox, pro
     assert toolbox().bash(f"echo {names} {VALUE} correct-horse-battery").text == f"{names} {BLANK} {BLANK}"
 
 
+def test_a_header_that_refers_to_a_variable_is_no_secret(toolbox, project):
+    settings = '{"headers": {"Authorization": "Bearer ${SHOP_TOKEN}"}}'
+    put(project, {".mcp.json": settings})
+    assert toolbox().bash("cat .mcp.json").text == settings
+
+
 def test_a_secret_in_two_chunks_is_blanked_live_and_between_looks_at_a_job(toolbox, project):
     put(project, {".env": DOTENV})
     box = toolbox()
