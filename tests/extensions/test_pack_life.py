@@ -7,6 +7,7 @@ from hashlib import sha256
 import pytest
 
 from pi_agent.core.errors import AgentError
+from pi_agent.extensions.cache.cleaning import clean_cache
 from pi_agent.extensions.discovery import Scan, origin_file, own_roots
 from pi_agent.extensions.packs.sources import Source
 from pi_agent.extensions.packs.store import Packs
@@ -183,6 +184,23 @@ def test_a_skill_installs_into_its_folder_and_the_pack_stays_locked(pi, server, 
 
     put(stored(pi) / "skills/web", {"package-lock.json": "{}", "node_modules/a/index.js": "1"})  # by hand
     assert listed(pi)[0]["status"] == "ready"
+
+
+def test_clean_frees_what_was_installed_for_a_pack_that_was_removed(pi, server, scratch, paths):
+    commit(scratch / "kit", {"web/SKILL.md": DOCUMENT.format("web"), "web/package.json": "{}"})
+    ok(pi("pack", "add", "../kit", "--yes"))
+    server.script("Hello.")
+    ok(pi("-p", "hi"))
+    [folder] = paths.pack_copies.glob("*/web")
+    put(folder, {"node_modules/a/index.js": "1", "notes.md": "Mine."})
+    put(scratch / "other", {"node_modules/b.js": "1"})
+    (paths.pack_copies / "link@0").symlink_to(scratch / "other")
+    clean_cache(paths, everything=True)
+    assert (folder / "node_modules/a/index.js").exists()
+    ok(pi("pack", "remove", "kit"))
+    ok(pi("clean"))
+    assert files_under(folder) == ["SKILL.md", "notes.md", "package.json"]
+    assert (scratch / "other/node_modules/b.js").exists()
 
 
 def test_a_pack_loads_even_if_no_copy_can_be_made(pi, paths, kit):

@@ -13,7 +13,8 @@ from pi_agent.core.errors import AgentError
 from pi_agent.core.files import abandoned_drafts, locked, new_draft_name, remove
 from pi_agent.extensions.bundle import SHARED_FILES
 from pi_agent.extensions.cache.claims import AGENT, RUNNING, Claims, InUse
-from pi_agent.extensions.cache.needed import needed_names
+from pi_agent.extensions.cache.needed import locked_packs, needed_names
+from pi_agent.extensions.packs.copies import installed_in_unused_copies
 from pi_agent.sandbox.capture import SPILL_AGE_LIMIT, SPILL_FOLDER_LIMIT
 
 DAY = 24 * 3600
@@ -80,6 +81,8 @@ def clean_cache(paths: Paths, *, everything: bool) -> int:
                 with suppress(OSError):  # as an abandoned draft it is gone at once, however long its deletion takes
                     item.rename(new_draft_name(item.parent).with_suffix(".locked"))
     freed = sum(map(_free, _leftovers(paths)))
+    if everything and in_use.since is None:  # an agent with --trust may use a lock that no record leads to
+        freed += sum(map(_free, list(installed_in_unused_copies(paths, locked_packs(paths)))))
     with suppress(OSError):
         (paths.cache / _LAST_CLEANED).touch()
     return freed

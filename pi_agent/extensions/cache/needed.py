@@ -12,7 +12,7 @@ from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError
 from pi_agent.core.files import read_text
 from pi_agent.extensions.bundle import Bundle
-from pi_agent.extensions.packs.lock import LOCK_FILE, read_lock
+from pi_agent.extensions.packs.lock import LOCK_FILE, Pack, read_lock
 from pi_agent.extensions.workers.environments import packages_folder
 
 
@@ -28,10 +28,15 @@ def needed_names(paths: Paths) -> set[str]:
     names = digests | set(last_good)
     if any((paths.cache / "packages").glob("*")):
         lists = [_dependencies(paths.snapshots / digest) for digest in digests]
-        for folder in (paths.home, *(Path(record["project"]) for record in records)):
-            lists += [pins for pack in read_lock(folder / LOCK_FILE).values() for pins in pack.pins.values()]
+        lists += [pins for pack in locked_packs(paths) for pins in pack.pins.values()]
         names.update(packages_folder(paths, requirements).name for requirements in lists)
     return names
+
+
+def locked_packs(paths: Paths) -> Iterator[Pack]:
+    """The packs in the user's lock, and in that of each project that is known."""
+    for folder in (paths.home, *(Path(record["project"]) for record in _trust_records(paths))):
+        yield from read_lock(folder / LOCK_FILE).values()
 
 
 def _trust_records(paths: Paths) -> Iterator[dict[str, Any]]:

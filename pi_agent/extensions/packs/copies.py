@@ -6,7 +6,7 @@ loaded, and its locked files are compared with the store's at each prompt.
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from pi_agent.config.paths import Paths
@@ -19,6 +19,7 @@ _MANIFESTS = {
     *("package.json", "deno.json", "pyproject.toml", "requirements.txt", "Pipfile"),
     *("Gemfile", "Cargo.toml", "go.mod", "composer.json", "Makefile"),
 }
+_INSTALLED = ("node_modules", ".venv")
 INSTALLERS_LOCKS = {
     *("package-lock.json", "yarn.lock", "pnpm-lock.yaml", "bun.lock", "bun.lockb", "deno.lock"),
     *("uv.lock", "poetry.lock", "Pipfile.lock", "Gemfile.lock", "Cargo.lock", "go.sum", "composer.lock"),
@@ -39,7 +40,7 @@ class WorkingCopies:
         if not files:
             return {}
         names = {file.partition("/")[0] for file in files}
-        copy = self._paths.pack_copies / f"{pack.name}@{pack.sha256[:12]}"
+        copy = self._paths.pack_copies / _folder_name(pack)
         copy.parent.mkdir(parents=True, exist_ok=True)
         with locked(copy.parent.parent):
             changed = next((file for file in files if not _is_same(copy / file, stored / "skills" / file)), "")
@@ -56,6 +57,21 @@ class WorkingCopies:
             if old == copy:
                 text = f"{changed} of the pack {pack.name} was changed, and is restored. The old folder is in {trash}."
                 self._emit(Notice(f"{text} To change a skill, run `pi-agent skills add NAME`.", "warning"))
+
+
+def installed_in_unused_copies(paths: Paths, used: Iterable[Pack]) -> Iterator[Path]:
+    """The installers' folders in every project's copies of any other pack. The rest may be someone's work."""
+    names = set(map(_folder_name, used))
+    for copy in paths.pack_copies.parent.glob("*/*@*"):
+        if copy.name in names or copy.is_symlink():  # tools write here, so a link could lead anywhere
+            continue
+        for parent, folders, _ in os.walk(copy):
+            yield from (Path(parent, name) for name in folders if name in _INSTALLED)
+            folders[:] = [name for name in folders if name not in _INSTALLED]
+
+
+def _folder_name(pack: Pack) -> str:
+    return f"{pack.name}@{pack.sha256[:12]}"
 
 
 def _files_to_copy(skills: Path) -> Iterator[str]:
