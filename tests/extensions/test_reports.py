@@ -162,7 +162,7 @@ def named() -> str: return "hi"
     )
     assert "Tools: two. Tests: not run again" in renamed
     assert called == "hi"
-    assert "failed to load" in broken and "JSONDecodeError" in broken and "Only the data differs" in broken
+    assert "failed to load" in broken and "JSONDecodeError" in broken and "Only the data or" in broken
     put(project, {"skills/p/name.json": '"three"'})  # between two sessions
     assert await results_of(paths, step("three")) == ["hi"]
 
@@ -188,3 +188,12 @@ async def test_a_flood_lets_no_call_reach_a_tool_that_a_new_skill_takes_over(pat
     safe_read = "OPTIONS = {'replace': True}\n" + skill("return 'mine'", "read", "path: str", "**OPTIONS")
     put(paths.home, {"skills/a.py": slow + skill("return 'new'"), "skills/b.py": slow + safe_read})
     assert await results_of(paths, step("read", path="x"), step("probe")) == ["mine", "new"]
+
+
+async def test_a_guard_that_a_variable_switches_on_is_not_missed(paths, monkeypatch):
+    header = '# /// script\n# [tool.pi-agent]\n# env = ["STRICT"]\n# ///\n'
+    guard = "if 'STRICT' in os.environ:\n    @hookimpl\n    def before_tool_call(): return 'No.'\n"
+    put(paths.home, {"skills/p.py": header + IMPORTS + skill("return 1") + guard})
+    assert await results_of(paths, step("probe")) == ["1"]
+    monkeypatch.setenv("STRICT", "1")
+    assert await results_of(paths, step("probe")) == ["Blocked by user:p: No."]

@@ -73,7 +73,7 @@ class Skill:
         elif self.status == "failed":
             notes.append("The last good version stays live.")
             if self.bundle and self.bundle.digest == self.proxy.bundle.digest:
-                notes.append("Only the data differs from it, and it will fail too when it next starts with that data.")
+                notes.append("Only the data or the variables differ, so it will fail too when it next starts.")
             elif self.bundle and _without_tests(self.bundle) == _without_tests(self.proxy.bundle):
                 notes.append("Only the tests differ from it, so the code that they were run on is what is live.")
         self.problem = "\n".join(filter(None, notes))

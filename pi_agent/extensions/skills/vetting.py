@@ -93,7 +93,7 @@ class Vetting:
             return None
         bundle = Bundle.of_snapshot(found.key, self._workers.paths.snapshots / digest)
         proxy = SkillProxy(found, bundle, self._workers)
-        if bundle.files and self.is_trusted(found, bundle) and proxy.load_manifest(any_data=True):
+        if bundle.files and self.is_trusted(found, bundle) and proxy.load_manifest(as_it_was=True):
             return proxy
         return None
 

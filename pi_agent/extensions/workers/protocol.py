@@ -83,6 +83,7 @@ class Manifest(Struct):
     hook_attributes: dict[str, str] = field(default_factory=dict)  # each hook's name in the module, if it has one
     problems: list[str] = field(default_factory=list)
     data_digest: str = ""  # of the data files that it was imported with
+    variables: list[str] = field(default_factory=list)  # those that it declares, and that were set then
 
 
 def encode(message: Order | Stop | ContextRequest | Response | ThreadFailed) -> bytes:

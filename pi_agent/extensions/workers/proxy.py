@@ -82,16 +82,18 @@ class SkillProxy:
         """Whether this code has passed its tests before, perhaps with other data."""
         return self._manifest_file.exists()
 
-    def load_manifest(self, *, any_data: bool = False) -> bool:
+    def load_manifest(self, *, as_it_was: bool = False) -> bool:
         """Whether this content has passed before, in which case nothing needs to run.
 
-        A skill may read its data as it is imported, so other data can give it other tools, or break it.
+        A skill may read its data and its variables as it is imported, so others can give it other tools, or break it.
+        `as_it_was` accepts a manifest that was made with others.
         """
         try:
             manifest = msgspec.json.decode(self._manifest_file.read_bytes(), type=Manifest)
         except (OSError, msgspec.DecodeError):
             return False
-        if not any_data and manifest.data_digest != self.bundle.data_digest:
+        is_current = manifest.data_digest == self.bundle.data_digest and manifest.variables == list(self._variables())
+        if not (is_current or as_it_was):
             return False
         self.manifest = manifest
         self._has_manifest = True
@@ -115,6 +117,7 @@ class SkillProxy:
             self.stop()
             raise
         self.manifest.data_digest = self.bundle.data_digest
+        self.manifest.variables = list(self._variables())
         write_atomically(self._manifest_file, msgspec.json.encode(self.manifest))
 
     async def run_tests(self) -> str:
@@ -248,13 +251,12 @@ class SkillProxy:
 
     async def _start_worker(self) -> Worker:
         packages = await self._packages()
-        given = {name: os.environ[name] for name in self.bundle.needs().env if name in os.environ}
         entry = self.bundle.snapshot(self._workers.paths.snapshots) / self.bundle.entry
         worker = self._worker = await self._workers.start(packages, with_pydantic=self._needs_pydantic)
         load = {
             "entry": str(entry),
             "origin": str(self._found.folder),
-            "variables": self._workers.keys.without_keys(given),
+            "variables": self._workers.keys.without_keys(self._variables()),
             "describe": not self._has_manifest,
         }
         try:
@@ -291,6 +293,12 @@ class SkillProxy:
                 await self._running()
         except (AgentError, OSError) as error:
             self._warn(f"The skill {self._found.name} could not restart: {explain(error)}")
+
+    def _variables(self) -> dict[str, str]:
+        """Those that the skill declares, as far as they are set. Its header must have been checked before."""
+        # `needs` would import pydantic, at every start
+        names = self.bundle.header.get("tool", {}).get("pi-agent", {}).get("env", ())
+        return {name: os.environ[name] for name in names if name in os.environ}
 
     async def _packages(self) -> Path | None:
         workers = self._workers
