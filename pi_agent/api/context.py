@@ -168,16 +168,16 @@ class Context:
         model: str | None = None,
         effort: str | None = None,
         fork: bool = False,
+        isolated: bool = False,
     ) -> str:
         """Hand a task to a sub-agent, under the same permissions and budget, and return its answer.
 
         Args:
             fork: Start from the conversation so far, and not from nothing. This conversation stays as it is.
+            isolated: Work in a copy of the project, which stays as it is. The answer ends with the diff.
         """
-        answer = self._get(
-            "run_agent", task=task, tools=tools, instructions=instructions, model=model, effort=effort, fork=fork
-        )
-        return str(answer)
+        choices = {"model": model, "effort": effort, "fork": fork, "isolated": isolated}
+        return str(self._get("run_agent", task=task, tools=tools, instructions=instructions, **choices))
 
     def ask_model(self, text: str, instructions: str = "") -> ModelAnswer:
         """Get one reply from the session's model, which sees only these two texts, and has no tools."""

@@ -25,7 +25,7 @@ _REPORTED_CHARACTERS = 2_000
 _FIRST_LOOK = 0.3  # seconds in which a job that cannot start says so
 
 # Nobody is at the other end, so whatever would wait for a person must fail or go on at once.
-_UNATTENDED = {
+UNATTENDED = {
     **dict.fromkeys(("EDITOR", "VISUAL", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR"), "true"),
     **dict.fromkeys(("PAGER", "GIT_PAGER", "MANPAGER"), "cat"),
     "GIT_TERMINAL_PROMPT": "0",
@@ -90,7 +90,7 @@ class ShellTools:
         self._launcher.secrets.check_command(command)
         confined = not unsandboxed
         await self._launcher.consent.require(self._launcher.policy.for_command(command, confined=confined))
-        argv, env = ["bash", "-c", "--", command], {**os.environ, **_UNATTENDED}
+        argv, env = ["bash", "-c", "--", command], {**os.environ, **UNATTENDED}
         if background:
             process, pipe = await self._launcher.start(argv, env=env, confined=confined)
             self._started += 1

@@ -1,9 +1,10 @@
 """The commands. Each imports what it needs only when it runs, so that start-up stays short."""
 
-# Each is the click command of that name in the module of that name.
+# Each is the click command of that name in the module of that name. Python's own words get an underscore.
 SUBCOMMANDS = {
     "demo": "Watch a scripted model write a tool and use it, without a key.",
     "sessions": "List, search, branch, export and import sessions.",
+    "try": "Run several attempts at a prompt at once, each in a copy of the project.",
     "skills": "List, create, test and run skills.",
     "pack": "Share skills between projects.",
     "trust": "Approve or revoke this project's code and settings.",

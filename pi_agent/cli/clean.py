@@ -4,6 +4,7 @@ import click
 
 from pi_agent.config.paths import Paths
 from pi_agent.core.text import byte_size
+from pi_agent.engine.attempts.folders import remove_abandoned
 from pi_agent.extensions.cache.cleaning import clean_cache
 from pi_agent.session.checkpoints.cleaning import clean_checkpoints
 
@@ -15,6 +16,7 @@ def clean() -> None:
     Sessions, the checkpoints that they can reach, approvals and whatever a running agent uses all stay.
     """
     paths = Paths.find()
+    remove_abandoned(paths)
     cache = clean_cache(paths, everything=True)
     checkpoints = clean_checkpoints(paths)
     total = byte_size(cache + checkpoints)

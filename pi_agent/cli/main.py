@@ -8,6 +8,7 @@ import os
 import sys
 from contextlib import suppress
 from importlib import import_module
+from keyword import iskeyword
 
 import click
 
@@ -18,6 +19,8 @@ from pi_agent.core.text import printable
 
 
 def load(name: str) -> click.Command:
+    if iskeyword(name):
+        name += "_"
     command: click.Command = getattr(import_module(f"pi_agent.cli.{name}"), name)
     return command
 

@@ -33,6 +33,7 @@ class Paths:
     home: Path
     project: Path
     cwd: Path
+    copy_of: Paths | None = None  # for an attempt, whose project is a copy of this one
 
     @classmethod
     def find(cls, cwd: str | Path | None = None, home: str | Path | None = None) -> Paths:
@@ -49,7 +50,7 @@ class Paths:
         """Who this folder is, whatever its path. It is found once, so it holds for as long as an agent runs."""
         from pi_agent.config.identity import identify
 
-        return identify(self.home, self.project)
+        return self.copy_of.identity if self.copy_of else identify(self.home, self.project)
 
     @property
     def folder_key(self) -> str:
@@ -101,6 +102,11 @@ class Paths:
         """This project's copies of those skills of its packs that install things. Tools may write here."""
         return self.home / "pack-copies" / self.folder_key
 
+    @property
+    def attempts(self) -> Path:
+        """The copies of projects in which attempts are running."""
+        return self.home / "attempts"
+
     def seen_by(self, session_id: str) -> Path:
         """The folder for the hashes of the files that a session has read."""
         return self.cache / "seen" / key_for(Path(session_id))
@@ -109,7 +115,7 @@ class Paths:
     def private(self) -> list[Path]:
         """What no tool may read."""
         files = ("keys.toml", "mcp.json", MCP_TOKENS_FILE, "history")
-        folders = ("sessions", "checkpoints", "trust", "trash", "serve", "records", "projects")
+        folders = ("sessions", "checkpoints", "trust", "trash", "serve", "records", "projects", "attempts")
         return [self.home / name for name in (*files, *folders)]
 
     def new_trash_folder(self, name: str) -> Path:
@@ -118,6 +124,10 @@ class Paths:
 
         (self.home / "trash").mkdir(exist_ok=True)
         return Path(mkdtemp(prefix=f"{name}-", dir=self.home / "trash"))
+
+    def as_shown(self, text: str) -> str:
+        """The text as the model should see it, to which an attempt's copy is the project itself."""
+        return text.replace(str(self.project), str(self.copy_of.project)) if self.copy_of else text
 
     def short(self, path: Path) -> str:
         """A path as people and the model would type it."""

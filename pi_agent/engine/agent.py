@@ -7,7 +7,7 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 from pi_agent.api.tools import Command, CommandResult, Output, Tool
 from pi_agent.config.paths import Paths
@@ -31,6 +31,9 @@ from pi_agent.extensions.skills.skill import Skill
 from pi_agent.session.branching import Branched
 from pi_agent.session.history import History
 from pi_agent.session.session import Session
+
+if TYPE_CHECKING:
+    from pi_agent.session.attempts import Attempt
 
 T = TypeVar("T")
 
@@ -70,6 +73,25 @@ class Agent:
         finally:
             running.cancel()
             await asyncio.wait([running])
+
+    async def try_several(
+        self,
+        text: str,
+        count: int,
+        *,
+        models: Sequence[str] = (),
+        check: str = "",
+        attachments: Sequence[Content] = (),
+        watch: Callable[[list[Attempt]], Awaitable[object]] | None = None,
+    ) -> list[Attempt]:
+        """Run a prompt `count` times at once, each in a copy of the project. `branch` to an attempt's entry picks it.
+
+        `watch` gets the attempts while they run. When it returns, those that have not ended are interrupted.
+        """
+        from pi_agent.engine.attempts.several import try_several
+
+        message = Message(text, attachments)
+        return await self._in_turn(lambda: try_several(self._scope, message, count, models, check, watch))
 
     def steer(self, text: str, attachments: Sequence[Content] = ()) -> None:
         """Add a message before the run's next request."""

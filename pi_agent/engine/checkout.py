@@ -1,10 +1,12 @@
 """What belongs to one folder of a project: its sandbox, its skills and its MCP servers."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager
 from typing import TYPE_CHECKING
 
 from pi_agent.builtin.company import Company
+from pi_agent.config.paths import Paths
 from pi_agent.config.secrets import Secrets
 from pi_agent.config.settings import Mode
 from pi_agent.core.events import Emit, SkillChanged
@@ -38,10 +40,13 @@ class Checkout:
         launcher: Starts what the sessions share: workers, installs and servers.
     """
 
-    def __init__(self, host: Host, project: Project, listeners: Listeners, options: Options) -> None:
+    def __init__(
+        self, host: Host, project: Project, listeners: Listeners, options: Options, copy: Paths | None = None
+    ) -> None:
+        """`copy` is the folder of an attempt."""
         self.host = host
         self.project = project
-        self.paths = project.paths
+        self.paths = copy or project.paths
         self.listeners = listeners
         self.company = Company(self.paths)
         self.housekeeping = Housekeeping(self.paths)
@@ -78,7 +83,7 @@ class Checkout:
 
     def clean(self, text: str) -> str:
         """Make text from outside fit to store and to send."""
-        return well_formed(self.secrets.blank(text))
+        return well_formed(self.paths.as_shown(self.secrets.blank(text)))
 
     def skill_roots(self) -> list[Root]:
         return own_roots(self.paths) + self.project.packs.roots() if self._loads_skills else []
@@ -119,8 +124,18 @@ async def open_checkout(options: Options) -> AsyncIterator[Checkout]:
     project = await Project.open(options, listeners.emit)
     host = Host(project.paths, project.settings, listeners.emit)
     checkout = Checkout(host, project, listeners, options)
+    sweeping = asyncio.create_task(_remove_abandoned_copies(project.paths))
     try:
         yield checkout
     finally:
         await checkout.close()
         await host.close()
+        await sweeping
+
+
+async def _remove_abandoned_copies(paths: Paths) -> None:
+    """Those in which a killed agent's attempts ran."""
+    if any(paths.attempts.glob("*")):
+        from pi_agent.engine.attempts.folders import remove_abandoned
+
+        await asyncio.to_thread(remove_abandoned, paths)

@@ -127,8 +127,9 @@ async def run_agent(
     model: str | None,
     effort: str | None,
     fork: bool,
+    isolated: bool,
 ) -> str:
-    assignment = Assignment(task, tools, call.clean(instructions), model, effort, fork)
+    assignment = Assignment(task, tools, call.clean(instructions), model, effort, fork, isolated)
     with call.live.tracker.paused(call.id):
         return await run_subagent(call.scope_below(), assignment, call.progress)
 

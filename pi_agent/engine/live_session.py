@@ -71,7 +71,7 @@ class LiveSession:
         self.consent = Consent(self._ask if options.get("ask") else None)
         self.sandboxes = SandboxPool(self.emit) if self.is_unattended else checkout.sandboxes
         self.launcher = Launcher(self.policy, self.consent, self.host.keys, checkout.secrets, self.sandboxes)
-        self.checkpoints = Checkpoints(self.paths, self.emit, settings.checkpoints)
+        self.checkpoints = Checkpoints(self.paths, self.emit, settings.checkpoints and not self.paths.copy_of)
         self.tracker = Tracker(self.checkpoints, self.policy, self.consent, self.launcher.has_left_running)
         self.registry = Registry(self.emit, [checkout.registry, self.host.registry])
 

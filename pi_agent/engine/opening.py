@@ -38,9 +38,14 @@ _OBSERVER_SECONDS = 3  # that `on_event` hooks get to catch up, as the session c
 
 
 @asynccontextmanager
-async def open_session(checkout: Checkout, options: Options) -> AsyncIterator[Scope]:
-    """Yield the top scope of a session that is ready for a prompt. Several can be open in one checkout."""
-    scope = _new_scope(checkout, options)
+async def open_session(
+    checkout: Checkout, options: Options, attempt: Conversation | None = None
+) -> AsyncIterator[Scope]:
+    """Yield the top scope of a session that is ready for a prompt. Several can be open in one checkout.
+
+    `attempt` is a conversation that has begun elsewhere, and goes on in this copy of the project.
+    """
+    scope = _new_scope(checkout, options, attempt)
     live = scope.live
     if listener := options.get("on_event"):
         live.listeners.append(listener)
@@ -66,7 +71,7 @@ async def wait_until_idle(scope: Scope) -> None:
         await live.queue.join()
 
 
-def _new_scope(checkout: Checkout, options: Options) -> Scope:
+def _new_scope(checkout: Checkout, options: Options, attempt: Conversation | None) -> Scope:
     settings = checkout.project.settings
     models = checkout.host.models
     own_plugins = _callers_plugins(options)
@@ -76,7 +81,9 @@ def _new_scope(checkout: Checkout, options: Options) -> Scope:
     session = Session.create(
         folder, checkout.paths.project, id=options.get("new_session_id"), unattended=options.get("unattended", False)
     )
-    conversation = Conversation(session, models.resolve(settings.model), settings.effort, options.get("only_tools"))
+    conversation = attempt or Conversation(
+        session, models.resolve(settings.model), settings.effort, options.get("only_tools")
+    )
     live = LiveSession(checkout, conversation, folder, options)
     scope = Scope(live, conversation, PluginCall)
     live.tell_hooks = scope.observe
@@ -110,7 +117,7 @@ def _add_built_ins(scope: Scope) -> None:
         Rank.BUILT_IN,
     )
     add("shell", ShellTools(live.launcher, seen, ends_with_run=options.get("one_shot", False)), Rank.BUILT_IN)
-    add("AGENTS.md", InstructionFiles(live.paths, live.policy.readable), Rank.BUILT_IN)
+    add("AGENTS.md", InstructionFiles(live.paths.copy_of or live.paths, live.policy.readable), Rank.BUILT_IN)
     add("other agents", live.checkout.company, Rank.BUILT_IN)
     add("compaction", Summariser(), Rank.FALLBACK)
     add("failure breaker", FailureBreaker(), Rank.FALLBACK)
@@ -134,7 +141,8 @@ async def _start(scope: Scope) -> None:
     if name := options.get("name"):
         live.session.append(Name(name))
     servers = live.checkout.servers
-    await servers.start(live.checkout.project.trust, options.get("mcp_servers") or {})
+    if not live.paths.copy_of:  # an attempt borrows the project's
+        await servers.start(live.checkout.project.trust, options.get("mcp_servers") or {})
     await load_skills(scope)
     if not live.consent.ask:  # a person can start typing, but a program expects every tool at once
         await servers.settle()

@@ -45,12 +45,21 @@ class Run:
         """Run to the answer. The message must be in the inbox. `instructions` are a sub-agent's, from its parent."""
         conversation = self._conversation
         conversation.stop_reason = ""
-        opening = await self._open(message, instructions)
+        opening = await self.open(message, instructions)
         if not opening:
             return Done("interrupted", reason="The prompt was taken back.")
         checkpoints = self._live.checkpoints
         if not self._is_subagent:
             checkpoints.begin(conversation.session, opening.id)
+        try:
+            return await self.go_on(opening)
+        finally:
+            end = conversation.session.head
+            if not self._is_subagent and end and end not in (opening.id, opening.parent):
+                checkpoints.begin(conversation.session, end, or_reuse=opening.id)
+
+    async def go_on(self, opening: User) -> Done:
+        """Run to the answer to a message that is stored already."""
         try:
             return await run_loop(self)
         except _SentBackTooOften as limit:
@@ -61,10 +70,6 @@ class Run:
         except asyncio.CancelledError:
             self._record_interruption()
             raise
-        finally:
-            end = conversation.session.head
-            if not self._is_subagent and end and end not in (opening.id, opening.parent):
-                checkpoints.begin(conversation.session, end, or_reuse=opening.id)
 
     # What the loop calls
 
@@ -77,7 +82,9 @@ class Run:
         self._stop_if_told()
         conversation.record_model()
         conversation.record_tools(offered)
-        reply = conversation.append(await replies.next_reply(self._scope, self._watch))
+        return await self.take_reply(conversation.append(await replies.next_reply(self._scope, self._watch)))
+
+    async def take_reply(self, reply: Assistant) -> Assistant:
         self._replies += 1
         self._streamed.clear()
         self._not_begun = reply.calls
@@ -122,7 +129,7 @@ class Run:
 
     # Messages
 
-    async def _open(self, message: Message, instructions: str) -> User | None:
+    async def open(self, message: Message, instructions: str = "") -> User | None:
         """Store the instructions, the tools and the message. Nothing is stored unless they can fit the model."""
         conversation = self._conversation
         content = await self._content_of(message)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pi_agent.config.settings import checked_effort
 from pi_agent.core import events
 from pi_agent.core.errors import AgentError
-from pi_agent.core.events import Event
+from pi_agent.core.events import Done, Event
 from pi_agent.core.messages import Assistant, Text, ToolResult, Usage
 from pi_agent.core.text import one_line
 from pi_agent.engine.conversation import Conversation
@@ -34,6 +34,7 @@ class Assignment:
     model: str | None
     effort: str | None
     fork: bool
+    isolated: bool
 
 
 async def run_subagent(scope: Scope, assignment: Assignment, progress: Callable[[str], None]) -> str:
@@ -50,9 +51,17 @@ async def run_subagent(scope: Scope, assignment: Assignment, progress: Callable[
         if event.session == session.id and (line := _step_line(event)):
             progress(f"{line}\n")
 
+    async def work(where: Scope) -> Done:
+        return await supervise(where, lambda: Run(where).answer(message, _instructions(assignment)))
+
     scope.live.listeners.append(report_step)
     try:
-        done = await supervise(child, lambda: Run(child).answer(message, _instructions(assignment)))
+        if assignment.isolated:
+            from pi_agent.engine.attempts.isolated import run_isolated
+
+            done = await run_isolated(child, work)
+        else:
+            done = await work(child)
     finally:
         scope.live.listeners.remove(report_step)
         _close(scope, conversation)

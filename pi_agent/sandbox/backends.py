@@ -26,6 +26,7 @@ class Plan:
     landlock: dict[str, Any] | None = None
     gaps: list[str] = field(default_factory=list)  # what this way cannot enforce
     hides_sockets: bool = False
+    has_stand_ins: bool = False  # it shows an attempt's copy at the project's path
 
     def holds_for(self, old: "Layout | None", new: "Layout | None") -> bool:
         """Whether a sandbox made for `old` suits `new`."""
@@ -48,6 +49,7 @@ class Layout:
     sealed: bool  # a plan mode, in which nothing can be written but a scratch folder
     open_sockets: list[str] = field(default_factory=list)
     hidden: list[str] = field(default_factory=list)  # also those that do not exist yet
+    stand_ins: dict[str, str] = field(default_factory=dict)  # by place, the folder to show there
 
     @cached_property
     def shown(self) -> dict[str, int]:
@@ -114,10 +116,14 @@ def plans(layout: Layout) -> Iterator[Plan]:
     if abi >= 3:
         hides_sockets = abi < 9
         mounts = _mounts(layout.hiding_sockets() if hides_sockets else rules, every_rule=layout.sealed)
-        namespaces = {"mounts": mounts, "network": layout.network, "sealed": layout.sealed}
-        yield Plan(namespaces=namespaces, landlock=landlock, hides_sockets=hides_sockets)
+        mounts, origins = _with_stand_ins(mounts, layout)
+        namespaces = {"mounts": mounts, "network": layout.network, "sealed": layout.sealed, "origins": origins}
+        writable = [*rules.having("write"), *(path for path, access in mounts if path in origins and access == "write")]
+        yield Plan([], namespaces, landlock | {"writable": writable}, [], hides_sockets, bool(origins))
     if _bubblewrap_works():
-        yield Plan(_bubblewrap(layout, layout.hiding_sockets()), hides_sockets=True)
+        yield Plan(
+            _bubblewrap(layout, layout.hiding_sockets()), hides_sockets=True, has_stand_ins=bool(layout.stand_ins)
+        )
     if abi >= 2:
         readable = [*layout.shown, *rules.having("read")] if layout.shown else ["/"]
         yield Plan(landlock={**landlock, "readable": readable, "network": layout.network}, gaps=_gaps(layout, abi))
@@ -146,13 +152,29 @@ def _mounts(rules: Rules, *, every_rule: bool) -> list[tuple[str, str]]:
     return sorted(mounts.items())
 
 
+def _with_stand_ins(mounts: list[tuple[str, str]], layout: Layout) -> tuple[list[tuple[str, str]], dict[str, str]]:
+    """Repeat each stand-in's mounts at its place. Returns all mounts, and the origins of the new ones."""
+    result = dict(mounts)
+    origins = {}
+    for place, folder in layout.stand_ins.items():
+        result = {path: access for path, access in result.items() if place not in _parents(path)}
+        inside = [(path, access) for path, access in mounts if folder in _parents(path)]
+        for path, access in [(folder, layout.rules.access(folder)), *inside]:
+            target = place + path.removeprefix(folder)
+            result[target] = access
+            origins[target] = path
+    return sorted(result.items()), origins
+
+
 def _bubblewrap(layout: Layout, rules: Rules) -> list[str]:
     command = ["bwrap", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--unshare-pid", "--cap-drop", "ALL"]
     last = [] if layout.network else ["--unshare-net"]
-    for path, access in _mounts(rules, every_rule=True):
+    mounts, origins = _with_stand_ins(_mounts(rules, every_rule=True), layout)
+    for path, access in mounts:
+        origin = origins.get(path, path)
         if access != "none":
-            command += ["--bind" if access == "write" else "--ro-bind", os.path.realpath(path), path]
-        elif os.path.isdir(path):
+            command += ["--bind" if access == "write" else "--ro-bind", os.path.realpath(origin), path]
+        elif os.path.isdir(origin):
             command += ["--tmpfs", path]
             last += ["--remount-ro", path]
         else:

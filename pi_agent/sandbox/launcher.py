@@ -14,6 +14,7 @@ from pi_agent.core.errors import AgentError
 from pi_agent.core.timeouts import waking_timeout
 from pi_agent.sandbox.capture import OutputPipe
 from pi_agent.sandbox.consent import Consent
+from pi_agent.sandbox.copies import redirected, redirected_variables
 from pi_agent.sandbox.policy import Policy
 from pi_agent.sandbox.pool import SandboxPool
 from pi_agent.sandbox.processes import Process, Supervisor
@@ -55,8 +56,22 @@ class Launcher:
         """
         words = [str(word) for word in argv]
         async with self._place(words, env, granted, confined=confined, writable=writable) as (supervisor, environment):
+            paths = self.policy.paths
+            folder = str(cwd or self._usual_cwd())
+            if paths.copy_of and supervisor.plan.has_stand_ins:
+                folder = paths.as_shown(folder)
+            elif paths.copy_of:
+                words = [redirected(paths, word) for word in words]
+                environment = redirected_variables(paths, environment)
             with _descriptors(stdin, output) as fds:
-                return await supervisor.spawn(words, environment, str(cwd or self._usual_cwd()), fds)
+                return await supervisor.spawn(words, environment, folder, fds)
+
+    async def shows_copy_in_place(self) -> bool:
+        """Whether an attempt's commands find its copy at the project's own path."""
+        if self.policy.mode == "full" or not self.policy.backend:
+            return False
+        async with self._place([], {}) as (supervisor, _):
+            return supervisor.plan.has_stand_ins
 
     async def fork(
         self,

@@ -40,10 +40,13 @@ def adopt_orphans() -> None:
     _call("prctl", _SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def enter_namespaces(mounts: list[tuple[str, str]], network: bool, sealed: bool) -> None:
-    """Mounts hide what must not be read. A `sealed` sandbox is read-only but for its writable mounts."""
+def enter_namespaces(mounts: list[tuple[str, str]], network: bool, sealed: bool, origins: dict[str, str]) -> None:
+    """Mounts hide what must not be read. A `sealed` sandbox is read-only but for its writable mounts.
+
+    A mount shows what is at its own path, unless `origins` names another.
+    """
     _unshare(_NEW_MOUNTS | (0 if network else _NEW_NETWORK))
-    _mount_all(mounts, sealed)
+    _mount_all(mounts, sealed, origins)
     if not network:
         with socket.socket() as handle:  # bring up a loopback of its own, so that local servers still work
             fcntl.ioctl(handle, 0x8914, struct.pack("16sH22x", b"lo", 1))
@@ -105,8 +108,9 @@ def _unshare(kinds: int) -> None:
     _call("mount", None, "/", None, _RECURSIVE | _SLAVE, None)
 
 
-def _mount_all(mounts: list[tuple[str, str]], sealed: bool) -> None:
-    sources = [os.open(path, os.O_PATH) for path, _ in mounts]  # opened first, since a mount covers what is under it
+def _mount_all(mounts: list[tuple[str, str]], sealed: bool, origins: dict[str, str]) -> None:
+    # Opened first, since a mount covers what is under it.
+    sources = [os.open(origins.get(path, path), os.O_PATH) for path, _ in mounts]
     for (path, access), source in zip(mounts, sources, strict=True):
         is_folder = os.path.isdir(source)
         if not os.path.exists(path):

@@ -19,6 +19,7 @@ from pi_agent.core.text import well_formed
 from pi_agent.sandbox import denials, sockets
 from pi_agent.sandbox.backends import find_backend
 from pi_agent.sandbox.consent import Approval
+from pi_agent.sandbox.copies import in_copy, rules_for_copy
 from pi_agent.sandbox.denials import Grant, Hidden
 from pi_agent.sandbox.rules import INSTRUCTION_FILES, Rules, credential_places, run_later, workspace_rules
 
@@ -38,7 +39,7 @@ class Policy:
         self.narrowed_by = ""  # the skill that set the mode, if the user did not
         self.paths = paths
         self.settings = settings
-        self._run_later = run_later(paths) if unattended else []
+        self._run_later = run_later(paths.copy_of or paths) if unattended else []
 
     @cached_property
     def backend(self) -> str | None:
@@ -50,13 +51,13 @@ class Policy:
         return self._rules_opening([])
 
     def _rules_opening(self, opened: list[str]) -> Rules:
-        rules = workspace_rules(self.paths, self.settings, self._credentials, opened)
+        rules = workspace_rules(self.paths.copy_of or self.paths, self.settings, self._credentials, opened)
         rules.update({place: "read" for place in self._run_later if rules.access(place) == "write"})
-        return rules
+        return rules_for_copy(self.paths, rules) if self.paths.copy_of else rules
 
     @cached_property
     def _credentials(self) -> list[str]:
-        return credential_places(self.paths)
+        return credential_places(self.paths.copy_of or self.paths)
 
     def rules_with(self, grants: Collection[Grant]) -> Rules:
         """The rules, with what the user has opened for one session."""
@@ -82,8 +83,10 @@ class Policy:
             raise AgentError(f"{path[:200]!r} is not a path.")
         expanded = os.path.expanduser(path)
         spellings = [path, expanded, unicodedata.normalize("NFC", expanded), unicodedata.normalize("NFD", expanded)]
-        found = next((name for name in spellings if os.path.lexists(os.path.join(self.paths.cwd, name))), expanded)
-        resolved = os.path.realpath(os.path.join(self.paths.cwd, found))
+        found = next((name for name in spellings if os.path.lexists(self._absolute(name))), expanded)
+        resolved = os.path.realpath(self._absolute(found))
+        if self.paths.copy_of:  # a link may have led back into the project
+            resolved = os.path.realpath(in_copy(self.paths, resolved))
         if os.path.realpath(resolved) != resolved:  # after a loop, realpath leaves the other links as they are
             raise AgentError(f"{path} leads through a loop of symbolic links.")
         if self.mode == "full":
@@ -95,6 +98,12 @@ class Policy:
                 raise Hidden(f"{message} {self.remedy([grant])}", grant)
             raise AgentError(message)
         return Path(resolved)
+
+    def _absolute(self, path: str) -> str:
+        """An attempt's paths are read as if it worked in the project itself."""
+        if not self.paths.copy_of:
+            return os.path.join(self.paths.cwd, path)
+        return in_copy(self.paths, os.path.normpath(os.path.join(self.paths.copy_of.cwd, path)))
 
     def for_write(self, path: Path, diff: str) -> Approval | None:
         """Judge a file tool's write. `path` comes from `readable`."""
@@ -108,6 +117,7 @@ class Policy:
         if self.rules.access(str(path)) != "write":
             if self._belongs_to_the_agent(path):
                 raise AgentError(f"The sandbox keeps tools from changing {path}, which belongs to the agent itself.")
+            self._refuse_in_a_copy(f"Writing {path}")
             instead = self._how_to_share(str(path))
             return Approval(f"Write {path}, outside the project", diff, "diff", key=f"write {path}", instead=instead)
         if self.mode == "ask":
@@ -120,6 +130,7 @@ class Policy:
             return None
         if not confined:
             self._refuse_if_read_only("Leaving the sandbox")
+            self._refuse_in_a_copy("Leaving the sandbox")
             return Approval("Run this command outside the sandbox", command, "bash", key=f"leave {command}")
         if self.mode == "ask" and self.backend:
             return Approval("Run this command", command, "bash", f"run {command}", allowed_by="workspace")
@@ -140,6 +151,7 @@ class Policy:
             if tool.read_only:
                 return None
             self._refuse_if_read_only(f"Calling {name}")
+            self._refuse_in_a_copy(f"Calling {name}, which runs outside the sandbox,")
         detail = json.dumps(arguments, indent=2, ensure_ascii=False)
         if tool.limited_by == "sandbox" and not self.backend:
             return Approval(f"Call {name}, with no sandbox on this system", detail, "json", key=f"call {name}")
@@ -179,6 +191,8 @@ class Policy:
             limits += ", the network is off"
         if self.mode == "read-only":
             return f"The sandbox is the likely cause: {limits}, and in read-only mode only $TMPDIR can be written."
+        if self.paths.copy_of:
+            return f"The sandbox is the likely cause: {limits}, and only this copy of the project can be changed."
         return (
             f"The sandbox is the likely cause: {limits}, and only the project, temporary folders and caches can be "
             "written. If the task needs this, call bash with unsandboxed=true, which asks the user."
@@ -205,6 +219,10 @@ class Policy:
         home = self.paths.home
         is_user_content = any(path.is_relative_to(home / name) for name in _USER_CONTENT)
         return str(path) in self.rules or (path.is_relative_to(home) and not is_user_content)
+
+    def _refuse_in_a_copy(self, action: str) -> None:
+        if self.paths.copy_of:
+            raise Refused(f"{action} is refused: an attempt may change only its own copy of the project.")
 
     def _refuse_if_read_only(self, action: str) -> None:
         if self.mode == "read-only":

@@ -11,6 +11,7 @@ from pi_agent.core.errors import AgentError
 from pi_agent.core.events import Emit, Notice
 from pi_agent.sandbox.backends import Layout, Plan, lay_out, plans
 from pi_agent.sandbox.capture import OutputPipe
+from pi_agent.sandbox.copies import mounts_for_copy
 from pi_agent.sandbox.denials import Grant
 from pi_agent.sandbox.policy import Policy
 from pi_agent.sandbox.processes import Supervisor
@@ -102,4 +103,6 @@ class SandboxPool:
             os.makedirs(folder, exist_ok=True)
         rules.update(dict.fromkeys(extra, "write"))
         home = str(policy.paths.home)
-        return lay_out(rules, home, policy.open_sockets(grants), network=policy.settings.network, sealed=read_only)
+        layout = lay_out(rules, home, policy.open_sockets(grants), network=policy.settings.network, sealed=read_only)
+        layout.stand_ins = mounts_for_copy(policy.paths)
+        return layout

@@ -73,7 +73,7 @@ def workspace_rules(paths: Paths, settings: Settings, places: list[str], granted
     for path in (paths.home, paths.home / "config.toml"):
         rules[os.path.realpath(path)] = "read"
     chosen = [paths.project / os.path.expanduser(path) for path in settings.writable]
-    own = map(os.path.realpath, [paths.project, *_git_folder(paths.project), paths.pack_copies, *chosen])
+    own = map(os.path.realpath, [paths.project, *git_folder_outside(paths.project), paths.pack_copies, *chosen])
     for folder in (*own, *_places(_TEMPORARY), *cache_folders()):
         if rules.access(folder) != "none":
             rules.setdefault(folder, "write")
@@ -82,7 +82,7 @@ def workspace_rules(paths: Paths, settings: Settings, places: list[str], granted
 
 def run_later(paths: Paths) -> list[str]:
     """The places in a project whose content later runs or is obeyed, which unattended work may only read."""
-    git = (_git_folder(paths.project) or [paths.project / ".git"])[0]
+    git = (git_folder_outside(paths.project) or [paths.project / ".git"])[0]
     places = [git / "hooks", git / "config", *(paths.project / name for name in _RUN_LATER)]
     places += [place for place in (PACKAGE, Path(sys.prefix)) if paths.project in place.parents]  # the agent itself
     return [os.path.realpath(place) for place in places]
@@ -131,7 +131,7 @@ def _session_rules(folder: Path, project: Path) -> Rules:
     return rules
 
 
-def _git_folder(project: Path) -> list[Path]:
+def git_folder_outside(project: Path) -> list[Path]:
     """Where a worktree or a submodule keeps its history. A command can rewrite `.git`, so it must point back."""
     with suppress(OSError, ValueError):
         folder = (project / (project / ".git").read_text().removeprefix("gitdir:").strip()).resolve()

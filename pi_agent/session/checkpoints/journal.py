@@ -62,7 +62,14 @@ class Pinned(msgspec.Struct, tag="pinned"):
     file: bytes = b""
 
 
-Event = Span | Taken | Noticed | Pinned
+class Derived(msgspec.Struct, tag="derived"):
+    """An attempt made `tree` from the checkpoint `base`, in a copy. The project itself was never in that state."""
+
+    tree: str
+    base: str
+
+
+Event = Span | Taken | Noticed | Pinned | Derived
 _DECODER: msgspec.json.Decoder[_Header | Event] = msgspec.json.Decoder(_Header | Event)
 
 
@@ -156,6 +163,8 @@ def since(events: list[Event], tree: str) -> list[Event]:
         event = events[index]
         if isinstance(event, Taken) and event.tree == tree:
             return events[index + 1 :]
+        if isinstance(event, Derived) and event.tree == tree:
+            return since(events[:index], event.base) + events[index + 1 :]
     return events
 
 

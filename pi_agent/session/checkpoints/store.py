@@ -91,6 +91,27 @@ class Store:
             self._keep(tree, session_id)
             return tree
 
+    def save_over(self, base: str, root: Path, changed: Scan, gone: Listing, session_id: str | None) -> str:
+        """Store `base` without what is `gone`, and with the `changed` paths of another folder. Hold `writing`.
+
+        With no session, the tree lasts only until the next cleaning.
+        """
+        with self.git.start("-c", "core.compression=1", "fast-import", "--quiet", "--done", "--depth=0") as process:
+            assert process.stdin and process.stdout
+            stream = process.stdin
+            stream.write(b"commit refs/heads/draft\ncommitter pi-agent <> 0 +0000\ndata 0\n")
+            stream.write(b'M 040000 %s ""\n' % base.encode())
+            for path, item in gone.items():
+                stream.write(b"D %s\n" % _name(path, item.mode))
+            for path in list(changed.found):
+                _send(stream, bytes(root), path, changed)
+            stream.write(b'ls ""\n\nreset refs/heads/draft\n\ndone\n')
+            stream.close()
+            tree = process.stdout.read().split()[2].decode()
+        if session_id:
+            self._keep(tree, session_id)
+        return tree
+
     def covers(self, tree: str, path: bytes) -> bool:
         """Whether a checkpoint holds this file's content. False too if that cannot be told at once."""
         last = self._read_last()

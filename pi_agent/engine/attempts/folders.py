@@ -1,0 +1,38 @@
+"""The folders that hold the copies. Each is locked while it is in use, so those of a killed agent can be told."""
+
+import asyncio
+import os
+import stat
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager, suppress
+from pathlib import Path
+
+from pi_agent.config.paths import Paths
+from pi_agent.core.files import abandoned_drafts, remove, scratch_folder
+
+
+@asynccontextmanager
+async def folder_for_copy(paths: Paths) -> AsyncIterator[Path]:
+    with ExitStack() as stack:
+        folder = stack.enter_context(scratch_folder(paths.attempts))
+        try:
+            yield folder
+        finally:
+            await asyncio.to_thread(_remove_all, folder)
+
+
+def remove_abandoned(paths: Paths) -> None:
+    for folder in abandoned_drafts(paths.attempts):
+        _remove_all(folder)
+
+
+def _remove_all(top: Path) -> None:
+    """Also what lies in read-only folders, as Go's modules do."""
+    remove(top)
+    for parent, folders, _ in os.walk(top):
+        for name in folders:
+            folder = Path(parent, name)
+            with suppress(OSError):
+                if not folder.is_symlink():
+                    folder.chmod(stat.S_IRWXU)
+    remove(top)

@@ -1,0 +1,63 @@
+"""How attempts are shown, as a table or as JSON."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from pi_agent.core.events import ChangedFile
+from pi_agent.core.messages import Json
+from pi_agent.core.text import one_line, table
+from pi_agent.session.attempts import Attempt
+
+_HEADINGS = ("#", "Model", "State", "Check", "Changes", "Time", "Cost")
+_CHECKS = {True: "passed", False: "failed", None: "-"}
+_STATES = {"finished": "done", "interrupted": "stopped"}
+
+
+def table_lines(attempts: Sequence[Attempt], width: int = 200) -> list[str]:
+    """The headings, then a line for each attempt. A model's name gives way first."""
+    rows = [list(_HEADINGS), *map(_row, attempts)]
+    excess = max(map(len, table(rows).split("\n"))) - width
+    room = max(len(row[1]) for row in rows) - max(0, excess)
+    for row in rows:
+        row[1] = one_line(row[1], max(5, room))
+    return table(rows).split("\n")
+
+
+def remark_on(attempt: Attempt) -> str:
+    """What matters most about it now: its call, why it failed, or its answer."""
+    if attempt.passed is False:
+        return attempt.check_output or "The check failed, with no output."
+    return attempt.doing or attempt.reason or attempt.text
+
+
+def as_json(attempt: Attempt, session_id: str, *, picked: bool) -> Json:
+    return {
+        "entry": attempt.entry,
+        "label": attempt.label,
+        "session": session_id,
+        "model": attempt.model,
+        "outcome": attempt.state,
+        "passed": attempt.passed,
+        "picked": picked,
+        "text": attempt.text,
+        "reason": attempt.reason,
+        "check_output": attempt.check_output,
+        "changes": msgspec.to_builtins(attempt.changes),
+        "seconds": round(attempt.seconds, 2),
+        "usage": msgspec.structs.asdict(attempt.usage),
+    }
+
+
+def _row(attempt: Attempt) -> list[str]:
+    minutes, seconds = divmod(int(attempt.seconds), 60)
+    cost = attempt.usage.cost
+    return [
+        str(attempt.number),
+        attempt.model.removeprefix("anthropic/"),
+        _STATES.get(attempt.state, attempt.state),
+        _CHECKS[attempt.passed],
+        ChangedFile.total(attempt.changes) if attempt.changes else "none",
+        f"{minutes}:{seconds:02}",
+        "unknown" if cost is None else f"${cost:,.{2 if cost >= 0.1 else 4}f}",
+    ]

@@ -1,0 +1,97 @@
+"""An attempt: one of several answers to a prompt, each a branch of the session with files of its own."""
+
+import re
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from msgspec.structs import replace
+
+from pi_agent.core.events import ChangedFile, Outcome
+from pi_agent.core.messages import Entry, Usage
+from pi_agent.session.entries import Checkpoint, Label, Line, Move, Spend
+from pi_agent.session.session import Session, new_session_id
+
+MAX_ATTEMPTS = 16
+State = Literal["working", "copying", "checking"] | Outcome
+
+
+@dataclass
+class Attempt:
+    """It changes while the attempt runs.
+
+    Attributes:
+        prompt: The entry of the prompt, which holds the files from before.
+        entry: The end of its branch, which holds its files. None until it has ended.
+        passed: Whether the check passed. None if none ran.
+        text: The model's answer.
+        reason: Why it did not finish.
+        doing: The call that is running.
+        base: The checkpoint that it started from.
+        tree: The checkpoint of its files, as they were last seen.
+        stop: Interrupts it, and keeps what it has done.
+    """
+
+    number: int
+    model: str
+    prompt: str
+    state: State = "working"
+    entry: str | None = None
+    passed: bool | None = None
+    check_output: str = ""
+    text: str = ""
+    reason: str = ""
+    doing: str = ""
+    changes: list[ChangedFile] = field(default_factory=list)
+    usage: Usage = field(default_factory=Usage)
+    base: str = ""
+    tree: str = ""
+    started: float = field(default_factory=time.monotonic)
+    ended: float | None = None
+    stop: Callable[[], object] = lambda: None
+
+    @property
+    def label(self) -> str:
+        return f"attempt-{self.number}"
+
+    @property
+    def seconds(self) -> float:
+        return (self.ended or time.monotonic()) - self.started
+
+
+def best(attempts: Sequence[Attempt]) -> Attempt | None:
+    """Of those that finished and failed no check, the smallest change, and then the cheapest. No change comes last."""
+
+    def rank(attempt: Attempt) -> tuple[bool, int, float]:
+        lines = sum(file.added + file.removed for file in attempt.changes)
+        return not attempt.changes, lines, attempt.usage.cost or 0
+
+    good = [attempt for attempt in attempts if attempt.state == "finished" and attempt.passed is not False]
+    return min(good, key=rank, default=None)
+
+
+def next_number(session: Session) -> int:
+    """Numbers run on through a session, so that each label names one attempt."""
+    found = (re.fullmatch(r"attempt-(\d{1,9})", label) for label in session.labels.values())
+    return max((int(match[1]) for match in found if match), default=0) + 1
+
+
+class Branch(Session):
+    """A position of its own in another session's tree. What it appends is stored there, and moves nothing."""
+
+    _trunk: Session | None = None
+
+    @classmethod
+    def of(cls, trunk: Session, entry_id: str) -> "Branch":
+        branch = cls(replace(trunk.header, id=new_session_id(), origin=trunk.id), None)
+        branch.extend(list(trunk.path_to(entry_id)))
+        branch.usage = Usage()
+        branch._trunk = trunk
+        return branch
+
+    def extend(self, lines: list[Line]) -> None:
+        shared: list[Line] = [line for line in lines if isinstance(line, Entry | Spend | Checkpoint | Label)]
+        if self._trunk and shared:
+            self._trunk.extend([*shared, Move(self._trunk.head, self._trunk.with_files)])
+        super().extend(lines)
