@@ -72,7 +72,7 @@ def chat(words: tuple[str, ...], headless: bool, mode: str | None, latest: bool,
             raise click.UsageError("There is no prompt. If --worktree took it for a name, put -- before it.")
         enter_worktree(worktree)
     if latest or (flags["fork"] and not pick and not flags["session"]):
-        flags["session"] = _latest_session()
+        flags["session"] = _latest_session(for_terminal=not headless)
     flags |= {"store": not flags.pop("no_session"), "skills": not flags.pop("no_skills")}
     options: Options = {**flags}  # type: ignore[typeddict-item]
     prompt = " ".join(_as_typed(word) for word in words if word != "-")
@@ -102,10 +102,10 @@ def _refuse_a_mistyped_command(words: tuple[str, ...]) -> None:
         )
 
 
-def _latest_session() -> Path:
+def _latest_session(*, for_terminal: bool) -> Path:
     from pi_agent.session.locate import latest_session
 
-    if not (path := latest_session(Paths.find())):
+    if not (path := latest_session(Paths.find(), for_terminal=for_terminal)):
         raise AgentError(
             "This project has no session to continue. Find another project's with "
             "`pi-agent sessions list --all`, and continue it here with `pi-agent --session ID --fork`."

@@ -12,10 +12,12 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
+from pi_agent.cli import session_files
+from pi_agent.cli.session_files import checkpoints_of, id_argument, read_session
 from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError
 from pi_agent.core.text import one_line, printable
-from pi_agent.frontends.stderr import report, warn
+from pi_agent.frontends.stderr import warn
 from pi_agent.session import catalog
 from pi_agent.session.catalog import find_session, fork_session
 from pi_agent.session.log import is_session_file
@@ -23,17 +25,19 @@ from pi_agent.session.session import Session
 from pi_agent.session.tree import tree_rows
 
 if TYPE_CHECKING:
-    from pi_agent.core.events import Question
-    from pi_agent.session.checkpoints.recorder import Checkpoints
-    from pi_agent.session.entries import TreeEntry
+    from pi_agent.config.secrets import Secrets
+    from pi_agent.session.tree import Row
 
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-_id_argument = click.argument("reference", metavar="ID")
 
 
 @click.group()
 def sessions() -> None:
-    """List, search, branch, export and import sessions. An ID is a unique prefix of an id, a name or a path."""
+    """List, search, compare, branch and export sessions. An ID is a unique prefix of an id, a name or a path."""
+
+
+for _command in (session_files.diff, session_files.take, session_files.branch, session_files.recover):
+    sessions.add_command(_command)
 
 
 @sessions.command("list")
@@ -55,87 +59,37 @@ def search(words: tuple[str, ...], as_json: bool) -> None:
 
 
 @sessions.command()
-@_id_argument
-@click.option("--all", "everything", is_flag=True, help="Include changes of instructions, tools, model and state.")
+@id_argument
+@click.option("--all", "everything", is_flag=True, help="Give every entry a row: calls, results, tools and so on.")
 @_json_option
 def tree(reference: str, everything: bool, as_json: bool) -> None:
     """Draw every branch. > marks the position, and * the path to it."""
-    rows = tree_rows(_read(reference), everything=everything)
-    marks = (">" if row.head else "*" if row.current else " " for row in rows)
-    lines = (f"{mark} {row.id}  {row.line()}" for mark, row in zip(marks, rows, strict=True))
-    click.echo(msgspec.json.encode(rows) if as_json else printable("\n".join(lines)))
+    session = read_session(reference)
+    if as_json:
+        click.echo(msgspec.json.encode(tree_rows(session, everything=everything)))
+    elif everything:
+        click.echo("\n".join(_tree_line(row, row.line()) for row in tree_rows(session, everything=True)))
+    else:
+        from pi_agent.session.outline import outline
+
+        for item in outline(session, checkpoints_of(session)):
+            note = f"  ({one_line(item.note, 60)})" if item.note else ""
+            click.echo(_tree_line(item.row, item.line(max(68 - len(note), 36)) + note))
 
 
 @sessions.command()
-@_id_argument
+@id_argument
 def show(reference: str) -> None:
     """Print the current branch as Markdown."""
     from pi_agent.session.export import to_markdown
 
-    click.echo(to_markdown(_read(reference), every_branch=False), nl=False)
+    session = read_session(reference)
+    checkpoints = checkpoints_of(session)
+    click.echo(to_markdown(session, checkpoints, _secrets_of(checkpoints.project), every_branch=False), nl=False)
 
 
 @sessions.command()
-@_id_argument
-@click.argument("entry")
-@click.option("--restore-files", is_flag=True, help="Put the project's files back as they were there.")
-@click.option("--everything", is_flag=True, help="With --restore-files, undo other people's changes too.")
-@click.option("-y", "--yes", is_flag=True, help="Restore without asking.")
-def branch(reference: str, entry: str, restore_files: bool, everything: bool, yes: bool) -> None:
-    """Continue from just before a user message, or just after any other entry. ENTRY is an id or a label."""
-    import asyncio
-
-    from pi_agent.cli.console import confirm
-    from pi_agent.session import branching
-    from pi_agent.session.checkpoints.rewind import RESTORE
-
-    async def ask(question: Question) -> str:
-        confirm(question, yes=yes)  # a refusal raises, so not even the position changes
-        return RESTORE
-
-    def announce(result: branching.Branched) -> None:
-        side = "after" if session.head == target.id else "before"
-        click.echo(printable(f"{result.report}\nSession {session.id} continues from just {side} {target.id}.".lstrip()))
-
-    with closing(Session.open(find_session(Paths.find(), reference))) as session, asyncio.Runner() as runner:
-        target = session.find(entry)
-        checkpoints = _checkpoints_of(session)
-        if restore_files:
-            _tree_for(session, target, checkpoints)
-        move = branching.branch(
-            session,
-            target,
-            checkpoints,
-            restore_files=restore_files,
-            confirm=ask,
-            everything=everything,
-            on_moved=announce,
-        )
-        runner.get_loop().run_until_complete(move)  # not run(), under which Ctrl-C waits for the answer
-
-
-@sessions.command()
-@_id_argument
-@click.argument("entry")
-def recover(reference: str, entry: str) -> None:
-    """Bring back the git branches, tags and stashes that existed at ENTRY. None that exists now is changed."""
-    from pi_agent.session.checkpoints.listing import shown
-    from pi_agent.session.checkpoints.recovery import recoveries
-
-    session = _read(reference)
-    checkpoints = _checkpoints_of(session)
-    tree = _tree_for(session, session.find(entry), checkpoints)
-    repositories = recoveries(checkpoints.store, tree, checkpoints.store.listing(tree))
-    if not repositories:
-        raise AgentError("Nothing was changed: that checkpoint holds no commits.")
-    for repository in repositories:
-        lines = [f"recovered {line}" for line in repository.recover()] or ["nothing is missing"]
-        for line in lines:
-            click.echo(f"{shown(repository.path)}: {line}")
-
-
-@sessions.command()
-@_id_argument
+@id_argument
 def fork(reference: str) -> None:
     """Copy a session into this project, and print the new id. Of a damaged one, copy all that can be read."""
     paths = Paths.find()
@@ -143,7 +97,7 @@ def fork(reference: str) -> None:
 
 
 @sessions.command()
-@_id_argument
+@id_argument
 @click.option("-y", "--yes", is_flag=True, help="Delete without asking.")
 def delete(reference: str, yes: bool) -> None:
     """Delete a session, the sessions of its sub-agents, and its checkpoints. At a terminal it asks first."""
@@ -158,20 +112,21 @@ def delete(reference: str, yes: bool) -> None:
 
 
 @sessions.command()
-@_id_argument
+@id_argument
 @click.option("-o", "--output", required=True, type=click.Path(dir_okay=False, path_type=Path), help=".html or .md")
 @click.option("-y", "--yes", is_flag=True, help="Replace the file without asking.")
 def export(reference: str, output: Path, yes: bool) -> None:
     """Write every branch to one self-contained page, or to Markdown."""
     from pi_agent.session.export import export, is_export
 
-    session = _read(reference)
+    session = read_session(reference)
     if output.exists() and not yes:
         if sys.stdin.isatty():
             click.confirm(printable(f"Replace {output}?"), abort=True, err=True)
         elif not (output.is_file() and is_export(output)):
             raise AgentError(f"{output} exists, and is not an earlier export. Add --yes to replace it.")
-    export(session, output)
+    checkpoints = checkpoints_of(session)
+    export(session, output, checkpoints, _secrets_of(checkpoints.project))
     click.echo(printable(f"Wrote {output}."))
 
 
@@ -183,13 +138,23 @@ def import_(file: Path) -> None:
 
     paths = Paths.find()
     if is_session_file(bytes(file)):
-        _announce(fork_session(paths, Session.read(file), _new_folder()))
+        _announce(fork_session(paths, Session.read(file), _new_folder(), imported=True))
     else:
         _announce(import_pi(file, _new_folder(), paths.project, warn))
 
 
-def _read(reference: str) -> Session:
-    return Session.read(find_session(Paths.find(), reference))
+def _tree_line(row: Row, text: str) -> str:
+    mark = "*" if row.current else " "
+    return printable(f"{'>' if row.head else mark} {row.id}  {text}")
+
+
+def _secrets_of(project: Path) -> Secrets:
+    from pi_agent.config.keys import Keys
+    from pi_agent.config.secrets import Secrets
+    from pi_agent.config.settings import load_settings
+
+    paths = Paths.find(project)
+    return Secrets(paths, Keys(paths, load_settings(paths)))
 
 
 def _new_folder() -> Path:
@@ -223,23 +188,3 @@ def _print_summaries(found: list[catalog.Summary], *, as_json: bool, projects: b
         lines.append(f"{item.id}  {when}  {project}{one_line(item.name or item.prompt, 60)}")
         lines += [f"    {item.match}"] if item.match else []
     click.echo(printable("\n".join(lines)) or "No sessions found.", err=not lines)
-
-
-def _tree_for(session: Session, entry: TreeEntry, checkpoints: Checkpoints) -> str:
-    """The checkpoint of an entry. Raises AgentError if there is none."""
-    from pi_agent.session.branching import why_no_checkpoint
-    from pi_agent.session.checkpoints.points import checkpoint_for
-
-    tree, _ = checkpoint_for(session, entry)
-    if not tree or not checkpoints.has(session, tree):
-        raise AgentError(f"Nothing was changed: {why_no_checkpoint(session, checkpoints, tree)}")
-    return tree
-
-
-def _checkpoints_of(session: Session) -> Checkpoints:
-    """For the folder that the session has worked in. Off if there is none."""
-    from pi_agent.session.checkpoints.recorder import Checkpoints
-
-    here = Paths.find()
-    paths = catalog.workplace(here, session)
-    return Checkpoints(paths or here, report, enabled=paths is not None)

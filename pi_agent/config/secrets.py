@@ -89,6 +89,15 @@ class Secrets:
                 found += secret_values.in_file(text, is_dotenv=bool(DOTENV.fullmatch(name)))
         self._add(found)
 
+    def search(self) -> None:
+        """Learn the secrets of the whole project, however deep they lie."""
+        self._files.search(now=True)
+        self.refresh()
+
+    def learn(self, file_name: str, text: str) -> None:
+        """Learn the secrets of a settings file that need not exist any more."""
+        self._add(secret_values.in_file(text, is_dotenv=bool(DOTENV.fullmatch(file_name))))
+
     def add_variables(self, variables: Mapping[str, str]) -> None:
         for name, value in variables.items():
             if name in self._keys.variables:  # `Keys` knows which of them are only placeholders

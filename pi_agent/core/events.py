@@ -145,6 +145,18 @@ class Done(Event, tag="done"):
     text: str = ""
     reason: str = ""
     usage: Usage = field(default_factory=Usage)
+    changes: list[ChangedFile] = field(default_factory=list)
+
+    def describe_changes(self, width: int = 100) -> str:
+        """The sum of `changes`, and as many of their names as fit. Empty if there are none."""
+        line = ""
+        for count in range(1, min(len(self.changes), 5) + 1):
+            names = ", ".join(file.path for file in self.changes[:count])
+            rest = f" and {len(self.changes) - count:,} more" if count < len(self.changes) else ""
+            longer = f"{ChangedFile.total(self.changes)}: {names}{rest}"
+            if not line or len(longer) <= width:
+                line = longer
+        return line
 
 
 Emit = Callable[[Event], None]

@@ -1,8 +1,11 @@
 """Makes text safe to store, to show and to send."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from typing import Any
+
+from pi_agent.core.errors import AgentError
 
 MAX_LINES = 2_000
 MAX_BYTES = 50_000
@@ -66,6 +69,14 @@ def byte_size(count: int) -> str:
 def one_line(text: str, width: int = 80) -> str:
     line = " ".join(printable(text[: width * 8]).split())
     return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def words_of(text: str) -> list[str]:
+    """Split a command's text as a shell would."""
+    try:
+        return shlex.split(text)
+    except ValueError:
+        raise AgentError("A quote is not closed, or a backslash has nothing after it.") from None
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 from pi_agent.api.tools import Command, CommandResult, Output, Tool
 from pi_agent.config.paths import Paths
+from pi_agent.config.secrets import Secrets
 from pi_agent.config.settings import Mode, Settings, checked_effort, checked_mode
 from pi_agent.core.errors import AgentError, suggest
 from pi_agent.core.events import Done, Emit, Event, is_inside_subagent
 from pi_agent.core.messages import Content, ToolCall
 from pi_agent.core.provider import Model, ProviderSource
-from pi_agent.engine import moves, prompts, replies
+from pi_agent.engine import file_changes, moves, prompts, replies
 from pi_agent.engine.checkout import open_checkout
 from pi_agent.engine.commands import describe_model
 from pi_agent.engine.inbox import Message
@@ -29,8 +30,11 @@ from pi_agent.engine.tool_call import ToolRun
 from pi_agent.engine.user_shell import run_user_command
 from pi_agent.extensions.skills.skill import Skill
 from pi_agent.session.branching import Branched
+from pi_agent.session.checkpoints.recorder import Checkpoints
+from pi_agent.session.diffs import Diff
 from pi_agent.session.history import History
 from pi_agent.session.session import Session
+from pi_agent.session.taking import Took
 
 if TYPE_CHECKING:
     from pi_agent.session.attempts import Attempt
@@ -148,6 +152,10 @@ class Agent:
             )
         )
 
+    async def take(self, entry: str, *paths: str) -> Took:
+        """Bring these files and folders, or else all, from an entry. The model is told, and it can be undone."""
+        return await self._in_turn(lambda: file_changes.take(self._scope, entry, paths))
+
     async def resume(self, reference: str | Path, *, fork: bool = False) -> None:
         """Switch to a stored session, by id, name or path, and to its model unless the caller chose one."""
         await self._in_turn(lambda: moves.resume(self._scope, reference, fork=fork))
@@ -198,6 +206,17 @@ class Agent:
     @property
     def paths(self) -> Paths:
         return self._live.paths
+
+    @property
+    def checkpoints(self) -> Checkpoints:
+        return self._live.checkpoints
+
+    @property
+    def secrets(self) -> Secrets:
+        return self._live.checkout.secrets
+
+    async def requested_diff(self, what: str) -> tuple[str, Diff, bool]:
+        return await file_changes.requested_diff(self._scope, what)
 
     @property
     def history(self) -> History:

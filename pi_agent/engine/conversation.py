@@ -26,6 +26,7 @@ class Conversation:
         held_notes: Notes for the next request. One stored in mid-request would precede a reply that never saw it.
         stale_instructions: The plugins whose `system_prompt` is asked again before the next request.
         stop_reason: Why a plugin wants the run to end.
+        ends_of_changing_run: The first and last entry of the run that just ended, if it may have changed files.
     """
 
     def __init__(self, session: Session, model: Model, effort: str | None, only_tools: Sequence[str] | None) -> None:
@@ -42,6 +43,7 @@ class Conversation:
         self.held_notes: list[str] = []
         self.stale_instructions: set[str] = set()
         self.stop_reason = ""
+        self.ends_of_changing_run: tuple[str, str] | None = None
         self.follow_head()
 
     def follow_head(self) -> None:

@@ -21,6 +21,7 @@ from pi_agent.engine import moves
 from pi_agent.engine.checkout import Checkout
 from pi_agent.engine.commands import CommonCommands
 from pi_agent.engine.conversation import Conversation
+from pi_agent.engine.file_changes import FileCommands
 from pi_agent.engine.live_session import LiveSession
 from pi_agent.engine.options import Options
 from pi_agent.engine.plugin_call import PluginCall
@@ -79,7 +80,11 @@ def _new_scope(checkout: Checkout, options: Options, attempt: Conversation | Non
         models.sources |= {source.name: source for source in plugin.providers}
     folder = checkout.project.session_folder() if options.get("store", True) else None
     session = Session.create(
-        folder, checkout.paths.project, id=options.get("new_session_id"), unattended=options.get("unattended", False)
+        folder,
+        checkout.paths.project,
+        id=options.get("new_session_id"),
+        unattended=options.get("unattended", False),
+        one_shot=options.get("one_shot", False),
     )
     conversation = attempt or Conversation(
         session, models.resolve(settings.model), settings.effort, options.get("only_tools")
@@ -126,6 +131,7 @@ def _add_built_ins(scope: Scope) -> None:
     add("skill failures", FailureReminder(live.checkout.skills), Rank.BUILT_IN)
     add("the skills", SkillsCommand(scope), Rank.BUILT_IN)
     add("tool search", ToolSearch(), Rank.FALLBACK)
+    add("the changes", FileCommands(scope), Rank.PROGRAM)
     add("the agent", CommonCommands(scope), Rank.PROGRAM)  # by its name, after an interface's own commands
 
 

@@ -13,6 +13,7 @@ from pi_agent.core.errors import AgentError, explain, suggest
 from pi_agent.core.events import Done, Notice, Started
 from pi_agent.core.provider import KeyRejected
 from pi_agent.engine.budget import LimitReached
+from pi_agent.engine.file_changes import add_changes
 from pi_agent.engine.inbox import Message
 from pi_agent.engine.run import Run
 from pi_agent.engine.scope import Scope
@@ -102,6 +103,7 @@ async def _answer_one(scope: Scope, message: Message) -> Done:
     else:
         budget.start_prompt()
     done = await supervise(scope, partial(_work_on, scope, message))
+    await add_changes(scope, done)
     if done.outcome != "finished":
         if not message.sender and done.outcome == "failed":
             scope.conversation.inbox.remove(message)  # its fate is in `done`

@@ -17,6 +17,7 @@ from pi_agent.engine.tool_call import ToolRun
 from pi_agent.engine.tool_choice import offered_tools
 from pi_agent.extensions.plugin import short_name
 from pi_agent.session.compaction import refuse_what_cannot_fit
+from pi_agent.session.drift import note_on_drift
 from pi_agent.session.entries import Move, Note
 
 MAX_SENT_BACK = 10  # how often `before_finish` hooks may reject a run's answer
@@ -38,6 +39,8 @@ class Run:
         self._streamed: list[str] = []
         self._not_begun: list[ToolCall] = []  # of the last reply's calls
         self._begun: list[ToolCall] = []
+        self._unchecked: User | None = None  # the prompt, until its files were compared with the branch's
+        self._has_moved = False
         self._replies = 0
         self._sent_back = 0
 
@@ -45,17 +48,21 @@ class Run:
         """Run to the answer. The message must be in the inbox. `instructions` are a sub-agent's, from its parent."""
         conversation = self._conversation
         conversation.stop_reason = ""
+        self._has_moved = conversation.session.moved
         opening = await self.open(message, instructions)
         if not opening:
             return Done("interrupted", reason="The prompt was taken back.")
         checkpoints = self._live.checkpoints
         if not self._is_subagent:
             checkpoints.begin(conversation.session, opening.id)
+            self._unchecked = opening
         try:
             return await self.go_on(opening)
         finally:
             end = conversation.session.head
             if not self._is_subagent and end and end not in (opening.id, opening.parent):
+                if checkpoints.may_have_changed:
+                    conversation.ends_of_changing_run = (opening.id, end)
                 checkpoints.begin(conversation.session, end, or_reuse=opening.id)
 
     async def go_on(self, opening: User) -> Done:
@@ -76,6 +83,7 @@ class Run:
     async def next_reply(self) -> Assistant:
         conversation = self._conversation
         await refresh_stale_sections(self._scope)
+        await self._tell_of_drift()
         conversation.record_held_notes()
         await self._take_messages()
         offered = await offered_tools(self._scope)
@@ -155,6 +163,14 @@ class Run:
             refuse_what_cannot_fit({}, content, conversation.model)
             if self._store_message(message, content, steer=True) and not message.sender:
                 conversation.stop_reason = ""  # the user has stepped in
+
+    async def _tell_of_drift(self) -> None:
+        """Name the files that are not as the branch left them. Only after a move does the first request wait for it."""
+        prompt = self._unchecked
+        if prompt and (self._replies or self._has_moved):
+            self._unchecked = None
+            if note := await note_on_drift(self._conversation.session, self._live.checkpoints, prompt):
+                self._conversation.append(Note(self._live.checkout.clean(note)))
 
     def _has_message(self) -> bool:
         """Whether a message should keep a run going that has its answer. For a skill, that counts as waking."""

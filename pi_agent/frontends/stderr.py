@@ -25,5 +25,6 @@ def report(event: Event) -> None:
         warn(f"{event.text}…")
     elif isinstance(event, events.Shown) and event.key is None:
         warn(f"{event.skill}: {event.text}")
-    elif isinstance(event, Done) and event.reason and not event.parent_call:
-        warn(event.reason)
+    elif isinstance(event, Done) and not event.parent_call:
+        for line in filter(None, [event.describe_changes(), event.reason]):
+            warn(line)

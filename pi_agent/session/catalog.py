@@ -4,9 +4,11 @@ import mmap
 import os
 import re
 import shutil
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
 from glob import escape
+from itertools import count
 from pathlib import Path
 
 import msgspec
@@ -24,6 +26,7 @@ from pi_agent.session.session import Session
 from pi_agent.session.tree import entry_text, is_conversation, typed_text
 
 _INDEX = "index-v1"
+_MATCHES_LISTED = 10
 Warn = Callable[[str], object]
 
 
@@ -60,7 +63,7 @@ def find_session(paths: Paths, reference: str) -> Path:
     if reference and not any(file.stem == reference for file in files):
         files += [Path(item.path) for item in _named(paths, reference)]
     if len(matches := {file.resolve() for file in files}) > 1:
-        raise AgentError(f"{reference!r} matches {len(matches)} sessions. Give the id, or more of it.")
+        raise AgentError(f"{reference!r} matches {len(matches)} sessions. Give one's id:\n{_describe(matches)}")
     if not matches:
         problem = f"{reference}: No such file." if is_path else f"No session has the id or name {reference!r}."
         raise AgentError(f"{problem} `pi-agent sessions list --all` lists the sessions.")
@@ -111,11 +114,11 @@ def workplace(here: Paths, session: Session) -> Paths | None:
     return here if any(folder.project == here.project_key for folder in folders) else None
 
 
-def fork_session(paths: Paths, session: Session, folder: Path | None) -> Session:
-    """A copy in this project, with a claim of its own to the checkpoints."""
+def fork_session(paths: Paths, session: Session, folder: Path | None, *, imported: bool = False) -> Session:
+    """A copy in this project, with its own name and claim to the checkpoints. An imported one keeps a free name."""
     from pi_agent.session.checkpoints.store import stores_of
 
-    copy = session.fork(folder, paths.project)
+    copy = session.fork(folder, paths.project, _name_for_copy(paths, session, imported) if folder else "")
     for store in stores_of(paths, session.id) if copy.stored else ():
         store.share(session.id, copy.id)
     if copy.stored and paths.seen_by(session.id).is_dir():
@@ -157,6 +160,30 @@ def _named(paths: Paths, name: str) -> list[Summary]:
     in_project = [item for item in list_sessions(paths) if item.name == name]
     here = [item for item in in_project if paths.is_or_was(item.project)]
     return here or in_project or [item for item in list_sessions(paths, everywhere=True) if item.name == name]
+
+
+def _name_for_copy(paths: Paths, session: Session, imported: bool) -> str:
+    """Such as "Parser (fork 2)". A session with no name goes by its first prompt."""
+    taken = {item.name for item in list_sessions(paths)}
+    if imported and (not session.name or session.name not in taken):
+        return session.name
+    prompt = next(filter(None, map(typed_text, session.entries.values())), "")
+    stem = re.sub(r" \(fork( \d+)?\)$", "", session.name or one_line(prompt, 40))
+    names = (f"{stem} (fork {number})" if number > 1 else f"{stem} (fork)" for number in count(1))
+    return next(name.strip() for name in names if name.strip() not in taken)
+
+
+def _describe(files: set[Path]) -> str:
+    """A line for each of these sessions, newest first."""
+    found = [_summarise(str(file)) for file in files if _is_readable(file)]
+    lines = []
+    for item in sorted(found, key=lambda item: -item.modified)[:_MATCHES_LISTED]:
+        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(item.modified))
+        project = one_line(os.path.basename(item.project), 20)
+        lines.append(f"  {item.id}  {when}  {project}  {one_line(item.prompt, 30)}")
+    if len(files) > len(lines):
+        lines.append(f"  and {len(files) - len(lines):,} more")
+    return "\n".join(lines)
 
 
 def _summaries(folder: Path, warn: Warn | None) -> Iterator[Summary]:

@@ -14,7 +14,7 @@ VERSION = 1
 class Header(Struct, tag_field="type", tag="pi-agent-session", omit_defaults=True):
     """The first line. `origin` is the session that this one was forked from, or whose sub-agent it is.
 
-    `unattended` marks a session that `pi-agent serve` began, for a job or a chat.
+    `unattended` marks a session that `pi-agent serve` began, for a job or a chat, and `one_shot` one that `-p` began.
     """
 
     version: int
@@ -23,6 +23,7 @@ class Header(Struct, tag_field="type", tag="pi-agent-session", omit_defaults=Tru
     time: Annotated[float, Meta(ge=0, le=1e11)]
     origin: str | None = None
     unattended: bool = False
+    one_shot: bool = False
 
 
 class Instructions(Entry, tag="instructions"):

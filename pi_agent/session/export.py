@@ -10,11 +10,18 @@ from typing import Literal, NamedTuple
 import msgspec
 from markdown_it import MarkdownIt
 
+from pi_agent.config.secrets import Secrets
 from pi_agent.core.errors import AgentError
+from pi_agent.core.events import ChangedFile
 from pi_agent.core.files import write_atomically
 from pi_agent.core.messages import Assistant, Image, Text, Thinking, ToolCall, ToolResult, User
 from pi_agent.core.text import fenced, one_line, printable
+from pi_agent.session.blanking import blanked_hunks, blanked_session, learn_from_session
+from pi_agent.session.checkpoints.recorder import Checkpoints
+from pi_agent.session.comparing import steps
+from pi_agent.session.diffs import Diff, describe, diff_between
 from pi_agent.session.entries import Compaction, TreeEntry
+from pi_agent.session.outline import Item, outline
 from pi_agent.session.session import Session
 from pi_agent.session.tree import Row, entry_text, is_conversation, tree_rows, typed_text
 
@@ -22,6 +29,8 @@ _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _SAFE_MARKDOWN = MarkdownIt("js-default").disable("image")  # this preset escapes raw HTML
 _ANY_MARKDOWN = MarkdownIt()
 _DIFF_CLASSES = {"+": "added", "-": "removed", "@": "hunk"}
+_FILES_PER_RUN = 200
+_LINES_PER_FILE = 2_000
 
 
 class Part(NamedTuple):
@@ -32,12 +41,12 @@ class Part(NamedTuple):
     title: str = ""
 
 
-def export(session: Session, output: Path) -> None:
+def export(session: Session, output: Path, checkpoints: Checkpoints, secrets: Secrets) -> None:
     render = {".md": to_markdown, ".html": to_html}.get(output.suffix.lower())
     if not render:
         raise AgentError(f"{output}: the name must end in .html or .md, which chooses the format.")
     mode = output.stat().st_mode if output.exists() else 0o600
-    write_atomically(output.resolve(), render(session).encode())
+    write_atomically(output.resolve(), render(session, checkpoints, secrets).encode())
     output.chmod(mode)
 
 
@@ -47,7 +56,9 @@ def is_export(path: Path) -> bool:
     return bool(re.match(rf'# .*\n\nSession \S+ · \d|<!doctype html>.*\n.*content="{re.escape(_POLICY)}"', start))
 
 
-def to_markdown(session: Session, *, every_branch: bool = True) -> str:
+def to_markdown(session: Session, checkpoints: Checkpoints, secrets: Secrets, *, every_branch: bool = True) -> str:
+    learn_from_session(secrets, session, checkpoints)
+    session = blanked_session(session, secrets)
     lines = [f"# {_literal(_title(session))}", _literal(_facts(session))]
     for row, opening in _reading_order(session, tree_rows(session)):
         if row.current or every_branch:
@@ -58,21 +69,22 @@ def to_markdown(session: Session, *, every_branch: bool = True) -> str:
     return printable("\n\n".join(lines)) + "\n"
 
 
-def to_html(session: Session) -> str:
-    rows, title = tree_rows(session), escape(_title(session))
-    links = [
-        f'<a href="#e-{escape(row.id)}" class="{row.role}{" current" * row.current}">{escape(row.line(60))}</a>'
-        for row in rows
-        if row.role != "tool_result" or row.label or "├" in row.prefix
-    ]
+def to_html(session: Session, checkpoints: Checkpoints, secrets: Secrets) -> str:
+    learn_from_session(secrets, session, checkpoints)
+    session = blanked_session(session, secrets)
+    title = escape(_title(session))
+    links = [_html_link(item, secrets) for item in outline(session, checkpoints)]
+    changing = steps(session, checkpoints)
     body = []
-    for row, opening in _reading_order(session, rows):
+    for row, opening in _reading_order(session, tree_rows(session)):
         entry = session.entries[row.id]
         if opening:
             body.append(f'<h2><a href="#e-{escape(row.parent or "")}">{escape(opening)}</a></h2>')
         heading = f"<header>{escape(_heading(entry, row))}</header>"
         parts = "".join(map(_html_part, _parts(entry)))
         body.append(f'<article id="e-{escape(row.id)}" class="{row.role}">{heading}{parts}</article>')
+        if row.id in changing:
+            body.append(_html_changes(diff_between(checkpoints.store, *changing[row.id], session.id), secrets))
     page = [
         '<!doctype html><html lang="en"><meta charset="utf-8">',
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
@@ -133,13 +145,43 @@ def _html_part(part: Part) -> str:
     if part.kind == "prose":
         html = _SAFE_MARKDOWN.render(part.text)
     elif part.kind == "diff":
-        lines = (
-            f'<span class="{_DIFF_CLASSES.get(line[:1], "")}">{escape(line)}\n</span>' for line in part.text.split("\n")
-        )
-        html = f'<pre class="diff">{"".join(lines)}</pre>'
+        html = _html_diff(part.text.split("\n"))
     else:
         html = f'<pre class="{part.kind}">\n{escape(part.text)}</pre>'
     return f"<details><summary>{escape(part.title)}</summary>{html}</details>" if part.title else html
+
+
+def _html_link(item: Item, secrets: Secrets) -> str:
+    row = item.row
+    classes = f"{row.role} current" if row.current else row.role
+    note = ""
+    if item.note:
+        margin = row.prefix.replace("├─", "│ ").replace("└─", "  ")
+        note = f"<small>{margin}  {escape(secrets.blank_known(item.note))}</small>"
+    return f'<a href="#e-{escape(row.id)}" class="{classes}">{escape(item.line(60))}{note}</a>'
+
+
+def _html_changes(diff: Diff, secrets: Secrets) -> str:
+    """What a run did to the files, each of them folded."""
+    if not diff.files:
+        return ""
+    pieces = [f'<section class="changes"><header>{ChangedFile.total(diff.changes)}</header>']
+    for file in diff.files[:_FILES_PER_RUN]:
+        title = escape(secrets.blank_known(f"{file.name}  {describe(file)}"))
+        lines = blanked_hunks(file, secrets)
+        if len(lines) > _LINES_PER_FILE:
+            lines[_LINES_PER_FILE:] = [f"… and {len(lines) - _LINES_PER_FILE:,} more lines"]
+        pieces.append(
+            f"<details><summary>{title}</summary>{_html_diff(lines)}</details>" if lines else f"<p>{title}</p>"
+        )
+    if len(diff.files) > _FILES_PER_RUN:
+        pieces.append(f"<p>and {len(diff.files) - _FILES_PER_RUN:,} more files</p>")
+    return "".join(pieces) + "</section>"
+
+
+def _html_diff(lines: list[str]) -> str:
+    spans = (f'<span class="{_DIFF_CLASSES.get(line[:1], "")}">{escape(line)}\n</span>' for line in lines)
+    return f'<pre class="diff">{"".join(spans)}</pre>'
 
 
 def _markdown_part(part: Part) -> str:

@@ -52,7 +52,7 @@ def session_files(folder: Path) -> list[str]:
     return files
 
 
-def latest_session(paths: Paths) -> Path | None:
+def latest_session(paths: Paths, *, for_terminal: bool = False) -> Path | None:
     """The session that was written last, in this folder or else in another worktree.
 
     A job's or a chat's counts only if there is no other.
@@ -61,9 +61,20 @@ def latest_session(paths: Paths) -> Path | None:
     files = session_files(own) or [file for folder in others for file in session_files(folder)]
     files.sort(key=lambda file: os.stat(file).st_mtime_ns, reverse=True)
     for file in files:
-        if not _began_unattended(file):
+        if not _began_unattended(file) and not (for_terminal and _is_one_off(file)):
             return Path(file)
+    if for_terminal:
+        return latest_session(paths)
     return Path(files[0]) if files else None
+
+
+def _is_one_off(path: str) -> bool:
+    """Whether `-p` began the session, and no second prompt followed. The terminal takes one only if it must."""
+    with suppress(OSError), open(path, "rb") as file:
+        if b'"one_shot":true' in file.readline(100_000):
+            messages = (line for line in file if line.startswith(b'{"type":"user"'))
+            return sum(b'"steer":true' not in line and b'"sender":' not in line for line in messages) < 2
+    return False
 
 
 def _began_unattended(path: str) -> bool:

@@ -42,6 +42,7 @@ class Session:
         self.entries: dict[str, TreeEntry] = {}  # in the order of writing, so a parent precedes its children
         self.head: str | None = None
         self.with_files = False  # the project's files are the position's own, and were not kept from another
+        self.moved = False  # the position was set since the last prompt
         self.name = ""
         self.successor: str | None = None
         self.narrowed_mode: Mode | None = None
@@ -61,11 +62,13 @@ class Session:
         id: str | None = None,
         *,
         unattended: bool = False,
+        one_shot: bool = False,
         created: float | None = None,
     ) -> Session:
         """A new session. Its file appears with the first prompt, so that an idle start leaves nothing."""
         created = created or time.time()
         header = Header(VERSION, id or new_session_id(), well_formed(str(project)), created, origin, unattended)
+        header.one_shot = one_shot
         session = cls(header, folder and folder / f"{header.id}.jsonl")
         session._unwritten = [msgspec.json.encode(header) + b"\n"] if folder else None
         return session
@@ -106,7 +109,7 @@ class Session:
         session._writer = writer
         return session
 
-    def fork(self, folder: Path | None, project: Path) -> Session:
+    def fork(self, folder: Path | None, project: Path, name: str = "") -> Session:
         """A new session with every branch of this one, at the same position."""
         copy = Session.create(folder, project, origin=self.id)
         lines: list[Line] = [*self.entries.values(), Move(self.head, self.with_files)]
@@ -116,7 +119,8 @@ class Session:
         ]
         if self.narrowed_mode:
             lines.append(Permissions(self.narrowed_mode))
-        copy.extend([*lines, Name(self.name)] if self.name else lines)
+        name = name or self.name
+        copy.extend([*lines, Name(name)] if name else lines)
         return copy
 
     @property
@@ -159,8 +163,10 @@ class Session:
             self.entries[line.id], self.head, self.with_files = line, line.id, True
             if isinstance(line, User) and not line.steer:
                 self.successor = None
+                self.moved = False
         elif isinstance(line, Move):
             self.head = line.to
+            self.moved = True
             self.with_files = line.with_files
         elif isinstance(line, Permissions):
             self.narrowed_mode = line.mode
@@ -192,9 +198,11 @@ class Session:
             return self.entries[reference]
         matches = [key for key, label in self.labels.items() if label == reference and key in self.entries]
         matches = matches or [key for key in self.entries if reference and key.startswith(reference)]
-        if len(matches) != 1:
-            problem = f"{len(matches)} entries match" if matches else "No entry matches"
-            raise AgentError(f"{problem} {reference!r}. `pi-agent sessions tree {self.id}` lists them.")
+        if not matches:
+            raise AgentError(f"No entry matches {reference!r}. `pi-agent sessions tree {self.id}` lists them.")
+        if len(matches) > 1:
+            some = ", ".join(matches[:10]) + (" and more" if len(matches) > 10 else "")
+            raise AgentError(f"{len(matches)} entries match {reference!r}: {some}. Give one of those ids.")
         return self.entries[matches[0]]
 
     def sync(self) -> None:

@@ -1,6 +1,7 @@
 """Every branch of a session as flat rows, ready to draw."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
 
 import msgspec
 
@@ -27,34 +28,54 @@ class Row(msgspec.Struct, gc=False):
 
 
 def tree_rows(session: Session, *, everything: bool = False) -> list[Row]:
-    """Depth first. At a fork the largest branch comes last and is not indented, so depth stays logarithmic."""
-    shown: dict[str | None, str | None] = {None: None}
+    """A row for each message, call and result, or for every entry."""
+    return rows_of(session, (lambda _: True) if everything else is_conversation)
+
+
+def rows_of(session: Session, is_shown: Callable[[TreeEntry], bool]) -> list[Row]:
+    """Depth first. The position, and entries with a label or a checkpoint, always have a row.
+
+    At a fork one branch comes last and is not indented: the current one, or else the largest, so depth stays small.
+    """
+    shown: dict[str | None, str | None] = {None: None}  # each entry's own row, or else the nearest above
     children: defaultdict[str | None, list[str]] = defaultdict(list)
     for key, entry in session.entries.items():
         marked = key == session.head or key in session.labels or key in session.checkpoints
-        shown[key] = key if everything or marked or is_conversation(entry) else shown[entry.parent]
+        shown[key] = key if marked or is_shown(entry) else shown[entry.parent]
         if shown[key] == key:
             children[shown[entry.parent]].append(key)
     sizes: Counter[str | None] = Counter()
     for key, entry in reversed(session.entries.items()):
         sizes[entry.parent] += sizes[key] + 1
-
     current = {entry.id for entry in session.path_to(session.head)}
+
+    def weight(key: str) -> tuple[bool, int, bool]:
+        return key in current, sizes[key], not isinstance(session.entries[key], Note)
+
+    def row_for(key: str, prefix: str) -> Row:
+        entry = session.entries[key]
+        parent = shown[entry.parent]
+        role = role_of(entry)
+        text = typed_text(entry) or entry_text(entry)
+        if not (parent or is_shown(entry) or is_conversation(entry)):
+            role = "start"
+            text = "before the first prompt"
+        flags = (key in current, key == session.head, key in session.checkpoints)
+        return Row(key, parent, role, text, session.labels.get(key, ""), prefix, *flags)
+
     rows: list[Row] = []
     stack: list[tuple[str | None, str, str]] = [(None, "", "")]
     while stack:
         node, prefix, margin = stack.pop()
         if node is not None:
-            entry = session.entries[node]
-            flags = node in current, node == session.head, node in session.checkpoints
-            role, text = role_of(entry), typed_text(entry) or entry_text(entry)
-            if not (everything or is_conversation(entry) or shown[entry.parent]):
-                role, text = "start", "before the first prompt"
-            rows.append(Row(node, shown[entry.parent], role, text, session.labels.get(node, ""), prefix, *flags))
+            rows.append(row_for(node, prefix))
         if below := children.get(node):
-            trunk = max(reversed(below), key=lambda key: (sizes[key], not isinstance(session.entries[key], Note)))
-            stack.append((trunk, margin, margin))
-            stack += [(child, margin + "├─ ", margin + "│  ") for child in reversed(below) if child != trunk]
+            last = max(reversed(below), key=weight)
+            if node == session.head:  # the trunk ends here
+                stack.append((last, margin + "└─ ", margin + "   "))
+            else:
+                stack.append((last, margin, margin))
+            stack += [(child, margin + "├─ ", margin + "│  ") for child in reversed(below) if child != last]
     return rows
 
 

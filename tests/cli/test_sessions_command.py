@@ -89,7 +89,8 @@ def test_branch_moves_the_position_and_the_files(pi, server, project, scratch, e
     server.script("It is green.")
     pi("-c", "-p", "Make it green")
     assert "red" in server.user_text() and "blue" not in server.user_text()
-    assert "├─ user: Make it green" in pi("sessions", "tree", session).stdout
+    assert "  ├─ › Make it blue\n" in (tree := pi("sessions", "tree", session).stdout)
+    assert "  › Make it green\n> " in tree and "It is red.  (± a · write)" in tree and "Wrote" not in tree
     assert "blue" not in (shown := pi("sessions", "show", session).stdout) and "It is green." in shown
 
     (scratch / "elsewhere").mkdir()
@@ -130,17 +131,31 @@ def test_an_export_replaces_only_an_export_unless_told(pi, paths, project, name)
     assert "hello" in (project / name).read_text() and (project / name).stat().st_mode & 0o777 == 0o644
 
 
-def test_copies_go_to_the_session_dir_and_share_a_name(pi, paths, project):
+def test_copies_go_to_the_session_dir_and_get_names_of_their_own(pi, paths, project):
     (paths.home / "config.toml").write_text('session_dir = "kept"')
     session = store(project_folder(paths), project, "hello", Name("one"))
     ids = {pi("sessions", *words).stdout.strip() for words in (("fork", "one"), ("import", session.path))}
     assert {file.stem for file in (project / "kept").iterdir()} == ids
-    assert "matches 3 sessions" in pi("sessions", "show", "one").stderr
+    assert {item["name"] for item in data(pi, "list")} == {"one", "one (fork)", "one (fork 2)"}
+    twin = store(project_folder(paths), project, "the twin", Name("one"))
+    refusal = pi("sessions", "show", "one").stderr
+    assert all(text in refusal for text in ("matches 2 sessions", session.id, twin.id, "the twin"))
+
+
+def test_the_terminal_continues_a_conversation_and_not_a_one_off(pi, server, paths, project):
+    server.default = "Yes."
+    pi("-p", "Quick?")
+    one_off = latest_session(paths, for_terminal=True)  # as there is no other
+    talk = store(project_folder(paths), project, "A long talk")
+    os.utime(talk.path, (1000, 1000))
+    assert (latest_session(paths), latest_session(paths, for_terminal=True)) == (one_off, talk.path)
+    pi("-c", "-p", "And more?")
+    assert latest_session(paths, for_terminal=True) == one_off
 
 
 def test_at_a_terminal_a_restore_asks(pi, project, edited):
     arguments = ["sessions", "branch", edited[0], edited[1]["Make it blue"], "--restore-files"]
-    for keys, code, colour in (("\x03", 128 + signal.SIGINT, "blue"), ("n\n", 1, "blue"), ("y\n", 0, "red")):
+    for keys, code, colour in (("\x03", 128 + signal.SIGINT, "blue"), ("d\nn\n", 1, "blue"), ("c\ny\n", 0, "red")):
         with pexpect.spawn(str(pi.executable), arguments, cwd=project, env=pi.env, timeout=60) as child:
             child.expect_exact("[y/N]")
             child.send(keys)
@@ -220,6 +235,6 @@ def test_in_an_export_every_text_stays_text(pi, paths, project, suffix):
 def test_the_example_is_branched_labelled_and_can_be_continued(pi, server, pytestconfig):
     example = pytestconfig.rootpath / "sessions" / "example.jsonl"
     assert "scripted" in Session.read(example).name
-    assert pi("sessions", "tree", example).stdout in (pytestconfig.rootpath / "docs" / "sessions.md").read_text()
+    assert pi("sessions", "tree", example).stdout in (pytestconfig.rootpath / "docs" / "branches.md").read_text()
     server.script("Carried on.")
     assert pi("--session", pi("sessions", "import", example).stdout.strip(), "-p", "Go on").returncode == 0

@@ -173,7 +173,7 @@ def test_undo_returns_only_what_was_typed_and_redo_takes_it_back(terminal, serve
     screen.answer("delete a.txt", ENTER)
     screen.until(lambda: not (project / "a.txt").exists())
     screen.idle()
-    screen.enter("/tree", "user: Drop @a.txt now")
+    screen.enter("/tree", "  › Drop @a.txt now", "± a.txt · bash")
     assert "plum" not in screen.text
 
 

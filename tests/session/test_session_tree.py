@@ -57,7 +57,8 @@ def test_no_branch_is_ever_lost(scratch, steps):
     for shown in (rows, tree_rows(stored)):
         seen = {None}
         for row in shown:
-            assert row.parent in seen and len(row.prefix) <= 3 * math.log2(len(model))
+            assert row.parent in seen and len(row.prefix) <= 3 * (1 + math.log2(len(model)))
+            assert not (row.current and row.prefix)
             seen.add(row.id)
         assert [row.id for row in shown if row.head] == ([head] if head else [])
 
@@ -69,4 +70,4 @@ def test_a_long_session_with_many_undos_opens_and_draws_flat(scratch):
             if number % 10 == 9:
                 session.append(Move(entry.parent))
     rows = tree_rows(Session.read(session.path))
-    assert len(rows) == 120_000 and {row.prefix for row in rows} == {"", "├─ "}
+    assert len(rows) == 120_000 and {row.prefix for row in rows} == {"", "├─ ", "└─ "}

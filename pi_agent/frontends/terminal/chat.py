@@ -26,11 +26,13 @@ from pi_agent.frontends.terminal.editor import Action
 from pi_agent.frontends.terminal.history import append_history, load_history
 from pi_agent.frontends.terminal.menu import Choice
 from pi_agent.frontends.terminal.panels import Panels
+from pi_agent.frontends.terminal.restore_dialog import ask_to_restore
 from pi_agent.frontends.terminal.screen import Screen
 from pi_agent.frontends.terminal.session_commands import SessionCommands
 from pi_agent.frontends.terminal.status import Activity, status_line
 from pi_agent.frontends.terminal.transcript import Transcript, new_console
 from pi_agent.frontends.terminal.welcome import connect_a_model, greet
+from pi_agent.session.checkpoints.rewind import RestoreQuestion
 
 Work = Coroutine[Any, Any, object]
 _QUEUED_ROWS = 3
@@ -57,7 +59,7 @@ class Chat:
         self.screen.live = self._live
         self.transcript.console.width = self.screen.size.columns
         sessions = SessionCommands(self)
-        ours: Options = {"ask": self.dialogs.ask, "on_event": self._show, "plugins": [AgentCommands(self), sessions]}
+        ours: Options = {"ask": self._ask, "on_event": self._show, "plugins": [AgentCommands(self), sessions]}
         ours["plugins"] = [*ours["plugins"], *away.schedule_plugins(options)]
         greet(self.transcript, options)
         async with Agent.open(**options | ours) as self.agent:
@@ -71,6 +73,11 @@ class Chat:
                     self._act(*action)
             finally:
                 await self._leave()
+
+    async def _ask(self, question: events.Question) -> str | None:
+        if isinstance(question, RestoreQuestion):
+            return await ask_to_restore(self.screen, self.dialogs, question)
+        return await self.dialogs.ask(question)
 
     async def _begin(self, sessions: SessionCommands, *, pick: bool, fork: bool) -> None:
         agent = self.agent

@@ -42,11 +42,11 @@ class Dialogs:
                 await asyncio.sleep(0.05)
             lines = self._transcript.detail(question)
             title = question.title + (f" ({lines:,} lines above)" if lines > self._screen.size.rows // 2 else "")
-            dialog: _Dialog
+            dialog: Dialog
             if question.options:
                 dialog = _Options(self._screen, title, [Choice(option, option) for option in question.options])
             else:
-                dialog = _Input(self._screen, title, [], draft=question.draft)
+                dialog = InputDialog(self._screen, title, [], draft=question.draft)
             dialog.deaf_until = time.monotonic() + GUARD_SECONDS
             answer = await dialog.run()
         shown = "Dismissed." if answer is None else answer
@@ -54,9 +54,13 @@ class Dialogs:
         self._transcript.note(f"{question.title}{gap}{shown}", "?")
         return answer
 
+    async def show(self, dialog: "Dialog") -> str | None:
+        async with self._turn:
+            return await dialog.run()
+
     async def secret(self, title: str) -> str | None:
         async with self._turn:
-            return await _Input(self._screen, title, [], hidden=True).run()
+            return await InputDialog(self._screen, title, [], hidden=True).run()
 
     async def pick(
         self,
@@ -71,7 +75,7 @@ class Dialogs:
             return await _Picker(self._screen, title, choices, start, preview, full_text).run()
 
 
-class _Dialog:
+class Dialog:
     hint = "Enter answers · Esc dismisses"
 
     def __init__(self, screen: Screen, title: str, choices: Sequence[Choice]) -> None:
@@ -122,7 +126,7 @@ class _Dialog:
         return draw_menu(choices, self._selected, max(3, min(14, rows - 12)), columns)
 
 
-class _Options(_Dialog):
+class _Options(Dialog):
     """Typing goes on into the editor and leaves no option selected, so that finishing a sentence answers nothing."""
 
     hint = "↑↓ · Enter answers · Esc dismisses"
@@ -145,7 +149,7 @@ class _Options(_Dialog):
             self._screen.editor.paste(event.data)
 
 
-class _Input(_Dialog):
+class InputDialog(Dialog):
     def __init__(
         self, screen: Screen, title: str, choices: Sequence[Choice], *, hidden: bool = False, draft: str = ""
     ) -> None:
@@ -169,7 +173,7 @@ class _Input(_Dialog):
         self._buffer.open_in_editor()
 
 
-class _Picker(_Input):
+class _Picker(InputDialog):
     hint = "Type to search · Enter · Esc"
 
     def __init__(
@@ -192,7 +196,7 @@ class _Picker(_Input):
             self._windows.append(text_window(lambda: self._draw_preview(remembered)))
 
     def _accept(self) -> None:
-        _Dialog._accept(self)
+        Dialog._accept(self)
 
     def _search(self, buffer: Buffer) -> None:
         found = [self._all[index] for index in self._fuzzy.find(buffer.text)]

@@ -7,13 +7,18 @@ from typing import TYPE_CHECKING
 
 from pi_agent.api.decorators import command
 from pi_agent.core.errors import AgentError, explain
+from pi_agent.core.events import ChangedFile
 from pi_agent.core.messages import Assistant, User, text_of
-from pi_agent.core.text import one_line
+from pi_agent.core.text import one_line, words_of
+from pi_agent.frontends.terminal.diff_viewer import view_diff
 from pi_agent.frontends.terminal.menu import Choice
+from pi_agent.frontends.terminal.tree_picker import GO, TAKE, TreePicker
 from pi_agent.session.branching import Branched, left_behind
 from pi_agent.session.catalog import full_text, list_sessions
+from pi_agent.session.comparing import is_prompt
 from pi_agent.session.session import Session
-from pi_agent.session.tree import tree_rows, typed_text
+from pi_agent.session.taking import is_take
+from pi_agent.session.tree import typed_text
 
 if TYPE_CHECKING:
     from pi_agent.frontends.terminal.chat import Chat
@@ -48,7 +53,8 @@ class SessionCommands:
         if not agent.session.stored:
             raise AgentError("Nothing of this session is stored, so there is nothing to copy.")
         await agent.fork()
-        return f"This is a copy, {agent.session.id}. The original, {agent.session.header.origin}, stays as it was."
+        copy = agent.session
+        return f"This is a copy, {copy.id}, named {copy.name}. The original, {copy.header.origin}, stays as it was."
 
     @command
     async def session(self) -> str | None:
@@ -61,38 +67,63 @@ class SessionCommands:
         return None
 
     @command
-    async def tree(self, entry: str) -> None:
-        """Move to any point of the session, on any branch."""
+    async def tree(self, entry: str) -> str | None:
+        """See every branch, and move to any point."""
+        action = GO
+        if not entry:
+            action, entry = await TreePicker(self._chat).choose("Go to (● is here). Type to filter.")
+        if action == TAKE:
+            return (await self._chat.agent.take(entry)).report
+        if action == GO:
+            await self._go_to(entry)
+        return None
+
+    @command
+    async def diff(self, what: str) -> str | None:
+        """Show what the last run changed. Or give `session`, or FROM [TO]; and --stat for only the counts."""
+        chat = self._chat
+        title, diff, is_stat = await chat.agent.requested_diff(what)
+        if not diff.files:
+            return f"{title}: no file changed." + ("" if what else " `/diff session` goes further back.")
+        if is_stat:
+            return diff.stat()
+        await view_diff(chat.screen, diff, title)
+        return f"{title}: {ChangedFile.total(diff.changes)}"
+
+    @command
+    async def take(self, what: str) -> str | None:
+        """Bring files from another point of the session: [ENTRY [PATH...]]"""
         agent = self._chat.agent
-        agent.require_idle()  # before the picker, so that no choice is made in vain
-        if not (entry := entry or await self._choose_entry(agent.session)):
-            return
-        summarise: str | None = "no"
-        if any(isinstance(item, Assistant) for item in left_behind(agent.session, agent.session.find(entry))):
-            choices = [Choice("no", "No summary"), Choice("yes", "Summarise it", "The model is told what was tried.")]
-            summarise = await self._chat.dialogs.pick("Summarise the branch that you leave?", choices)
-        if summarise:
-            await agent.branch(entry, restore_files=True, summarise=summarise == "yes", on_moved=self._show_move)
+        agent.require_idle()
+        words = words_of(what)
+        if not words:
+            _, entry = await TreePicker(self._chat).choose("Take files from (● is here). Type to filter.")
+            words = [entry] if entry else []
+        return (await agent.take(*words)).report if words else None
 
     @command
     async def undo(self) -> None:
-        """Go back to before the last prompt, with the files if you wish."""
+        """Go back to before the last prompt or /take, with the files if you wish."""
         session = self._chat.agent.session
-        prompts = [entry for entry in session.path_to(session.head) if isinstance(entry, User) and not entry.steer]
-        if not prompts:
+        steps = [entry for entry in session.path_to(session.head) if is_prompt(entry) or is_take(entry)]
+        if not steps:
             raise AgentError("There is no prompt to undo.")
-        earlier = self._undone if self._undone_to == (session.id, session.head) else []
-        if (moved := await self._chat.agent.branch(prompts[-1].id, restore_files=True, on_moved=self._show_move)).moved:
-            self._undone, self._undone_to = [*earlier, moved.way_back], (session.id, session.head)
+        last = steps[-1]
+        earlier = self._undone if self._undone_to == self._position else []
+        moved = await self._go_back(last.parent if is_take(last) and last.parent else last.id)
+        if moved.moved:
+            self._undone = [*earlier, moved.way_back]
+            self._undone_to = self._position
 
     @command
     async def redo(self) -> None:
         """Take back an /undo."""
-        agent = self._chat.agent
-        if self._undone_to != (agent.session.id, agent.session.head) or not (entry := (self._undone or [None])[-1]):
+        entry = self._undone[-1] if self._undone and self._undone_to == self._position else None
+        if not entry:
             raise AgentError("No /undo led here. /tree reaches every branch.")
-        if (await agent.branch(entry, restore_files=True, on_moved=self._show_move)).moved:
-            self._undone, self._undone_to = self._undone[:-1], (agent.session.id, agent.session.head)
+        if (await self._go_back(entry)).moved:
+            self._undone.pop()
+            self._undone_to = self._position
 
     @command
     async def export(self, file: str) -> str:
@@ -105,7 +136,7 @@ class SessionCommands:
         choices = [Choice("", "Keep it"), Choice("yes", "Replace it")]
         if output.exists() and not await self._chat.dialogs.pick(f"{paths.short(output)} exists.", choices):
             return "Nothing was exported."
-        export(agent.session, output)
+        export(agent.session, output, agent.checkpoints, agent.secrets)
         return f"Exported to {paths.short(output)}"
 
     async def choose_session(self, reference: str = "", *, fork: bool = False) -> bool:
@@ -132,16 +163,23 @@ class SessionCommands:
         self._redraw(f"Resumed {agent.session.name or agent.session.id}")
         return True
 
-    async def _choose_entry(self, session: Session) -> str:
-        rows = {row.id: row for row in tree_rows(session)}
-        if not rows:
-            raise AgentError("This session is empty so far.")
-        choices = [
-            Choice(key, f"{'●' if row.head else '·' if row.current else ' '} {row.line(120)}")
-            for key, row in rows.items()
-        ]
-        chosen = await self._chat.dialogs.pick("Go to (● is here)", choices, session.head, lambda key: rows[key].text)
-        return chosen or ""
+    async def _go_to(self, entry: str) -> None:
+        agent = self._chat.agent
+        agent.require_idle()
+        summarise: str | None = "no"
+        if any(isinstance(item, Assistant) for item in left_behind(agent.session, agent.session.find(entry))):
+            choices = [Choice("no", "No summary"), Choice("yes", "Summarise it", "The model is told what was tried.")]
+            summarise = await self._chat.dialogs.pick("Summarise the branch that you leave?", choices)
+        if summarise:
+            await agent.branch(entry, restore_files=True, summarise=summarise == "yes", on_moved=self._show_move)
+
+    async def _go_back(self, entry: str) -> Branched:
+        return await self._chat.agent.branch(entry, restore_files=True, on_moved=self._show_move)
+
+    @property
+    def _position(self) -> tuple[str, str | None]:
+        session = self._chat.agent.session
+        return session.id, session.head
 
     def _show_move(self, moved: Branched) -> None:
         self._redraw("The conversation continues from here")

@@ -92,6 +92,8 @@ class Transcript:
                 self._running = {key: item for key, item in self._running.items() if item[0].name == "!"}
                 if outcome != "finished":
                     self.note(reason, *(("✗", "red") if outcome == "failed" else ("■", "yellow")))
+                if event.changes:
+                    self.note(f"{event.describe_changes(self.console.width - 10)} · /diff", "±", "cyan")
         while self._skills and not self._running:
             self._skill(self._skills.pop(0))
 

@@ -36,6 +36,11 @@ class Change:
     def verb(self) -> str:
         if self.kept:
             return "lost" if self.then and not self.then.mode and not self.now else "keep"
+        return self.effect
+
+    @property
+    def effect(self) -> str:
+        """What a restore does to the path, unless it is kept."""
         if not self.then:
             return "delete"
         return "revert" if self.now else "create"

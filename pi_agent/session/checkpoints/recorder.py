@@ -39,14 +39,21 @@ class Checkpoints:
         self.failure: AgentError | OSError | None = None
         self._wanted = enabled
         self._task: asyncio.Task[None] | None = None
+        self._recording: asyncio.Task[None] | None = None  # the part of `_task` that takes the checkpoint
         self._complaint = ""
         self._changed = False  # whether anything may have changed the project since the last `begin`
+
+    @property
+    def may_have_changed(self) -> bool:
+        return self._changed
 
     def begin(self, session: Session, entry_id: str, *, or_reuse: str | None = None) -> None:
         """Start a checkpoint for this entry. It gets that of `or_reuse`, with no scan, if no change has come since."""
         if self._wanted and session.stored and not isinstance(self.failure, TooLarge | HoldsHome):
             same_as = None if self._changed else or_reuse
-            self._task = asyncio.create_task(self._record(session, entry_id, same_as, self._task))
+            self._recording = asyncio.create_task(self._record(session, entry_id, same_as, self._task))
+            no_tool_waits = not same_as and not isinstance(session.entries[entry_id], User)
+            self._task = asyncio.create_task(self._tidy_after(self._recording)) if no_tool_waits else self._recording
         self._changed = False
 
     async def before_change(self) -> None:
@@ -54,11 +61,12 @@ class Checkpoints:
         await self.settle()
         self._changed = True
 
-    async def settle(self) -> None:
-        """Wait for the checkpoint in progress. Cancelling the wait leaves it running."""
-        if not self._task or self._task.done():
+    async def settle(self, *, and_tidying: bool = True) -> None:
+        """Wait for the checkpoint in progress, and for the store's upkeep. Cancelling the wait leaves them running."""
+        task = self._task if and_tidying else self._recording
+        if not task or task.done():
             return
-        _, pending = await asyncio.wait([self._task], timeout=_QUIET_SECONDS)
+        _, pending = await asyncio.wait([task], timeout=_QUIET_SECONDS)
         if pending:
             self.emit(Status("Taking a checkpoint of the project"))
             try:
@@ -157,7 +165,13 @@ class Checkpoints:
             return
         try:
             session.append(Checkpoint(entry_id, tree))
-            if not same_as and not isinstance(session.entries[entry_id], User):  # no tool is waiting now
+        except (AgentError, OSError) as error:
+            self._complain(explain(error))
+
+    async def _tidy_after(self, recording: asyncio.Task[None]) -> None:
+        await recording
+        try:
+            if not self.failure:
                 await asyncio.to_thread(tidy, self.store)
         except (AgentError, OSError) as error:
             self._complain(explain(error))

@@ -55,7 +55,6 @@ class Rewind:
     Attributes:
         present: The checkpoint of the files as they are.
         everything: Whether other people's changes are undone as well.
-        unticked: The paths that the user wants left alone. The next `look` heeds them.
         result: The checkpoint of the files after `run`.
     """
 
@@ -72,7 +71,8 @@ class Rewind:
         """`only` limits it to these files and folders. What has changed since the checkpoint `base` is kept."""
         self.present = ""
         self.result: str | None = None
-        self.unticked: set[bytes] = set()
+        self._ticked: set[bytes] = set()
+        self._unticked: set[bytes] = set()
         self._only = None if only is None else set(only)
         self._base = base
         self.changes: list[Change] = []
@@ -97,6 +97,18 @@ class Rewind:
     @property
     def ordered(self) -> list[Change]:
         return sorted(self.changes, key=lambda change: _VERBS.index(change.verb))
+
+    @property
+    def choices(self) -> list[Change]:
+        """What the user can tick or untick. A folder goes along with what is in it."""
+        open_to_choice = [change for change in self.ordered if change.kept in ("", *_KEPT_BECAUSE.values())]
+        folders = {folder for change in open_to_choice for folder in folders_above(change.path)}
+        return [change for change in open_to_choice if change.path not in folders]
+
+    def choose(self, ticked: Collection[bytes]) -> None:
+        """Change only these of the `choices`, even those that others changed. The next `look` heeds it."""
+        self._ticked = {*ticked, *(folder for path in ticked for folder in folders_above(path))}
+        self._unticked = {change.path for change in self.changes if not change.kept} - self._ticked
 
     async def look(self) -> None:
         """Take a checkpoint, and plan the changes. Whatever has changed since an earlier look is kept."""
@@ -193,7 +205,7 @@ class Rewind:
             remarks = self._add_originals()
             verdicts = self._verdicts()
             keep = {}
-        keep |= dict.fromkeys(self.unticked, UNTICKED)
+        keep |= dict.fromkeys(self._unticked, UNTICKED)
         keep |= dict.fromkeys(self._store.differences(listed, self.present), LATE)
         if self._base:
             keep |= dict.fromkeys(self._store.differences(self._base, self.present), MEANWHILE)
@@ -202,7 +214,7 @@ class Rewind:
                 remarks[path] = "unclear who deleted it"
             elif self._only is not None:  # the user has named it
                 remarks[path] = _KEPT_BECAUSE[verdict]
-            elif not self.everything:
+            elif not self.everything and path not in self._ticked:
                 keep.setdefault(path, _KEPT_BECAUSE[verdict])
         unchosen = self._unchosen()
         pinned = set() if self._there else self._journal.pinned - self._unknown_then()

@@ -1,0 +1,159 @@
+"""The list behind `/tree`, in which the user can filter, label, compare, take files and choose where to go."""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from prompt_toolkit.formatted_text import StyleAndTextTuples
+from rich.cells import cell_len, set_cell_size
+
+from pi_agent.core.errors import AgentError
+from pi_agent.core.events import Question
+from pi_agent.core.text import one_line
+from pi_agent.frontends.terminal.dialogs import InputDialog
+from pi_agent.frontends.terminal.diff_viewer import view_diff
+from pi_agent.frontends.terminal.editor import text_window
+from pi_agent.frontends.terminal.menu import Choice
+from pi_agent.frontends.terminal.screen import Screen
+from pi_agent.session.checkpoints.listing import first_few
+from pi_agent.session.comparing import NOW, Comparison, comparison, run_end, steps
+from pi_agent.session.entries import Label
+from pi_agent.session.outline import Item, files_of_branch, outline
+
+if TYPE_CHECKING:
+    from pi_agent.frontends.terminal.chat import Chat
+
+GO = "go"
+TAKE = "take"
+_ACTIONS = {"c-d": "diff", "c-f": "compare", "c-t": TAKE, "c-l": "label", "c-o": "calls"}
+_PREVIEW_LINES = 3
+_SEARCHED_CHARACTERS = 2_000
+
+
+class TreePicker:
+    def __init__(self, chat: "Chat") -> None:
+        self._chat = chat
+        self._agent = chat.agent
+        self._with_calls = False
+
+    async def choose(self, title: str) -> tuple[str, str]:
+        """GO or TAKE, and the entry for it. Both are empty if the user leaves."""
+        session = self._agent.session
+        key = session.head
+        query = message = ""
+        while True:
+            items = outline(session, self._agent.checkpoints, with_calls=self._with_calls)
+            if not items:
+                raise AgentError("This session is empty so far.")
+            shown = {item.row.id for item in items}
+            start = next((entry.id for entry in reversed(session.path_to(key)) if entry.id in shown), None)
+            dialog = _TreeDialog(self._chat.screen, message or title, items, start, query)
+            key = await self._chat.dialogs.show(dialog)
+            if not key:
+                return "", ""
+            query = dialog.query
+            try:
+                if dialog.action in (GO, TAKE):
+                    self._agent.require_idle()
+                    return dialog.action, key
+                message = await self._act(dialog.action, key)
+            except AgentError as error:
+                message = str(error)
+
+    async def _act(self, action: str, key: str) -> str:
+        """Returns what the user must be told, if anything."""
+        session = self._agent.session
+        checkpoints = self._agent.checkpoints
+        if action == "calls":
+            self._with_calls = not self._with_calls
+            return ""
+        if action == "label":
+            await self._label(key)
+            return ""
+        if action == "compare":
+            chosen = comparison(session, checkpoints, [NOW, key])._replace(title="From the files now to that point")
+        elif pair := steps(session, checkpoints).get(run_end(session, session.entries[key]) or ""):
+            chosen = Comparison("That run", *pair)
+        else:
+            return "That run changed no file."
+        diff = await asyncio.to_thread(chosen.diff, session, checkpoints)
+        if not diff.files:
+            return f"{chosen.title}: no file changed."
+        await view_diff(self._chat.screen, diff, chosen.title)
+        return ""
+
+    async def _label(self, key: str) -> None:
+        label = await self._chat.dialogs.ask(Question("Label for that point (- removes it)"))
+        if label:
+            self._agent.session.append(Label(key, "" if label == "-" else one_line(label, 200)))
+
+
+class _TreeDialog(InputDialog):
+    hint = "Enter go · Ctrl: D its diff, F against now, T take, L label, O calls · Esc"
+
+    def __init__(self, screen: Screen, title: str, items: list[Item], start: str | None, query: str) -> None:
+        super().__init__(screen, title, [])
+        self.action = GO
+        self._items = {item.row.id: item for item in items}
+        self._buffer.insert_text(query)
+        self._filter(start)
+        self._buffer.on_text_changed += lambda _: self._filter(None)
+        for key, action in _ACTIONS.items():
+            self._keys.add(key)(lambda _, action=action: self._accept(action))
+        self._windows += [text_window(self._draw_rows), text_window(self._draw_preview)]
+
+    @property
+    def query(self) -> str:
+        return self._buffer.text
+
+    def _accept(self, action: str = GO) -> None:
+        if self._choices:
+            self.action = action
+            self._finish(self._choices[self._selected or 0].value)
+
+    def _filter(self, start: str | None) -> None:
+        """Keep the rows that hold every word, in their order."""
+        words = self.query.lower().split()
+        keys = [key for key, item in self._items.items() if not words or _holds(item, words)]
+        self._choices = [Choice(key, "") for key in keys]
+        self._selected = keys.index(start) if start in keys else 0
+
+    def _draw_rows(self) -> StyleAndTextTuples:
+        rows, width = self._screen.size
+        height = max(3, rows - _PREVIEW_LINES - 9)
+        selected = self._selected or 0
+        top = max(0, min(selected - height // 2, len(self._choices) - height))
+        drawn: StyleAndTextTuples = []
+        for index, choice in enumerate(self._choices[top : top + height], top):
+            drawn += _draw_item(self._items[choice.value], width, is_selected=index == selected)
+        count = f"{selected + 1} of {len(self._choices):,}" if self._choices else "Nothing matches."
+        return [*drawn, ("dim", f"  {count}")]
+
+    def _draw_preview(self) -> StyleAndTextTuples:
+        lines = []
+        if self._choices:
+            item = self._items[self._choices[self._selected or 0].value]
+            lines = [line for line in item.row.text.split("\n", 50)[:50] if line.strip()][:_PREVIEW_LINES]
+            files = files_of_branch(self._items, item.row.id)
+            facts = f"{item.row.id} · this branch changed {first_few(files, 6)}" if files else item.row.id
+            lines.insert(0, facts)
+        lines += [""] * (_PREVIEW_LINES + 1 - len(lines))  # so that the list does not jump
+        width = self._screen.size.columns
+        return [("dim", "\n".join(f"  │ {one_line(line, width - 5)}" for line in lines))]
+
+
+def _holds(item: Item, words: list[str]) -> bool:
+    row = item.row
+    text = " ".join([row.id, row.label, item.text[:_SEARCHED_CHARACTERS], item.calls, *item.files]).lower()
+    return all(word in text for word in words)
+
+
+def _draw_item(item: Item, width: int, *, is_selected: bool) -> StyleAndTextTuples:
+    row = item.row
+    note = one_line(item.note, max(2, width // 2 - 4))
+    room = width - 7 - cell_len(note)
+    style = "bold" if row.role == "user" else ""
+    return [
+        ("bold ansicyan", f"{'❯' if is_selected else ' '} {'●' if row.head else ' '} "),
+        ("bold ansicyan" if is_selected else style, set_cell_size(item.line(room), max(room, 0))),
+        ("dim", f"  {note}\n"),
+    ]
