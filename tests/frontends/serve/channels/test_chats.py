@@ -66,6 +66,7 @@ def test_text_steers_and_commands_work(serving, telegram, server, pi, project):
 
     server.script(write("note.txt", "Buy milk\n"), "Written.")
     assert answer_to(telegram, "Write a note") == "Written."
+    assert "+Buy milk" in answer_to(telegram, "/diff")
     telegram.write(OWNER, "/undo")
     question = telegram.read(OWNER)
     assert "note.txt" in question.text
@@ -319,3 +320,13 @@ def test_a_command_cannot_read_the_memory_of_a_channel(serving, telegram, server
     server.script(call("pid"), lambda _: call("bash", command=f": < /proc/{server.results()[0].text}/mem"), "Done.")
     assert answer_to(telegram, "Try it") == "Done."
     assert "Permission denied" in server.results()[0].text
+
+
+def test_a_long_diff_comes_as_a_file(serving, telegram, server):
+    serving.pair(OWNER)
+    serving.start()
+    server.script(call("bash", command="seq -f 'This is line number %g of a long file' 1000 > long.txt"), "Done.")
+    assert answer_to(telegram, "Write a lot") == "Done."
+    telegram.write(OWNER, "/diff")
+    sent = telegram.read(OWNER)
+    assert (sent.kind, sent.text) == ("document", "diff.txt") and b"+This is line number 1000 " in sent.data
