@@ -73,8 +73,8 @@ def tree(reference: str, everything: bool, as_json: bool) -> None:
         from pi_agent.session.outline import outline
 
         for item in outline(session, checkpoints_of(session)):
-            note = f"  ({one_line(item.note, 60)})" if item.note else ""
-            click.echo(_tree_line(item.row, item.line(max(68 - len(note), 36)) + note))
+            note = f"  ({one_line(item.note, 36)})" if item.note else ""
+            click.echo(_tree_line(item.row, item.line(68 - len(note)) + note))
 
 
 @sessions.command()

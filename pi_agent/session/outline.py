@@ -32,7 +32,9 @@ class Item:
 
     @property
     def note(self) -> str:
-        files = f"± {first_few(self.files, 2)}" if self.files else ""
+        files = f"± {', '.join(self.files[:2])}" if self.files else ""
+        if len(self.files) > 2:
+            files += f" +{len(self.files) - 2:,}"
         return " · ".join(filter(None, [files, self.calls]))
 
     def line(self, width: int) -> str:

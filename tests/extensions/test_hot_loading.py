@@ -17,7 +17,8 @@ def results(server):
 def test_write_call_answer_in_three_requests_and_the_next_run_keeps_the_tool(pi, server):
     server.script(write("skills/words.py", WORD_COUNT), call("word_count", text="a b c"), "Three.")
     done = pi("-p", "count")
-    assert (done.returncode, done.stdout, done.stderr) == (0, "Three.\n", "")
+    assert (done.returncode, done.stdout) == (0, "Three.\n")
+    assert done.stderr == f"pi-agent: 1 file, +{len(WORD_COUNT.splitlines())} -0: skills/words.py\n"
     assert "Tools: word_count" in server.results(1)[0].text
     assert server.results(2)[0].text == "3"
     assert len(server.requests) == 3
