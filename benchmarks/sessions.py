@@ -4,12 +4,14 @@ import json
 import subprocess
 import time
 from contextlib import closing
+from functools import partial
 from statistics import median
 
 from benchmarks.trial import Figure, benchmark, check
 from pi_agent.config.paths import Paths
 from pi_agent.core.messages import Assistant, Text, ToolCall, ToolResult, Usage, User
 from pi_agent.session.checkpoints.store import Store
+from pi_agent.session.diffs import diff_between
 from pi_agent.session.entries import Instructions, Name
 from pi_agent.session.locate import project_folder
 from pi_agent.session.session import Session
@@ -102,3 +104,30 @@ def checkpoints(trial):
         check(tree != before, "a change was missed")
         ratios.append(ms / timed(lambda: git("status", "--porcelain"))[1])
     return [min(taking) - min(without), first, median(ratios)]
+
+
+@benchmark(
+    Figure("A run's closing line, 20,000 files: its checkpoint", "ms", at_most=500),
+    Figure("Counting the lines of its 6 files", "ms", at_most=50),
+    peers=False,
+)
+def run_summary(trial):
+    files = [trial.project / f"part_{number // 25}" / f"module_{number}.py" for number in range(20_000 * trial.scale)]
+    for file in files:
+        file.parent.mkdir(exist_ok=True)
+        file.write_text(f"name = {file.stem!r}\n")
+    time.sleep(2)  # a checkpoint reads again any file that is newer than this
+    store = Store(paths_of(trial))
+    new = store.save("benchmark")
+    saving = []
+    counting = []
+    for number in range(5):
+        for file in files[:6]:
+            file.write_text(f"changed = {number}\n")
+        old = new
+        new, ms = timed(lambda: store.save("benchmark"))
+        saving.append(ms)
+        diff, ms = timed(partial(diff_between, store, old, new, "benchmark", counts_only=True))
+        counting.append(ms)
+        check(len(diff.files) == 6, "a change was missed")
+    return [median(saving), median(counting)]
