@@ -10,6 +10,7 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
+import benchmarks.attempts
 import benchmarks.channels
 import benchmarks.code_mode
 import benchmarks.product

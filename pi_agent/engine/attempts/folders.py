@@ -3,6 +3,7 @@
 import asyncio
 import os
 import stat
+import subprocess
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
@@ -28,7 +29,8 @@ def remove_abandoned(paths: Paths) -> None:
 
 def _remove_all(top: Path) -> None:
     """Also what lies in read-only folders, as Go's modules do."""
-    remove(top)
+    # Several times as fast as threads of ours, which would take turns.
+    subprocess.run(["/bin/sh", "-c", 'command -p rm -rf -- "$0"', top], capture_output=True, check=False)
     for parent, folders, _ in os.walk(top):
         for name in folders:
             folder = Path(parent, name)

@@ -131,7 +131,7 @@ class AttemptRun:
     async def _keep_measuring(self, workplace: Workplace) -> None:
         """Keep the table's diff up to date, in a fifth of the time at most."""
         while await self._tool_ended.wait():
-            await asyncio.sleep(0.3)
+            await asyncio.sleep(1)
             self._tool_ended.clear()
             started = time.monotonic()
             with suppress(AgentError, OSError):  # the last look reports it

@@ -37,8 +37,8 @@ async def try_several(
     require_copyable(live)
     if not message.text.strip():
         raise AgentError("The prompt is empty.")
-    for model in models:
-        live.host.models.connect(model)
+    for connecting in [live.host.models.connect(model) for model in models]:
+        await asyncio.shield(connecting)  # before the copying takes the processor, and before anything is stored
     live.budget.start_prompt()
     opening, start = await _store_prompt(scope, message, check)
 

@@ -31,6 +31,7 @@ from pi_agent.frontends.terminal.screen import Screen
 from pi_agent.frontends.terminal.session_commands import SessionCommands
 from pi_agent.frontends.terminal.status import Activity, status_line
 from pi_agent.frontends.terminal.transcript import Transcript, new_console
+from pi_agent.frontends.terminal.try_command import TryCommand
 from pi_agent.frontends.terminal.welcome import connect_a_model, greet
 from pi_agent.session.checkpoints.rewind import RestoreQuestion
 
@@ -60,7 +61,7 @@ class Chat:
         self.transcript.console.width = self.screen.size.columns
         sessions = SessionCommands(self)
         ours: Options = {"ask": self._ask, "on_event": self._show, "plugins": [AgentCommands(self), sessions]}
-        ours["plugins"] = [*ours["plugins"], *away.schedule_plugins(options)]
+        ours["plugins"] = [*ours["plugins"], TryCommand(self), *away.schedule_plugins(options)]
         greet(self.transcript, options)
         async with Agent.open(**options | ours) as self.agent:
             self._is_open = True

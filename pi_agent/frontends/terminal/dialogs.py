@@ -33,10 +33,13 @@ class Dialogs:
         self._screen = screen
         self._transcript = transcript
         self._turn = asyncio.Lock()
+        self._gives_way: Dialog | None = None
 
     async def ask(self, question: Question) -> str | None:
         """The detail goes into the scrollback, whole, however long it is."""
         editor = self._screen.editor
+        if self._gives_way:
+            self._gives_way.give_way()
         async with self._turn:
             while self._screen.cover or (editor.buffer.text and time.monotonic() - editor.last_typed < _PAUSE_SECONDS):
                 await asyncio.sleep(0.05)
@@ -57,6 +60,14 @@ class Dialogs:
     async def show(self, dialog: "Dialog") -> str | None:
         async with self._turn:
             return await dialog.run()
+
+    async def show_between_questions(self, dialog: "Dialog") -> str | None:
+        """For a dialog that stays open for long. A question closes it, and its answer is then empty."""
+        self._gives_way = dialog
+        try:
+            return await self.show(dialog)
+        finally:
+            self._gives_way = None
 
     async def secret(self, title: str) -> str | None:
         async with self._turn:
@@ -100,6 +111,10 @@ class Dialog:
             return await self._answer
         finally:
             self._screen.show_dialog(None)
+
+    def give_way(self) -> None:
+        if not self._answer.done():
+            self._answer.set_result("")
 
     def _is_listening(self) -> bool:
         return time.monotonic() >= self.deaf_until

@@ -175,5 +175,5 @@ async def test_an_isolated_sub_agent_reports_its_diff(project, paths, fork):
         assert (project / "app.py").read_text() == "VALUE = 0\n"
         assert not list(paths.attempts.iterdir())
         subprocess.run(re.search("git apply .*", report)[0] + " --check", shell=True, cwd=project, check=True)
-        await bench.agent.branch(re.search(r"/take (\w+)", report)[1], restore_files=True)
+        await bench.agent.take(re.search(r"/take (\w+)", report)[1], "app.py")
     assert (project / "app.py").read_text() == "VALUE = 1\n"

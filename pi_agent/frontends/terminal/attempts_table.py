@@ -1,0 +1,157 @@
+"""The live table of `/try`, and what its keys do."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from prompt_toolkit.formatted_text import StyleAndTextTuples
+from prompt_toolkit.layout import FormattedTextControl, Window
+from rich.text import Text
+
+from pi_agent.core.errors import AgentError
+from pi_agent.core.text import one_line
+from pi_agent.frontends.attempts import remark_on, table_lines
+from pi_agent.frontends.terminal.dialogs import GUARD_SECONDS, Dialog
+from pi_agent.frontends.terminal.diff_viewer import view_diff
+from pi_agent.frontends.terminal.menu import Choice
+from pi_agent.frontends.terminal.screen import Screen
+from pi_agent.session.attempts import Attempt
+from pi_agent.session.diffs import Diff, diff_between
+
+if TYPE_CHECKING:
+    from pi_agent.frontends.terminal.chat import Chat
+
+_REMARK_LINES = 3
+_COLOURS = {True: "ansigreen", False: "ansired", None: ""}
+_KEYS = {"d": "diff", "t": "take", "x": "stop"}
+
+
+class Comparison:
+    """What the user does with one set of attempts."""
+
+    def __init__(self, chat: "Chat") -> None:
+        self._chat = chat
+        self._attempts: list[Attempt] = []
+        self._picked: Attempt | None = None
+
+    async def watch(self, attempts: list[Attempt]) -> None:
+        """Show the table until the user picks an attempt or leaves."""
+        self._attempts = attempts
+        position = 0
+        problem = ""
+        action: str | None = ""
+        while not self._picked:
+            table = _Table(self._chat.screen, attempts, position, problem)
+            if action == "":  # keys that were meant for the editor, or for a question
+                table.deaf_until = time.monotonic() + GUARD_SECONDS
+            action = await self._chat.dialogs.show_between_questions(table)
+            position = table.position
+            problem = ""
+            if action is None and not self._is_running():
+                return
+            try:
+                await self._act(action, attempts[position])
+            except AgentError as error:
+                problem = str(error)
+
+    def write_table(self) -> None:
+        """Leave the last state in the scrollback."""
+        if self._attempts:
+            lines = table_lines(self._attempts, self._chat.screen.size.columns - 3)
+            self._chat.transcript.write([Text(f"  {line}") for line in lines])
+
+    async def finish(self) -> None:
+        transcript = self._chat.transcript
+        label = self._attempts[0].label
+        if not (self._picked and self._picked.entry):
+            transcript.note(f"None was picked. They stay in the tree: /tree {label} picks one, /take {label} FILE.")
+            return
+        moved = await self._chat.agent.branch(self._picked.entry, restore_files=True)
+        if not moved.moved:
+            transcript.note(f"Nothing was changed. /tree {self._picked.label} picks it later.")
+            return
+        transcript.write(transcript.markdown(self._picked.text))
+        transcript.note(f"Picked attempt {self._picked.number}. The others stay in /tree.\n{moved.report}")
+
+    def _is_running(self) -> bool:
+        return not all(attempt.ended for attempt in self._attempts)
+
+    async def _act(self, action: str | None, attempt: Attempt) -> None:
+        match action:
+            case None:
+                for other in self._attempts:
+                    other.stop()
+            case "stop":
+                attempt.stop()
+            case "diff":
+                await view_diff(self._chat.screen, await self._diff(attempt), f"Attempt {attempt.number}")
+            case "take" | "pick" if not attempt.entry:
+                raise AgentError(f"Attempt {attempt.number} is still running. x stops it.")
+            case "take":
+                await self._take(attempt)
+            case "pick":
+                self._picked = attempt
+
+    async def _take(self, attempt: Attempt) -> None:
+        agent = self._chat.agent
+        files = (await self._diff(attempt)).files
+        took = await agent.take(attempt.label, *(str(agent.checkpoints.store.locate(file.path)) for file in files))
+        self._chat.transcript.note(took.report)
+
+    async def _diff(self, attempt: Attempt) -> Diff:
+        if not attempt.changes:
+            raise AgentError(f"Attempt {attempt.number} has changed no file.")
+        return await asyncio.to_thread(diff_between, self._chat.agent.checkpoints.store, attempt.base, attempt.tree)
+
+
+class _Table(Dialog):
+    """Its answer is the action for the attempt at `position`."""
+
+    def __init__(self, screen: Screen, attempts: Sequence[Attempt], position: int, problem: str) -> None:
+        super().__init__(screen, "Attempts", [Choice("pick", attempt.label) for attempt in attempts])
+        self._attempts = attempts
+        self._problem = problem
+        self._selected = position
+        self._tick: asyncio.TimerHandle | None = None
+        for key, action in _KEYS.items():
+            self._keys.add(key)(lambda _, action=action: self._press(action))
+        control = FormattedTextControl(self._rows, focusable=True, key_bindings=self._keys)
+        self._windows = [Window(control, dont_extend_height=True, always_hide_cursor=True)]
+
+    @property
+    def position(self) -> int:
+        return self._selected or 0
+
+    def _press(self, action: str) -> None:
+        if self._is_listening():
+            self._finish(action)
+
+    def _move(self, step: int) -> None:
+        self._problem = ""
+        super()._move(step)
+
+    def _rows(self) -> StyleAndTextTuples:
+        is_running = not all(attempt.ended for attempt in self._attempts)
+        self.hint = "↑↓ · Enter picks · d diff · t takes files · "
+        self.hint += "x stops one · Esc stops all" if is_running else "Esc leaves"
+        if self._tick:
+            self._tick.cancel()
+        if is_running:
+            self._tick = asyncio.get_running_loop().call_later(0.2, self._screen.app.invalidate)
+        width = self._screen.size.columns
+        headings, *lines = table_lines(self._attempts, width - 3)
+        rows: StyleAndTextTuples = [("dim", f"  {headings}\n")]
+        for index, (attempt, line) in enumerate(zip(self._attempts, lines, strict=True)):
+            colour = _COLOURS[attempt.passed]
+            rows.append((f"bold {colour}", f"❯ {line}\n") if index == self.position else (colour, f"  {line}\n"))
+        for line in self._remark():
+            rows.append(("ansiyellow" if self._problem else "dim", f"\n  │ {one_line(line, width - 5)}"))
+        return [*rows, ("", "\n")]
+
+    def _remark(self) -> list[str]:
+        """Always as many lines, so that the table does not jump. A check says at its end what went wrong."""
+        attempt = self._attempts[self.position]
+        lines = [line for line in (self._problem or remark_on(attempt)).splitlines() if line.strip()]
+        lines = lines[-_REMARK_LINES:] if attempt.passed is False else lines[:_REMARK_LINES]
+        return lines + [""] * (_REMARK_LINES - len(lines))

@@ -1,0 +1,80 @@
+"""`/try`: runs several attempts, and lets the user compare them, pick one, or take files from several."""
+
+import re
+import shlex
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from pi_agent.api.decorators import command
+from pi_agent.core.errors import AgentError
+from pi_agent.frontends.mentions import attachments_for
+
+if TYPE_CHECKING:
+    from pi_agent.frontends.terminal.chat import Chat
+
+_USAGE = 'Use it like this: /try -n 3 --check "pytest -q" --model A --model B PROMPT'
+_OPTION = r"""(-n|--check|--model)(?:\s+|=)("(?:[^"\\]|\\.)*"|'[^']*'|[^\s"']+)"""
+_LEADING = re.compile(rf"\A{_OPTION}(?:\s+|\Z)")
+_TRAILING = re.compile(rf"\s{_OPTION}\Z")
+_USUAL_COUNT = 3
+
+
+@dataclass
+class TryLine:
+    prompt: str
+    count: int = 0
+    check: str = ""
+    models: list[str] = field(default_factory=list)
+
+
+class TryCommand:
+    def __init__(self, chat: "Chat") -> None:
+        self._chat = chat
+
+    @command(name="try")
+    async def try_(self, text: str) -> None:
+        """Run several attempts at once: /try [-n N] [--check COMMAND] [--model M]... PROMPT"""
+        from pi_agent.frontends.terminal.attempts_table import Comparison
+
+        agent = self._chat.agent
+        comparison = Comparison(self._chat)
+        try:
+            agent.require_idle()
+            line = parse(text)
+            attachments = await attachments_for(agent, line.prompt)
+            await agent.try_several(
+                line.prompt,
+                line.count,
+                models=line.models,
+                check=line.check,
+                attachments=attachments,
+                watch=comparison.watch,
+            )
+        except AgentError:
+            self._chat.editor.put_back(f"/try {text}")
+            raise
+        finally:
+            comparison.write_table()
+        await comparison.finish()
+
+
+def parse(text: str) -> TryLine:
+    """Options stand before the prompt or after it. The prompt itself needs no quotes."""
+    line = TryLine(text.strip())
+    while found := _LEADING.search(line.prompt) or _TRAILING.search(line.prompt):
+        line.prompt = (line.prompt[: found.start()] + line.prompt[found.end() :]).strip()
+        name = found[1]
+        value = shlex.split(found[2])[0] if found[2][0] in "\"'" else found[2]
+        if name == "--check":
+            line.check = value
+        elif name == "--model":
+            line.models.append(value)
+        elif re.fullmatch("[1-9][0-9]{0,5}", value):
+            line.count = int(value)
+        else:
+            raise AgentError(f"-n needs a number of attempts, not {value!r}. {_USAGE}")
+    if not line.prompt or line.prompt.startswith("-"):
+        raise AgentError(f"/try needs a prompt, and knows only these options. {_USAGE}")
+    if not line.count:
+        line.count = len(line.models) if len(line.models) > 1 else _USUAL_COUNT
+    return line
