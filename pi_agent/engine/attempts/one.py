@@ -181,7 +181,7 @@ class AttemptRun:
             return Note(f"Attempt {attempt.number} finished.", silent=True)
         if attempt.passed:
             return Note(f"Attempt {attempt.number} passed the check.")
-        return Note(f"Attempt {attempt.number} failed the check:\n{attempt.check_output}")
+        return Note(f"Attempt {attempt.number} failed the check:\n{attempt.check_output or 'No output.'}")
 
     def _hear(self, event: Event) -> None:
         attempt = self.attempt

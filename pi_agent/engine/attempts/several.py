@@ -19,6 +19,7 @@ from pi_agent.engine.run import Run
 from pi_agent.engine.scope import Scope
 from pi_agent.engine.skill_life import load_skills
 from pi_agent.session.attempts import MAX_ATTEMPTS, Attempt, Branch, next_number
+from pi_agent.session.drift import note_on_drift
 from pi_agent.session.entries import Move, Note
 
 Watch = Callable[[list[Attempt]], Awaitable[object]]
@@ -80,6 +81,7 @@ async def _store_prompt(scope: Scope, message: Message, check: str) -> tuple[Use
     session = conversation.session
     await load_skills(scope)
     conversation.stop_reason = ""
+    has_moved = session.moved
     conversation.inbox.add_first(message)
     try:
         opening = await Run(scope).open(message)
@@ -88,6 +90,8 @@ async def _store_prompt(scope: Scope, message: Message, check: str) -> tuple[Use
     if not opening:
         raise AgentError("The prompt was taken back.")
     scope.live.checkpoints.begin(session, opening.id)
+    if has_moved and (drift := await note_on_drift(session, scope.live.checkpoints, opening)):
+        session.append(Note(scope.live.checkout.clean(drift)))
     text = "For this prompt you work in a copy of the project. Changes to files are kept, but commits are not."
     if check:
         text += f" This command then checks the result: {scope.live.checkout.clean(check)}"
