@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 import benchmarks.attempts
 import benchmarks.channels
 import benchmarks.code_mode
+import benchmarks.large_repository
 import benchmarks.product
 import benchmarks.schedules
 import benchmarks.sessions

@@ -63,10 +63,13 @@ def diff(reference: str, points: tuple[str, ...], stat: bool) -> None:
 def take(reference: str, entry: str, paths: tuple[str, ...], yes: bool) -> None:
     """Bring these files or folders from ENTRY, on any branch. The session stays on its own branch."""
     from pi_agent.session import taking
+    from pi_agent.session.checkpoints.recorder import Checkpoints
 
     here = Paths.find()
     with closing(Session.open(find_session(here, reference))) as session:
         checkpoints = checkpoints_of(session)
+        if checkpoints.paths != here and checkpoints.paths.project_key == here.project_key:
+            checkpoints = Checkpoints(here, report)  # the files come to the worktree in which the user names them
         project = checkpoints.project
         chosen = taking.in_project(paths, here.cwd if here.project == project else project, project)
         took = _run(taking.take(session, session.find(entry), chosen, checkpoints, confirm=_asker(yes=yes)))

@@ -20,7 +20,7 @@ from pi_agent.core.errors import AgentError
 from pi_agent.core.messages import Assistant, Text, ToolResult, User
 from pi_agent.session.branching import branch
 from pi_agent.session.catalog import delete_session, fork_session
-from pi_agent.session.checkpoints import cleaning, recorder, rewind, scan
+from pi_agent.session.checkpoints import cleaning, layout, recorder, rewind, scan
 from pi_agent.session.checkpoints.points import remember_files
 from pi_agent.session.checkpoints.recorder import Checkpoints
 from pi_agent.session.checkpoints.recovery import recoveries
@@ -151,7 +151,7 @@ def test_odd_names_come_back_and_are_shown_as_text(work, project):
 
 
 def test_an_old_file_is_read_again_only_when_it_changes(work, monkeypatch):
-    monkeypatch.setattr(scan, "_CLOCK_TICK_NS", 0)
+    monkeypatch.setattr(layout, "_FINE_TICK", 0)
     work.sh("echo 1 >a; echo 1 >b; touch -t 200001010000 a")
     time.sleep(0.02)
     first, _ = work.prompt("echo 2 >a; touch -t 200001010000 a; chmod 600 b")

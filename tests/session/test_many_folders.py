@@ -57,6 +57,15 @@ def test_another_worktrees_checkpoint_undoes_only_the_sessions_work(work, paths,
     assert (other.read("a"), other.read("notes")) == ("2", "mine")
 
 
+def test_files_are_taken_into_the_worktree_where_the_user_is(work, pi, scratch):  # noqa: F811
+    work.sh(f"{REPOSITORY}; git worktree add -q ../b")
+    _, answered = work.prompt("echo 2 >a")
+    work.prompt("echo 3 >a")
+    work.session.close()
+    run = pi("sessions", "take", work.session.id, answered.id, "a", "--yes", cwd=scratch / "b")
+    assert (work.read("a"), work.read("../b/a")) == ("3", "2"), run.stderr
+
+
 @pytest.mark.parametrize("wipe", ["rm -rf .git", "rm -rf .git a"])
 def test_undo_works_after_the_repository_was_replaced(work, paths, wipe):  # noqa: F811
     work.sh(REPOSITORY)

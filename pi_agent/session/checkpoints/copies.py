@@ -5,9 +5,10 @@ import stat
 from collections.abc import Collection
 
 from pi_agent.config.paths import Paths
+from pi_agent.session.checkpoints.findings import Scan
 from pi_agent.session.checkpoints.ignores import why_rebuildable
 from pi_agent.session.checkpoints.listing import LARGE, Listing, folders_above
-from pi_agent.session.checkpoints.scan import Scan, scan
+from pi_agent.session.checkpoints.scan import scan
 from pi_agent.session.checkpoints.store import Store
 
 

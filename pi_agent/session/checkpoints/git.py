@@ -84,6 +84,11 @@ class Git:
         result = subprocess.run(command, cwd=self.folder, env=environment, capture_output=True)
         return os.fsdecode(result.stdout.removesuffix(b"\0"))
 
+    def user_file(self, setting: str, name: str) -> Path:
+        """The file that a setting of the user's names, or else the one of this name among git's own."""
+        default = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git", name)
+        return Path(os.path.expanduser(self.user_setting(setting) or default))
+
     def stop(self) -> None:
         self._stopped = True
         for process in list(self._running):
@@ -103,6 +108,7 @@ class Git:
 
     def _environment(self, keep: str = "GIT_EXEC_PATH") -> dict[str, str]:
         """Without the GIT_ variables but `keep`, and with no place on PATH, such as .venv/bin, that tools can write."""
-        outside = [entry for entry in os.get_exec_path() if not Path(entry).resolve().is_relative_to(self._project)]
+        inside = os.path.join(self._project, "")
+        outside = [entry for entry in os.get_exec_path() if not f"{os.path.realpath(entry)}/".startswith(inside)]
         kept = {name: value for name, value in os.environ.items() if name.startswith(keep) or name[:4] != "GIT_"}
         return kept | {"PATH": os.pathsep.join(outside)}

@@ -39,14 +39,18 @@ class Ignores:
         self._git = git
         self._root = root
         self._deadline = time.monotonic() + seconds
-        default = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git", "ignore")
-        self._global = content_of(Path(os.path.expanduser(git.user_setting("core.excludesFile") or default)))
+        self.user_rules = content_of(git.user_file("core.excludesFile", "ignore"))
+
+    def sources(self, folder: bytes) -> list[bytes]:
+        """The files, beside each `.gitignore`, on which the answer for this repository depends."""
+        tree = Path(os.fsdecode(self._root + folder))
+        return [bytes(git_folder(tree) / "index"), bytes(shared_folder(tree) / "info" / "exclude")]
 
     def read(self, folder: bytes) -> None:
         tree = Path(os.fsdecode(self._root + folder))
         index = git_folder(tree) / "index"
         with tempfile.NamedTemporaryFile(dir=self._git.folder) as excludes:
-            excludes.write(self._global + b"\n" + content_of(shared_folder(tree) / "info" / "exclude"))
+            excludes.write(self.user_rules + b"\n" + content_of(shared_folder(tree) / "info" / "exclude"))
             excludes.flush()
             options = ["-C", str(tree), "--work-tree=.", "-c", f"core.excludesFile={excludes.name}"]
             status = self._list(*options, "status", "--porcelain", "--ignored=matching", "--untracked-files=normal")

@@ -3,20 +3,20 @@
 import os
 import stat
 import subprocess
-import time
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from zlib import crc32
+from stat import S_ISREG
 
 from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError
 from pi_agent.core.files import DRAFT_PREFIX, remove_stale_draft
+from pi_agent.session.checkpoints.findings import Scan
 from pi_agent.session.checkpoints.git import Git
 from pi_agent.session.checkpoints.ignores import Ignores, why_rebuildable
-from pi_agent.session.checkpoints.listing import CROWDED, LARGE, QUIET, SPECIAL
+from pi_agent.session.checkpoints.layout import Files, Layout, digest_of, statuses_in
+from pi_agent.session.checkpoints.listing import CROWDED, QUIET, SPECIAL
 from pi_agent.session.checkpoints.repositories import SETTINGS, is_linked_worktree, shared_folder
 from pi_agent.session.log import is_session_file
 
@@ -29,10 +29,7 @@ MAX_IGNORED_FOLDER_BYTES = 50_000_000
 MAX_IGNORED_FILES = 10_000
 MAX_IGNORED_BYTES = 100_000_000
 _DRAFT = DRAFT_PREFIX.encode()
-_CLOCK_TICK_NS = 2_000_000_000  # of the coarsest file system
-
-Found = tuple[int, int]  # a mode, and a stamp that changes whenever the content does
-UNSURE = -1  # the stamp of a file so new that it could change again within the same tick
+_TO_LOOK_INTO = (b".jsonl", b".git")  # may be a session, or lead to a repository
 
 
 class TooLarge(AgentError):
@@ -43,45 +40,12 @@ class HoldsHome(AgentError):
     """The folder is the user's home or lies above it, so a checkpoint would copy every credential."""
 
 
-@dataclass
-class Scan:
-    """Paths relative to the project. Those that are not to be stored have the mode 0, and a note."""
-
-    found: dict[bytes, Found] = field(default_factory=dict)
-    notes: dict[bytes, bytes] = field(default_factory=dict)
-    repositories: set[bytes] = field(default_factory=set)  # their git folders
-    size: int = 0
-    settled: int = field(default_factory=lambda: time.time_ns() - _CLOCK_TICK_NS)
-
-    def skip(self, path: bytes, note: bytes) -> None:
-        self.found[path] = (0, crc32(note) + (len(note) << 32))
-        self.notes[path] = note
-
-    def add(self, path: bytes, status: os.stat_result, *, any_size: bool = False) -> None:
-        mode = status.st_mode
-        if stat.S_ISDIR(mode):
-            self.found[path] = (mode, 0)
-        elif not (stat.S_ISREG(mode) or stat.S_ISLNK(mode)):
-            self.skip(path, SPECIAL)
-        elif status.st_size > MAX_FILE_BYTES and not any_size:
-            self.skip(path, b"%s %o %d %d" % (LARGE, mode, status.st_size, status.st_mtime_ns))
-        else:
-            stamp = hash((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-            self.found[path] = (mode, stamp if status.st_ctime_ns < self.settled else UNSURE)
-            self.size += status.st_size
-
-    def pin(self, project: Path, path: bytes) -> None:
-        """Add a file whatever its size and place, if it exists."""
-        with suppress(OSError):
-            self.add(path, os.lstat(os.path.join(bytes(project), path)), any_size=True)
-
-
-def scan(git: Git, paths: Paths, pinned: Collection[bytes] = ()) -> Scan:
+def scan(git: Git, paths: Paths, pinned: Collection[bytes], earlier: Layout | None = None) -> Scan:
     """Everything in the project, and the `pinned` files. No link is followed."""
     if Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(paths.project):
         raise HoldsHome("it holds all of your home folder")
     try:
-        result = _Walk(git, paths).run()
+        result = _Walk(git, paths, earlier or Layout()).run()
     except subprocess.TimeoutExpired:
         raise TooLarge(f"listing its files takes over {MAX_SECONDS} s") from None
     for path in pinned:
@@ -92,49 +56,129 @@ def scan(git: Git, paths: Paths, pinned: Collection[bytes] = ()) -> Scan:
 class _Walk:
     """Takes all that git does not ignore, and then as much of the rest as fits, the smallest first."""
 
-    def __init__(self, git: Git, paths: Paths) -> None:
+    def __init__(self, git: Git, paths: Paths, earlier: Layout) -> None:
         self._git = git
         self._project = paths.project
         self._root = os.path.join(bytes(paths.project), b"")
-        self._private = set(map(bytes, [paths.home, paths.cache, *paths.private]))
+        self._private = {bytes(path).removeprefix(self._root) for path in (paths.home, paths.cache, *paths.private)}
         self._ignores = Ignores(git, self._root, MAX_SECONDS)
-        self._ignored: list[os.DirEntry[bytes]] = []
+        self._ignored: dict[bytes, os.stat_result] = {}
+        self._result = Scan(MAX_FILE_BYTES)
+        self._unchanged_count = 0
+        self._earlier = earlier
+        self._changed = earlier.changed(self._root, self._result.clock)
+        self._knows_ignores = bool(earlier.stamps) and not self._changed
+        self._knows_ignores &= earlier.user_rules == self._ignores.user_rules
+        if self._knows_ignores:
+            self._ignores.ignored = earlier.ignored
+            self._ignores.tracked = earlier.tracked
 
     def run(self) -> Scan:
-        result = self._walk_project()
+        result = self._result
+        self._walk_project()
         self._add_ignored(result)
         for repository in result.repositories:
             self._add_settings(result, repository)
+        result.layout.user_rules = self._ignores.user_rules
+        result.layout.ignored = self._ignores.ignored
+        result.layout.tracked = self._ignores.tracked
         return result
 
-    def _walk_project(self) -> Scan:
-        result = Scan()
+    def _walk_project(self) -> None:
+        result = self._result
         ignores = self._ignores
         folders: list[tuple[bytes, bool, bytes | None]] = [(b"", False, None)]
         while folders:
             folder, inside_ignored, rebuildable = folders.pop()
-            items = self._list(result, folder)
-            names = {item.name for item in items}
+            names = self._names_in(folder)
             if not folder or b".git" in names:
-                ignores.read(folder)
+                self._read_ignores(folder)
             if folder and not rebuildable:
-                rebuildable = why_rebuildable(os.path.basename(folder[:-1]), names)
+                rebuildable = why_rebuildable(os.path.basename(folder[:-1]), set(names))
                 if rebuildable and names and all(self._is_ignored(folder + name) for name in names):
                     result.skip(folder[:-1], rebuildable)  # such as .venv, which holds its own .gitignore
                     continue
-            for item in items:
-                path = folder + item.name
+            if inside_ignored:
+                items = self._look_at(result, folder, names)
+            elif files := self._add_unchanged_files(folder):
+                items = self._look_at(result, folder, files.others)
+            else:
+                items = self._add_ordinary_files(folder, names)
+            for path, status in items.items():
                 ignored = inside_ignored or path in ignores.ignored
-                if ignored and path not in ignores.tracked and item.name != b".git":
+                if ignored and path not in ignores.tracked and path != folder + b".git":
                     if rebuildable:
                         result.skip(path, rebuildable)
                     else:
-                        self._ignored.append(item)
-                elif self._add(result, path, item):
+                        self._ignored[path] = status
+                elif self._add(result, path, status):
                     folders.append((path + b"/", ignored, rebuildable))
-            if len(result.found) > MAX_FILES or result.size > MAX_TOTAL_BYTES:
+            if len(result.found) + self._unchanged_count > MAX_FILES or result.size > MAX_TOTAL_BYTES:
                 raise TooLarge(f"it holds over {MAX_FILES:,} paths or {MAX_TOTAL_BYTES / 1e9:g} GB")
-        return result
+
+    def _names_in(self, folder: bytes) -> list[bytes]:
+        """A folder that has not changed still has the same names."""
+        layout = self._result.layout
+        self._watch(folder)
+        if self._earlier.names.get(folder) and folder not in self._changed:
+            names = self._earlier.names[folder].split(b"/")
+        else:
+            names = self._list(self._result, folder)
+        layout.names[folder] = b"/".join(names)
+        if b".gitignore" in names:
+            self._watch(folder + b".gitignore")
+        return names
+
+    def _watch(self, path: bytes) -> None:
+        if path in self._earlier.stamps and path not in self._changed:
+            self._result.layout.stamps[path] = self._earlier.stamps[path]
+        else:
+            self._result.layout.watch(self._root, path, self._result.clock)
+
+    def _read_ignores(self, repository: bytes) -> None:
+        for source in self._ignores.sources(repository):
+            self._watch(source)
+        if not self._knows_ignores:
+            self._ignores.read(repository)
+
+    def _add_unchanged_files(self, folder: bytes) -> Files | None:
+        """The folder's ordinary files, if the last scan's word about them still holds."""
+        files = self._earlier.files.get(folder)
+        if not files or folder in self._changed or not files.are_unchanged(self._root + folder):
+            return None
+        paths = (folder + name for name in files.names.split(b"/"))
+        if not self._knows_ignores and not self._ignores.ignored.isdisjoint(paths):
+            return None
+        self._result.layout.files[folder] = files
+        self._result.unchanged.add(folder)
+        self._result.size += files.size
+        self._unchanged_count += files.count
+        return files
+
+    def _add_ordinary_files(self, folder: bytes, names: list[bytes]) -> dict[bytes, os.stat_result]:
+        """Does what `_add` would for nearly every path, at a fraction of the cost. Returns the others."""
+        found = self._result.found
+        stamp = self._result.clock.stamp
+        ignored = self._ignores.ignored
+        private = self._private
+        ordinary = {}
+        others = {}
+        for path, status in self._look_at(self._result, folder, names).items():
+            name = path[len(folder) :]
+            is_small_file = S_ISREG(status.st_mode) and status.st_size <= MAX_FILE_BYTES
+            is_odd = path in ignored or path in private or name.endswith(_TO_LOOK_INTO) or name.startswith(_DRAFT)
+            if is_small_file and not is_odd:
+                found[path] = (status.st_mode, stamp(status))
+                ordinary[name] = status
+            else:
+                others[path] = status
+        if ordinary:
+            size = sum(status.st_size for status in ordinary.values())
+            rest = [name for name in names if name not in ordinary]
+            files = Files(b"/".join(ordinary), rest, len(ordinary), size, digest_of(ordinary.values()))
+            self._result.layout.files[folder] = files
+            self._result.size += size
+        return others
 
     def _is_ignored(self, path: bytes) -> bool:
         return path in self._ignores.ignored and path not in self._ignores.tracked
@@ -142,12 +186,11 @@ class _Walk:
     def _add_ignored(self, result: Scan) -> None:
         parts = {}
         looks_left = 5 * MAX_IGNORED_FILES  # so that many huge folders cost no more time than a few
-        for item in sorted(self._ignored, key=lambda item: (item.is_dir(follow_symlinks=False), len(item.path))):
-            path = item.path.removeprefix(self._root)
+        for path in sorted(self._ignored, key=lambda path: (stat.S_ISDIR(self._ignored[path].st_mode), len(path))):
             result.skip(path, CROWDED)
             if looks_left > 0:
-                part = Scan()
-                if self._walk_ignored(part, path, item):
+                part = Scan(MAX_FILE_BYTES, clock=result.clock)
+                if self._walk_ignored(part, path):
                     parts[path] = part
                 looks_left -= len(part.found)
         files_left = MAX_IGNORED_FILES
@@ -161,50 +204,57 @@ class _Walk:
                 result.notes |= part.notes
                 result.repositories |= part.repositories
 
-    def _walk_ignored(self, part: Scan, top: bytes, item: os.DirEntry[bytes]) -> bool:
+    def _walk_ignored(self, part: Scan, top: bytes) -> bool:
         """Fill `part` with an ignored file or folder. Gives up, with False, as soon as that proves too much."""
-        folders = [top] if self._add(part, top, item) else []
+        folders = [top] if self._add(part, top, self._ignored[top]) else []
         while folders:
             folder = folders.pop()
-            items = self._list(part, folder + b"/", MAX_IGNORED_FOLDER_FILES + 1)
-            if note := why_rebuildable(os.path.basename(folder), {item.name for item in items}):
+            names = self._list(part, folder + b"/", MAX_IGNORED_FOLDER_FILES + 1)
+            if note := why_rebuildable(os.path.basename(folder), set(names)):
                 part.skip(folder, note)
                 continue
-            for child in items:
-                path = folder + b"/" + child.name
-                if self._add(part, path, child):
+            for path, status in self._look_at(part, folder + b"/", names).items():
+                if self._add(part, path, status):
                     folders.append(path)
                 if len(part.found) > MAX_IGNORED_FOLDER_FILES or part.size > MAX_IGNORED_FOLDER_BYTES:
                     return False
         return True
 
-    def _list(self, result: Scan, folder: bytes, limit: int | None = None) -> list[os.DirEntry[bytes]]:
-        self._git.check()
+    def _list(self, result: Scan, folder: bytes, limit: int | None = None) -> list[bytes]:
         try:
             with os.scandir(self._root + folder) as items:
-                return list(islice(items, limit))
+                return [item.name for item in islice(items, limit)]
         except OSError:
             if not folder:
                 raise
             result.skip(folder[:-1], SPECIAL)
             return []
 
-    def _add(self, result: Scan, path: bytes, item: os.DirEntry[bytes]) -> bool:
+    def _look_at(self, result: Scan, folder: bytes, names: list[bytes]) -> dict[bytes, os.stat_result]:
+        """The status of each name, by path."""
+        self._git.check()
+        with suppress(OSError):
+            return dict(zip([folder + name for name in names], statuses_in(self._root + folder, names), strict=True))
+        items = {}
+        for path in (folder + name for name in names):  # one by one, to find which cannot be read
+            try:
+                items[path] = os.lstat(self._root + path)
+            except OSError:
+                result.skip(path, SPECIAL)
+        return items
+
+    def _add(self, result: Scan, path: bytes, status: os.stat_result) -> bool:
         """Returns whether it is a folder to go into."""
-        if item.name.startswith(_DRAFT):  # a kill in mid-save leaves one, and only this walk ever passes by
-            remove_stale_draft(Path(os.fsdecode(item.path)))
+        place = self._root + path
+        if os.path.basename(path).startswith(_DRAFT):  # a kill in mid-save leaves one, and only this walk passes by
+            remove_stale_draft(Path(os.fsdecode(place)))
             return False
-        if item.path in self._private or (path.endswith(b".jsonl") and item.is_file() and is_session_file(item.path)):
+        if path in self._private or (path.endswith(b".jsonl") and os.path.isfile(place) and is_session_file(place)):
             result.skip(path, QUIET)
             return False
-        try:
-            status = item.stat(follow_symlinks=False)
-        except OSError:
-            result.skip(path, SPECIAL)
-            return False
         result.add(path, status)
-        if item.name == b".git":
-            self._add_repository(result, Path(os.fsdecode(item.path)).parent)
+        if place.endswith(b"/.git"):
+            self._add_repository(result, Path(os.fsdecode(place)).parent)
             return False
         return stat.S_ISDIR(status.st_mode)
 
@@ -227,5 +277,5 @@ class _Walk:
                 status = os.lstat(self._root + path)
                 if stat.S_ISDIR(status.st_mode) and path not in (repository, hooks):
                     result.skip(path, QUIET)
-                else:
+                elif not result.is_packed(path):
                     result.add(path, status)

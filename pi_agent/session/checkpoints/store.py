@@ -7,27 +7,30 @@ and git never touches the project's files, so no attribute can change their byte
 import os
 import re
 import shutil
-import stat
 import time
 from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO
-from urllib.parse import quote_from_bytes, unquote_to_bytes
-from zlib import crc32
+from urllib.parse import unquote_to_bytes
 
 import msgspec
 
 from pi_agent.config.paths import Paths, key_for
 from pi_agent.core.errors import AgentError
 from pi_agent.core.files import locked, write_atomically
+from pi_agent.session.checkpoints.adoption import Adoption
 from pi_agent.session.checkpoints.commits import Mirrors, Refs
+from pi_agent.session.checkpoints.findings import Scan
 from pi_agent.session.checkpoints.git import Git
-from pi_agent.session.checkpoints.listing import SPECIAL, Listing, Sides, Stored
+from pi_agent.session.checkpoints.layout import UNSURE, Found, Layout
+from pi_agent.session.checkpoints.listing import Listing, Sides, Stored
 from pi_agent.session.checkpoints.repositories import content_of
-from pi_agent.session.checkpoints.scan import UNSURE, Found, Scan, scan
+from pi_agent.session.checkpoints.scan import scan
+from pi_agent.session.checkpoints.writing import Base, write_tree
 
 _FORMAT = "v1"
+_LAST_VERSION = 2
 _LEFTOVERS = (
     *("fast_import_crash_*", "tmp*", ".[!.]*", "refs/*/.[!.]*", "writing"),
     *("objects/tmp_*", "objects/*/tmp_*", "objects/pack/.tmp-*", "objects/pack/*.keep"),
@@ -37,8 +40,18 @@ _LEFTOVERS = (
 class _Last(msgspec.Struct):
     """The latest checkpoint and its scan, so that the next one reads only what changed."""
 
+    version: int = 1
     tree: str = ""
-    found: dict[bytes, Found] = {}
+    unpacked: dict[bytes, Found] = {}  # all that is not among the layout's ordinary files
+    layout: Layout = msgspec.field(default_factory=Layout)
+
+    def found_outside(self, folders: Collection[bytes]) -> dict[bytes, Found]:
+        """All that it found, but for the ordinary files of these folders."""
+        found = dict(self.unpacked)
+        for folder, files in self.layout.files.items():
+            if folder not in folders:
+                found |= files.unpack()
+        return found
 
 
 class Store:
@@ -67,27 +80,32 @@ class Store:
     def save(self, session_id: str, pinned: Collection[bytes] = ()) -> str:
         """Store the project and the `pinned` files for as long as this session exists, and return the tree."""
         with self.writing():
-            result = scan(self.git, self._paths, pinned)
+            last = self._usable_last()
+            result, blobs = self._scan(pinned, last)
             for repository in result.repositories:  # refs before objects, the reverse of how git writes them
                 result.skip(repository + b"/objects", Refs.read(self.locate(repository)).as_note())
-            last = self._read_last()
-            changed = [path for path, item in result.found.items() if item[1] == UNSURE or last.found.get(path) != item]
-            if changed or len(result.found) != len(last.found) or not last.tree:
+            known = last.found_outside(result.unchanged)
+            changed = [path for path, item in result.found.items() if item[1] == UNSURE or known.get(path) != item]
+            tree = last.tree
+            if changed or len(result.found) != len(known) or not tree:
                 (self.folder / "last").unlink(missing_ok=True)  # if it is the cause of a failure, it causes only one
-                last = _Last(self._write_tree(result, changed, last), result.found)
-                write_atomically(self.folder / "last", msgspec.msgpack.encode(last))
+                tree = write_tree(self.git, self.project, result, changed, Base(tree, known), blobs)
+            result.pack()
+            latest = _Last(_LAST_VERSION, tree, result.found, result.layout)
+            if latest != last or not (self.folder / "last").exists():
+                write_atomically(self.folder / "last", msgspec.msgpack.encode(latest))
             for repository in result.repositories:
-                if Mirrors(self.git, self.project, repository).update(last.tree):
+                if Mirrors(self.git, self.project, repository).update(tree):
                     (self.folder / "grown").touch(0o600)
-            self._keep(last.tree, session_id)
-            return last.tree
+            self._keep(tree, session_id)
+            return tree
 
     def save_file(self, session_id: str, path: bytes) -> str:
         """Store one file of any size as a tree of its own, which is empty if there is no such file."""
         with self.writing():
             result = Scan()
             result.pin(self.project, path)
-            tree = self._write_tree(result, list(result.found), _Last())
+            tree = write_tree(self.git, self.project, result, list(result.found), Base("", {}), {})
             self._keep(tree, session_id)
             return tree
 
@@ -96,18 +114,8 @@ class Store:
 
         With no session, the tree lasts only until the next cleaning.
         """
-        with self.git.start("-c", "core.compression=1", "fast-import", "--quiet", "--done", "--depth=0") as process:
-            assert process.stdin and process.stdout
-            stream = process.stdin
-            stream.write(b"commit refs/heads/draft\ncommitter pi-agent <> 0 +0000\ndata 0\n")
-            stream.write(b'M 040000 %s ""\n' % base.encode())
-            for path, item in gone.items():
-                stream.write(b"D %s\n" % _name(path, item.mode))
-            for path in list(changed.found):
-                _send(stream, bytes(root), path, changed)
-            stream.write(b'ls ""\n\nreset refs/heads/draft\n\ndone\n')
-            stream.close()
-            tree = process.stdout.read().split()[2].decode()
+        without = Base(base, {path: (item.mode, UNSURE) for path, item in gone.items()})
+        tree = write_tree(self.git, root, changed, list(changed.found), without, {})
         if session_id:
             self._keep(tree, session_id)
         return tree
@@ -115,7 +123,9 @@ class Store:
     def covers(self, tree: str, path: bytes) -> bool:
         """Whether a checkpoint holds this file's content. False too if that cannot be told at once."""
         last = self._read_last()
-        return last.tree == tree and last.found.get(path, (0, 0))[0] != 0
+        files = last.layout.files.get(path[: path.rfind(b"/") + 1])
+        found = last.unpacked | (files.unpack() if files else {})
+        return last.tree == tree and found.get(path, (0, 0))[0] != 0
 
     def listing(self, tree: str) -> Listing:
         rows = re.findall(rb"blob (\w+)\t\w+/(\d+):(.*)", self.git.run("ls-tree", "-r", tree))
@@ -239,54 +249,36 @@ class Store:
         self.refs_of(session_id).mkdir(mode=0o700, exist_ok=True)
         write_atomically(self.refs_of(session_id) / tree, f"{tree}\n".encode())
 
+    def _usable_last(self) -> _Last:
+        """A store that has lost its objects starts afresh."""
+        last = self._read_last()
+        try:
+            if last.tree:
+                self.git.run("cat-file", "-e", last.tree)
+        except AgentError:
+            return _Last()
+        return last
+
     def _read_last(self) -> _Last:
         try:
-            return msgspec.msgpack.decode((self.folder / "last").read_bytes(), type=_Last)
+            last = msgspec.msgpack.decode((self.folder / "last").read_bytes(), type=_Last)
         except (FileNotFoundError, msgspec.DecodeError):
             return _Last()
+        return last if last.version == _LAST_VERSION else _Last()
 
-    def _write_tree(self, result: Scan, changed: list[bytes], last: _Last) -> str:
-        with self.git.start("-c", "core.compression=1", "fast-import", "--quiet", "--done", "--depth=0") as process:
-            assert process.stdin and process.stdout
-            stream = process.stdin
-            stream.write(b"commit refs/heads/draft\ncommitter pi-agent <> 0 +0000\ndata 0\n")
-            if last.found:
-                stream.write(b'M 040000 %s ""\n' % last.tree.encode())
-            for path in (last.found.keys() - result.found.keys()) | (last.found.keys() & changed):
-                stream.write(b"D %s\n" % _name(path, last.found[path][0]))
-            root = bytes(self.project)
-            for path in changed:
-                self.git.check()
-                _send(stream, root, path, result)
-            # fast-import builds trees only inside a commit, which the reset then drops.
-            stream.write(b'ls ""\n\nreset refs/heads/draft\n\ndone\n')
-            stream.close()
-            answer = process.stdout.read()
-        return answer.split()[2].decode()
+    def _scan(self, pinned: Collection[bytes], last: _Last) -> tuple[Scan, dict[bytes, bytes]]:
+        """Also returns the blobs of the files that need not be read. Only a first checkpoint takes git's word."""
+        if last.tree:
+            return scan(self.git, self._paths, pinned, last.layout), {}
+        adoption = Adoption(self.git, self.project)
+        with ThreadPoolExecutor(1) as beside:
+            copying = beside.submit(adoption.copy_blobs)
+            result = scan(self.git, self._paths, pinned, last.layout)
+            copying.result()
+        return result, adoption.blobs_for(result.found)
 
 
 def stores_of(paths: Paths, session_id: str) -> list[Store]:
     """One for every folder that the session has worked in."""
     found = Store(paths).folder.parent.glob(f"*/refs/{key_for(Path(session_id))}")
     return [Store(paths, refs.parents[1]) for refs in found]
-
-
-def _name(path: bytes, mode: int) -> bytes:
-    return b"%02x/%o:%s" % (crc32(path) % 256, mode, quote_from_bytes(path, safe="").encode())
-
-
-def _send(stream: IO[bytes], root: bytes, path: bytes, result: Scan) -> None:
-    mode = result.found[path][0]
-    data = b"" if mode else result.notes[path]
-    try:
-        if stat.S_ISLNK(mode):
-            data = os.readlink(os.path.join(root, path))
-        elif stat.S_ISREG(mode):
-            descriptor = os.open(os.path.join(root, path), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-            with open(descriptor, "rb", buffering=0) as file:
-                data = file.readall()
-    except OSError:  # unreadable, or gone since the scan
-        result.skip(path, SPECIAL)
-        mode = 0
-        data = SPECIAL
-    stream.write(b"M 100644 inline %s\ndata %d\n%s\n" % (_name(path, mode), len(data), data))

@@ -1,0 +1,103 @@
+"""What a scan remembers, so that the next costs little more than one `stat` for each path."""
+
+import os
+import time
+from collections.abc import Iterable
+from operator import attrgetter
+
+import msgspec
+
+Found = tuple[int, int]  # a mode, and a stamp that changes whenever the content does
+UNSURE = -1  # the stamp of something so new that it could change again within the same tick
+_SECOND = 1_000_000_000
+_FINE_TICK = _SECOND // 10  # ten times that of a file system whose times have fractions
+_FOUND = msgspec.msgpack.Decoder(dict[bytes, Found])
+_TELLING = attrgetter("st_mode", "st_ino", "st_size", "st_mtime_ns", "st_ctime_ns")
+
+
+class Clock:
+    """Tells whether a change time is old enough that any further change would get another."""
+
+    def __init__(self) -> None:
+        now = time.time_ns()
+        self._coarsely_settled = now - 2 * _SECOND  # the tick of the coarsest file system
+        self._finely_settled = now - _FINE_TICK
+
+    def stamp(self, status: os.stat_result) -> int:
+        """A number that changes whenever the content does."""
+        changed = status.st_ctime_ns
+        if changed >= (self._finely_settled if changed % _SECOND else self._coarsely_settled):
+            return UNSURE
+        return hash((status.st_ino, status.st_size, status.st_mtime_ns, changed))
+
+
+class Files(msgspec.Struct, array_like=True, gc=False):
+    """The ordinary files of one folder. They stay packed for as long as none of them changes."""
+
+    names: bytes  # joined by slashes
+    others: list[bytes]  # the rest of the folder's names
+    count: int
+    size: int
+    digest: int
+    packed: bytes = b""
+
+    def pack(self, found: dict[bytes, Found]) -> None:
+        self.packed = msgspec.msgpack.encode(found)
+        if any(not mode or stamp == UNSURE for mode, stamp in found.values()):
+            self.digest = UNSURE
+
+    def unpack(self) -> dict[bytes, Found]:
+        return _FOUND.decode(self.packed)
+
+    def are_unchanged(self, folder: bytes) -> bool:
+        try:
+            return digest_of(statuses_in(folder, self.names.split(b"/"))) == self.digest
+        except OSError:
+            return False
+
+
+def statuses_in(folder: bytes, names: list[bytes]) -> list[os.stat_result]:
+    """Asking through the open folder saves the kernel from walking down to it each time."""
+    if not names:
+        return []
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        return [os.lstat(name, dir_fd=descriptor) for name in names]
+    finally:
+        os.close(descriptor)
+
+
+def digest_of(statuses: Iterable[os.stat_result]) -> int:
+    """Never UNSURE, which is a number that Python's `hash` does not give."""
+    return hash(tuple(map(_TELLING, statuses)))
+
+
+class Layout(msgspec.Struct):
+    """Paths are relative to the project, and a folder's ends with a slash.
+
+    Attributes:
+        stamps: Of each folder, and of each file that has a say in what is ignored.
+        names: What is in each folder, joined by slashes.
+        user_rules: What the user's own configuration ignores.
+    """
+
+    stamps: dict[bytes, int] = {}
+    names: dict[bytes, bytes] = {}
+    files: dict[bytes, Files] = {}
+    user_rules: bytes = b""
+    ignored: set[bytes] = set()
+    tracked: set[bytes] = set()
+
+    def watch(self, root: bytes, path: bytes, clock: Clock) -> None:
+        """Call it before the path is read, so that a change in between shows."""
+        self.stamps[path] = _stamp_of(root, path, clock)
+
+    def changed(self, root: bytes, clock: Clock) -> set[bytes]:
+        return {path for path, stamp in self.stamps.items() if stamp == UNSURE or stamp != _stamp_of(root, path, clock)}
+
+
+def _stamp_of(root: bytes, path: bytes, clock: Clock) -> int:
+    try:
+        return clock.stamp(os.stat(path if path.startswith(b"/") else root + path))
+    except OSError:
+        return 0
