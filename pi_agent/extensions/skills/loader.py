@@ -1,14 +1,12 @@
 """Keeps the registry in step with the skills on disk. A new version goes live only once it has proved itself."""
 
 import asyncio
-import os
 import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 from pi_agent.api.tools import Command, Tool
-from pi_agent.core.errors import AgentError, explain
 from pi_agent.core.events import SkillChanged
 from pi_agent.core.messages import ToolCall
 from pi_agent.extensions.bundle import Bundle
@@ -19,9 +17,10 @@ from pi_agent.extensions.records.recorder import Recorder
 from pi_agent.extensions.records.versions import Origin
 from pi_agent.extensions.records.watching import Watcher
 from pi_agent.extensions.registry import Registry
-from pi_agent.extensions.skills.advice import MARKS_A_TOOL, Advice, misplaced
+from pi_agent.extensions.skills.advice import Advice, misplaced
 from pi_agent.extensions.skills.backlog import Backlog, mentions
-from pi_agent.extensions.skills.documents import Documents, SkillDocument
+from pi_agent.extensions.skills.documents import Documents
+from pi_agent.extensions.skills.examining import needs_no_reload, read_skill
 from pi_agent.extensions.skills.skill import Skill
 from pi_agent.extensions.skills.vetting import Candidate, Postponed, Verdict, Vetting
 from pi_agent.extensions.trust import Trust
@@ -200,8 +199,8 @@ class Skills:
         changed: list[tuple[Skill, Skill]] = []
         for found in stale:
             old = self._known.get(found.key) or Skill(found)
-            skill = self._read(found, old)
-            if not _needs_no_reload(old, skill, by_itself=found.key == owner):
+            skill = read_skill(found, old, self._launcher.policy, self.vetting)
+            if not needs_no_reload(old, skill, by_itself=found.key == owner):
                 changed.append((old, skill))
                 continue
             old.found = found
@@ -268,28 +267,6 @@ class Skills:
             self._apply(skill, verdict, origin)
         self._announce(self._report([skill for skill, _, _ in current]), only_problems=True)
 
-    def _read(self, found: Found, old: Skill) -> Skill:
-        """Code starts out untrusted. A failure to read either half of a skill is its problem."""
-        skill = Skill(found)
-        try:
-            if found.files:
-                if found.path.is_symlink():
-                    self._launcher.policy.readable(str(found.path))
-                bundle = Bundle.of_skill(found)
-                seen_before = os.path.exists(f"{self.workers.paths.snapshots}/{bundle.digest}")  # cheaper than parsing
-                if seen_before or bundle.imports_pi_agent():
-                    skill.bundle, skill.status = bundle, "untrusted"
-                elif old.proxy or self.vetting.last_good(found) or MARKS_A_TOOL.search(bundle.text(bundle.entry)):
-                    raise AgentError("It does not import pi_agent. Add `from pi_agent import tool`.")
-            if found.document:
-                self._launcher.policy.readable(str(found.document))
-                skill.document = SkillDocument.read(found.document)
-                skill.status = skill.status if skill.bundle else "live"
-        except (AgentError, OSError) as error:
-            skill.problem = explain(error)
-            skill.status = skill.status if skill.bundle else "failed"
-        return skill
-
     def _swap(self, found: Found, running: SkillProxy | None, proxy: SkillProxy | None) -> None:
         if proxy is running:
             return
@@ -315,11 +292,3 @@ class Skills:
         for change in changes:
             if not only_problems or change.status == "failed" or (change.status == "live" and change.detail):
                 self._emit(change)
-
-
-def _needs_no_reload(old: Skill, new: Skill, *, by_itself: bool) -> bool:
-    """Whether the files were only touched, or the skill has written its own data."""
-    same_place = (old.found.path, old.found.root) == (new.found.path, new.found.root)
-    if not (same_place and old.bundle and new.bundle) or old.status == "failed":
-        return False
-    return new.bundle.code == old.bundle.code if by_itself else new.bundle == old.bundle
