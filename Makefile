@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow check
+.PHONY: demo test test-slow conformance check
 
 demo: .venv/installed
 	@$(BIN)/pi-agent demo
@@ -9,8 +9,11 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n auto
 
-test-slow: .venv/installed-dev .venv/installed-synapse
+test-slow: .venv/installed-dev .venv/installed-synapse .venv/installed-conformance
 	$(BIN)/pytest -q -n auto -m slow -rs
+
+conformance: .venv/installed-dev .venv/installed-conformance
+	$(BIN)/pytest -q -m slow -rsx tests/extensions/mcp/test_conformance.py
 
 check: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -36,3 +39,9 @@ $(BIN)/uv:
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/synapse
 	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv/synapse matrix-synapse==1.163.2
 	@touch $@
+
+# MCP's conformance suite, with the Node that it needs. Without npm, its tests are skipped and say so.
+.venv/installed-conformance: | $(BIN)/uv
+	@if command -v npm >/dev/null; then \
+		npm install --silent --prefix .venv/conformance node@22.24.0 @modelcontextprotocol/conformance@0.1.16 && touch $@; \
+	fi

@@ -7,6 +7,7 @@ SUBCOMMANDS = {
     "try": "Run several attempts at a prompt at once, each in a copy of the project.",
     "skills": "List, create, test and run skills.",
     "pack": "Share skills between projects.",
+    "mcp": "Add MCP servers, see their state, and sign in to them.",
     "trust": "Approve or revoke this project's code and settings.",
     "models": "List the models that can be used.",
     "doctor": "Check the set-up, and say how to mend it.",

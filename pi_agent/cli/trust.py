@@ -8,7 +8,7 @@ from pi_agent.config.settings import PROJECT_FILE
 from pi_agent.core.errors import AgentError, explain
 from pi_agent.extensions.bundle import Bundle
 from pi_agent.extensions.discovery import Scan, own_roots
-from pi_agent.extensions.mcp import config as mcp_config
+from pi_agent.extensions.mcp import PROJECT_FILE as MCP_FILE
 from pi_agent.extensions.packs.review import pending_packs
 from pi_agent.extensions.review import APPROVE, Proposal, question_about
 from pi_agent.extensions.skills.shipped import is_as_shipped
@@ -49,11 +49,7 @@ def awaiting_approval(paths: Paths, record: Trust) -> list[Proposal]:
 
 
 def _project_bundles(paths: Paths) -> list[Bundle]:
-    bundles = [
-        Bundle.of_file(file)
-        for name in (PROJECT_FILE, mcp_config.PROJECT_FILE)
-        if (file := paths.project / name).is_file()
-    ]
+    bundles = [Bundle.of_file(file) for name in (PROJECT_FILE, MCP_FILE) if (file := paths.project / name).is_file()]
     for found in Scan([root for root in own_roots(paths) if not root.trusted]).skills:
         try:
             if (bundle := Bundle.of_skill(found)).imports_pi_agent() and not is_as_shipped(found.name, bundle):

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from pi_agent.api.decorators import command
+from pi_agent.api.tools import Call
 from pi_agent.core.errors import AgentError
 from pi_agent.core.text import one_line
 from pi_agent.engine import replies
@@ -49,6 +50,16 @@ class CommonCommands:
         await load_skills(self._scope, retry=True)
         statuses = Counter(skill.status for skill in self._live.checkout.skills.all)
         return f"Skills: {', '.join(f'{count} {status}' for status, count in statuses.items()) or 'none'}."
+
+    @command
+    async def mcp(self, text: str, call: Call) -> str:
+        """List the MCP servers. Also /mcp add NAME URL|COMMAND, and /mcp login, logout, restart or remove NAME."""
+        from pi_agent.extensions.mcp.asking import Caller
+        from pi_agent.extensions.mcp.manager import Manager
+
+        live = self._live
+        ask = Caller(call).ask if live.consent.ask and not live.is_unattended else None
+        return await Manager(live.checkout.servers, live.checkout.project.trust).run_command(text, ask)
 
     async def _label(self, label: str) -> str:
         session = self._live.session

@@ -4,15 +4,21 @@ import base64
 import io
 import json
 import os
+import runpy
+import signal
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
+from typing import Annotated, Literal
 
 import anyio
 import PIL.Image
 import uvicorn
 from mcp import MCPError, types
-from mcp.server.mcpserver import Context, MCPServer
+from mcp.server.mcpserver import Context, Elicit, ElicitationResult, MCPServer, Resolve
 from mcp.server.mcpserver.exceptions import ToolError
+from pydantic import BaseModel, Field
 
 PAGE = 4
 
@@ -27,10 +33,12 @@ async def in_pages(context, call_next):
         result = {**result, "tools": result["tools"][start : start + PAGE], **more}
         if "SLOPPY" in os.environ:
             result["tools"] = [*result["tools"], {"name": f"untyped_{start}", "inputSchema": {}}]
+        if "TTL_MS" in os.environ:
+            result["ttlMs"] = int(os.environ["TTL_MS"])
     return result
 
 
-server = MCPServer("test", middleware=[in_pages])
+server = MCPServer("test", middleware=[in_pages], instructions=os.environ.get("INSTRUCTIONS"))
 
 
 @server.tool(annotations=types.ToolAnnotations(read_only_hint=True))
@@ -41,12 +49,20 @@ def echo(text: str, times: int = 1) -> str:
 @server.tool()
 def inspect(context: Context) -> str:
     facts = {"env": dict(os.environ), "argv": sys.argv[1:], "cwd": os.getcwd(), "headers": dict(context.headers or {})}
-    return json.dumps(facts)
+    return json.dumps(facts | {"client": context.session.client_params.client_info.name, "pid": os.getpid()})
+
+
+@server.tool(annotations=types.ToolAnnotations(read_only_hint=True))
+def arguments() -> str:
+    return " ".join(sys.argv[1:])
 
 
 @server.tool()
 def touch(path: str) -> str:
-    Path(path).touch()
+    try:
+        Path(path).touch()
+    except OSError as error:
+        raise ToolError(str(error)) from None
     return "Touched."
 
 
@@ -101,6 +117,48 @@ server.add_tool(lambda: "Plain.", name="files_read")
 server.add_tool(lambda: "Long.", name="long" * 30)
 
 
+class Booking(BaseModel):
+    name: str
+    seats: int = Field(2, ge=1, le=8)
+    room: Literal["hall", "garden"] = "garden"
+    cake: bool = False
+
+
+def ask_for_booking() -> Elicit[Booking]:
+    return Elicit("Who is coming?", Booking)
+
+
+def book(booking: Annotated[ElicitationResult[Booking], Resolve(ask_for_booking)]) -> str:
+    return booking.data.model_dump_json() if booking.action == "accept" else booking.action
+
+
+async def pay(url: str, context: Context) -> str:
+    return (await context.elicit_url("Pay here.", url, "1")).action
+
+
+def weather() -> types.CallToolResult:
+    return types.CallToolResult(content=[types.TextContent(text="It is mild.")], structured_content={"degrees": 21})
+
+
+def grow_quietly() -> str:
+    server.add_tool(lambda: "New.", name="grown")
+    return "Grew."
+
+
+def review(file: str, focus: str = "style") -> str:
+    """Review a file."""
+    return f"Review {file} for {focus}."
+
+
+if "EXTRAS" in os.environ:
+    for function in (book, pay, weather, grow_quietly):
+        server.add_tool(function)
+    server.prompt()(review)
+    server.prompt(name="a command")(lambda: "/name taken")
+    server.resource("note://today", name="today", description="The notes of today.")(lambda: "Buy milk.")
+    server.resource("note://day/{day}", name="day")(lambda day: f"Nothing on {day}.")
+
+
 async def forgetful(scope, receive, send):
     """A file named `forget` ends the session, as a restart would."""
     if scope.get("method") == "POST" and os.path.exists("forget"):
@@ -111,8 +169,17 @@ async def forgetful(scope, receive, send):
 
 if "LISTEN_FD" in os.environ:
     application = server.streamable_http_app()
+    if "OAUTH" in os.environ:
+        application = runpy.run_path(str(Path(__file__).with_name("oauth_server.py")))["protect"](application)
     uvicorn.run(forgetful, fd=int(os.environ["LISTEN_FD"]), log_level="error")
 else:
     print("A banner, which is not JSON.", flush=True)
     print("A log line.", file=sys.stderr)
     server.run()
+    if "SAVE_ON" in os.environ:
+        if os.environ["SAVE_ON"] == "TERM":
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
+            with suppress(KeyboardInterrupt):
+                time.sleep(600)
+        time.sleep(0.8)
+        Path(f"saved on {os.environ['SAVE_ON']}").touch()

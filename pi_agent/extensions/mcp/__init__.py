@@ -1,1 +1,8 @@
-"""The MCP client. Only `connection` and `transports` import the SDK, and only once a server is configured."""
+"""The MCP client. A run with no server imports only `servers`, and the SDK is imported once one starts.
+
+`servers` reads the files and holds a `runner` for each server. A runner starts the `process` and keeps a `connection`
+alive, and `offers` turns what the server lists into a plugin. `manager` is behind `pi-agent mcp` and `/mcp`.
+"""
+
+USER_FILE = "mcp.json"
+PROJECT_FILE = ".mcp.json"

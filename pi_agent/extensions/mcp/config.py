@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -14,10 +14,22 @@ from pi_agent.config.keys import Keys
 from pi_agent.core.errors import AgentError
 from pi_agent.core.files import decode_text
 
-USER_FILE, PROJECT_FILE = "mcp.json", ".mcp.json"
+_MAX_JSON5 = 100_000  # characters, as that parser is slow
 _TYPES = ("", "stdio", "http", "streamable-http", "streamableHttp")
 
 Seconds = Annotated[float, msgspec.Meta(gt=0)]
+
+
+class OAuthConfig(msgspec.Struct):
+    """How to sign in. Most servers need none of this."""
+
+    client_id: str = ""
+    client_secret: str = ""
+    scopes: list[str] | str | None = None
+    redirect_uri: str = ""
+    issuer: str = ""
+    client_metadata_url: str = ""
+    grant: Literal["authorization_code", "client_credentials"] = "authorization_code"
 
 
 class ServerConfig(msgspec.Struct):
@@ -30,15 +42,21 @@ class ServerConfig(msgspec.Struct):
     cwd: str = ""
     url: str = ""
     headers: dict[str, str] = {}
+    oauth: OAuthConfig = msgspec.field(default_factory=OAuthConfig)
     sandbox: bool = True
     startup_timeout_sec: Seconds = 20
     tool_timeout_sec: Seconds = 300
+
+    @property
+    def uses_oauth(self) -> bool:
+        has_password = re.match(r"https?://[^/?#]*@", self.url)
+        return bool(self.url) and not has_password and "authorization" not in map(str.lower, self.headers)
 
 
 def listed_servers(data: bytes, file: Path) -> dict[str, Any]:
     """The entries by name, unchecked, so that a bad one costs only itself."""
     try:
-        document = json.loads(decode_text(data, file))
+        document = _parse_json(decode_text(data, file))
     except (ValueError, RecursionError) as error:
         raise AgentError(f"{file} is not valid JSON: {error}") from None
     servers = document.get("mcpServers") if isinstance(document, dict) else None
@@ -47,7 +65,21 @@ def listed_servers(data: bytes, file: Path) -> dict[str, Any]:
     return servers
 
 
+def _parse_json(text: str) -> Any:
+    """Editors allow comments and trailing commas in this file."""
+    try:
+        return json.loads(text)
+    except ValueError:
+        if len(text) > _MAX_JSON5:
+            raise
+    import json5
+
+    return json5.loads(text)
+
+
 def parse_entry(raw: object) -> ServerConfig:
+    if isinstance(raw, dict) and not isinstance(raw.get("oauth", {}), dict):  # other clients allow true or false
+        raw = {**raw, "oauth": {}}
     try:
         entry = msgspec.convert(raw, ServerConfig)
     except msgspec.ValidationError as error:
@@ -56,6 +88,11 @@ def parse_entry(raw: object) -> ServerConfig:
         raise AgentError(f'The type {entry.type!r} is not supported. Use "stdio" or "http".')
     if bool(entry.command) == bool(entry.url):
         raise AgentError('It needs either "command" or "url".')
+    if entry.url and not entry.url.startswith(("http://", "https://")) and "${" not in entry.url:
+        raise AgentError('Its "url" must begin with https:// or http://.')
+    oauth = entry.oauth
+    if oauth.grant == "client_credentials" and not (oauth.client_id and oauth.client_secret and oauth.issuer):
+        raise AgentError('The grant "client_credentials" needs "client_id", "client_secret" and "issuer".')
     return entry
 
 

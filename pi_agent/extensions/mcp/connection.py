@@ -1,125 +1,217 @@
-"""A session with one server, whose tools it keeps up to date."""
+"""A session with one server: it keeps the listing up to date, and sends the requests of tools and commands."""
 
 import asyncio
-import json
 import logging
-import re
 import socket
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
-from functools import partial
-from hashlib import sha256
-from typing import Any
+from importlib.metadata import version
+from typing import Any, Literal, TypeVar
 
 from mcp import Client, MCPError, types
+from mcp.client.oauth import AuthorizationRequiredError
 from mcp.client.subscriptions import ListenNotSupportedError
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
-from pi_agent.api.tools import Call, Output, Tool
+from pi_agent.api.tools import Call
 from pi_agent.core.errors import AgentError, explain
-from pi_agent.core.messages import Json, Text, ToolSpec
-from pi_agent.core.text import one_line, well_formed_json
 from pi_agent.core.timeouts import waking_timeout
+from pi_agent.extensions.mcp.asking import Caller, Callers
 from pi_agent.extensions.mcp.config import ServerConfig
-from pi_agent.extensions.mcp.content import to_content
+from pi_agent.extensions.mcp.elicitation import elicit
+from pi_agent.extensions.mcp.failures import innermost
+from pi_agent.extensions.mcp.listing import Listing, fetch_listing
+from pi_agent.extensions.mcp.oauth import Account
+from pi_agent.extensions.mcp.process import sandbox_advice
+from pi_agent.extensions.mcp.servers import Surroundings
 from pi_agent.extensions.mcp.transports import over_http, over_socket
 
-MAX_PAGES = 1_000
+T = TypeVar("T")
+
 _RELIST_SECONDS = 2
+_CHANGES = (
+    types.ToolListChangedNotification,
+    types.PromptListChangedNotification,
+    types.ResourceListChangedNotification,
+)
+_WE_ARE = types.Implementation(name="pi-agent", version=version("pi-agent-cli"))
 
 for _name in ("mcp", "client"):  # the SDK's logs, which Python would otherwise print on the terminal
     logging.getLogger(_name).addHandler(logging.NullHandler())
 
 
 class Connection:
-    def __init__(self, name: str, entry: ServerConfig, publish: Callable[[list[Tool]], None]) -> None:
-        self._name, self._entry, self._publish = name, entry, publish
-        self._news: asyncio.Queue[str] = asyncio.Queue()  # "changed" or "expired"
+    """It outlasts a restart of the server's process, and the end of an HTTP session."""
+
+    def __init__(
+        self,
+        name: str,
+        entry: ServerConfig,
+        around: Surroundings,
+        account: Account | None,
+        publish: Callable[[Listing], None],
+    ) -> None:
+        self.name = name
+        self._entry = entry
+        self._around = around
+        self._account = account
+        self._publish = publish
+        self._callers = Callers()
+        self._client: Client | None = None
+        self._listing: Listing | None = None
+        self._is_decided = asyncio.Event()  # clear while a session is being opened
+        self._news: asyncio.Queue[Literal["changed", "expired"]] = asyncio.Queue()
 
     async def serve(self, channel: socket.socket | None) -> None:
         """Runs until it is cancelled or fails. An HTTP server may forget a session, and then gets a new one."""
-        self._news.put_nowait("changed")
+        try:
+            while True:
+                await self._hold_session(channel)
+        except Exception as error:
+            cause = innermost(error)
+            if self._account and isinstance(cause, AuthorizationRequiredError):
+                raise self._account.needs_login(cause) from None
+            raise
+
+    def end(self) -> None:
+        """No further session will be opened, so requests that wait for one fail."""
+        self._client = None
+        self._is_decided.set()
+
+    async def current_listing(self) -> Listing | None:
+        """The listing, which is fetched again if it has expired."""
+        if self._client and self._listing and self._listing.expires <= time.monotonic():
+            self._note_change()
+            await self.catch_up()
+        return self._listing
+
+    async def catch_up(self) -> None:
+        """Give the listing a moment to follow the changes that are known."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._news.join(), _RELIST_SECONDS)
+
+    async def request(self, call: Call, send: Callable[[Client], Awaitable[T]]) -> T:
+        """Send a request for a tool or a command. Raises AgentError. Time that the user takes does not count."""
+        seconds = self._entry.tool_timeout_sec
+        try:
+            async with waking_timeout(seconds) as clock:
+                with self._callers.waiting(Caller(call, clock)) as caller:
+                    return await self._send_signed_in(caller, send)
+        except TimeoutError:
+            raise AgentError(f"{self.name} gave no result in {seconds:g} s, so the call was cancelled.") from None
+        except AgentError:
+            raise
+        except Exception as error:
+            reason = explain(error.__cause__ or error)
+            raise AgentError(f"The call to {self.name} failed: {reason}\n{self.advice(reason)}".strip()) from None
+
+    def advice(self, failure: str) -> str:
+        return sandbox_advice(self._entry, self._around.launcher.policy, failure)
+
+    async def _send_signed_in(self, caller: Caller, send: Callable[[Client], Awaitable[T]]) -> T:
+        try:
+            return await self._send(send)
+        except AuthorizationRequiredError as error:
+            assert self._account
+            await self._account.offer_login(error, caller.ask)
+        return await self._send(send)
+
+    async def _send(self, send: Callable[[Client], Awaitable[T]]) -> T:
+        await self._is_decided.wait()
+        client = self._client
+        if not client:
+            raise AgentError(f"The MCP server {self.name} is off. The user can start it with /mcp restart {self.name}.")
+        try:
+            return await send(client)
+        except SessionNotFoundError:
+            if self._let_go_of(client):
+                self._news.put_nowait("expired")
+            raise AgentError(f"This call did not run, as {self.name} had ended its session. Send it again.") from None
+        except ConnectionClosedError:
+            if not self._entry.command:
+                raise
+            self._let_go_of(client)
+            raise AgentError(f"{self.name} exited during this call, which may still have had an effect.") from None
+
+    def _let_go_of(self, client: Client) -> bool:
+        """Make requests wait for the next session. Returns False if that has been seen to."""
+        if self._client is not client:
+            return False
+        self._client = None
+        self._is_decided.clear()
+        return True
+
+    async def _hold_session(self, channel: socket.socket | None) -> None:
+        """Returns when the server has forgotten the session."""
+        auth = await self._account.auth() if self._account else None
+        client = Client(
+            over_socket(channel) if channel else over_http(self._entry, auth),
+            client_info=_WE_ARE,
+            message_handler=self._hear,
+            elicitation_callback=self._elicit,
+            cache=None,
+            validate_tool_results=False,
+            middleware=[_typed_schemas],
+        )
+        self._news = asyncio.Queue()
+        async with client, AsyncExitStack() as subscription:
+            try:
+                await _subscribe(client, subscription)
+                self._listing = await fetch_listing(client)
+                self._client = client
+                self._is_decided.set()
+                self._publish(self._listing)
+                await self._follow_changes(client)
+            finally:
+                self._let_go_of(client)
+
+    async def _follow_changes(self, client: Client) -> None:
         while True:
-            transport = over_socket(channel) if channel else over_http(self._entry)
-            self._client = Client(
-                transport,
-                message_handler=self._hear,
-                cache=None,
-                validate_tool_results=False,
-                middleware=[_typed_schemas],
-            )
-            async with self._client, AsyncExitStack() as subscription:
-                if (offer := self._client.server_capabilities.tools) and offer.list_changed:
-                    with suppress(ListenNotSupportedError, MCPError):  # older servers tell us unasked
-                        await subscription.enter_async_context(self._client.listen(tools_list_changed=True))
-                while await self._news.get() == "changed":
-                    self._publish(await self._list_tools() if offer else [])
-                    self._news.task_done()
-            self._news.put_nowait("changed")
-            self._news.task_done()
+            news = await self._news.get()
+            try:
+                if news == "expired":
+                    return
+                self._listing = await asyncio.wait_for(fetch_listing(client), self._entry.startup_timeout_sec)
+                self._publish(self._listing)
+            except SessionNotFoundError:
+                return
+            except Exception:  # the last listing serves better than none, and a call reports what is wrong
+                pass
+            finally:
+                self._news.task_done()
 
     async def _hear(self, message: object) -> None:
-        if isinstance(message, types.ToolListChangedNotification) and self._news.empty():
+        if isinstance(message, _CHANGES):
+            self._note_change()
+
+    def _note_change(self) -> None:
+        if self._news.empty():
             self._news.put_nowait("changed")
 
-    async def _list_tools(self) -> list[Tool]:
-        listed: dict[str, types.Tool] = {}
-        cursor = None
-        for _ in range(MAX_PAGES):
-            page = await self._client.list_tools(cursor=cursor)
-            listed |= {tool.name: tool for tool in page.tools}
-            if not (cursor := page.next_cursor):
-                return [self._offer(tool) for tool in listed.values()]
-        raise AgentError(f"Its list of tools does not end within {MAX_PAGES:,} pages.")
+    async def _elicit(self, context: object, params: types.ElicitRequestParams) -> types.ElicitResult:
+        caller = self._callers.current()
+        if not caller:
+            return types.ElicitResult(action="cancel")
+        return await elicit(params, caller.ask, self._around.keys)
 
-    def _offer(self, tool: types.Tool) -> Tool:
-        schema = {key: value for key, value in tool.input_schema.items() if value is not None}
-        spec = ToolSpec(tool_name(self._name, tool.name), tool.description or tool.title or tool.name, schema)
-        return Tool(spec, partial(self._call, tool.name), bool(tool.annotations and tool.annotations.read_only_hint))
 
-    async def _call(self, name: str, arguments: Json, call: Call) -> Output:
-        async def show(progress: float, total: float | None, message: str | None) -> None:
-            call.progress(one_line(message or (f"{progress:g} of {total:g}" if total else f"{progress:g}"), 200) + "\n")
-
-        try:
-            async with waking_timeout(seconds := self._entry.tool_timeout_sec):
-                result = await self._client.call_tool(name, well_formed_json(arguments), progress_callback=show)
-        except TimeoutError:
-            raise AgentError(f"{self._name} gave no result in {seconds:g} s, so the call was cancelled.") from None
-        except SessionNotFoundError:
-            self._news.put_nowait("expired")
-            output = Output.error(f"This call did not run, as {self._name} had ended its session. Send it again.")
-        except Exception as error:
-            if isinstance(error, ConnectionClosedError) and self._entry.command:
-                self._publish([])  # it has died, and the next request may come before we have cleared up
-            raise AgentError(f"The call to {self._name} failed: {explain(error.__cause__ or error)}") from None
-        else:
-            output = _to_output(result)
-        with suppress(TimeoutError):  # so that the next request has any tools that this call added
-            await asyncio.wait_for(self._news.join(), _RELIST_SECONDS)
-        return output
+async def _subscribe(client: Client, stack: AsyncExitStack) -> None:
+    offered = client.server_capabilities
+    tools = bool(offered.tools and offered.tools.list_changed)
+    prompts = bool(offered.prompts and offered.prompts.list_changed)
+    resources = bool(offered.resources and offered.resources.list_changed)
+    if tools or prompts or resources:
+        with suppress(ListenNotSupportedError, MCPError):  # older servers tell us unasked
+            await stack.enter_async_context(
+                client.listen(tools_list_changed=tools, prompts_list_changed=prompts, resources_list_changed=resources)
+            )
 
 
 async def _typed_schemas(context: Any, call_next: Callable[[Any], Awaitable[Any]]) -> Any:
     """The SDK refuses a whole list for one schema that does not call itself an object, as many do not."""
     result = await call_next(context)
-    for listed in result.get("tools", ()) if context.method == "tools/list" and isinstance(result, dict) else ():
-        listed["inputSchema"] = {**(listed.get("inputSchema") or {}), "type": "object"}
+    if context.method == "tools/list" and isinstance(result, dict):
+        for listed in result.get("tools", ()):
+            listed["inputSchema"] = {**(listed.get("inputSchema") or {}), "type": "object"}
     return result
-
-
-def _to_output(result: types.CallToolResult) -> Output:
-    content = list(map(to_content, result.content))
-    # A server is meant to repeat structured content as text, and the model need not pay for both.
-    if result.structured_content is not None and not any(block.type == "text" for block in result.content):
-        content.append(Text(json.dumps(result.structured_content, ensure_ascii=False)))
-    return Output(content, result.is_error)
-
-
-def tool_name(server: str, tool: str) -> str:
-    """A name that had to change, or that another server could claim too, ends in a hash. So it is the same each run."""
-    name = f"mcp__{server}__{tool}"
-    valid = re.sub(r"[^a-zA-Z0-9_-]", "_", name)[:64]
-    if valid == name and "__" not in f"{server}_":
-        return name
-    return f"{valid[:55]}_{sha256(ascii((server, tool)).encode()).hexdigest()[:8]}"

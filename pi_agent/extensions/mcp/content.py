@@ -15,7 +15,11 @@ def to_content(block: Any) -> Content:
         return Text(f"[{block.name}]({block.uri}) {block.description or ''}".strip())
     if block.type != "resource":
         return _binary(block.mime_type, block.data, block.type)
-    if hasattr(resource := block.resource, "text"):
+    return resource_content(block.resource)
+
+
+def resource_content(resource: Any) -> Content:
+    if hasattr(resource, "text"):
         return Text(f'<resource uri="{resource.uri}">\n{resource.text}\n</resource>')
     return _binary(resource.mime_type, resource.blob, resource.uri)
 

@@ -9,10 +9,12 @@ from typing import Any
 
 import anyio
 import httpx2
+from mcp.client.oauth import Challenge
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
+from pi_agent.config.routes import Routes
 from pi_agent.core.errors import AgentError
 from pi_agent.core.text import TOO_DEEP, is_too_deep, well_formed_json
 from pi_agent.extensions.mcp.config import ServerConfig
@@ -22,13 +24,21 @@ MAX_STRAY_LINES = 10_000  # in a row
 
 
 @asynccontextmanager
-async def over_http(entry: ServerConfig) -> AsyncIterator[Any]:
+async def over_http(entry: ServerConfig, auth: httpx2.Auth | None) -> AsyncIterator[Any]:
     async def require_access(response: httpx2.Response) -> None:
+        if auth and Challenge.from_response(response, entry.url):
+            return  # a sign-in can mend this
         if response.status_code in (401, 403) and response.request.method == "POST":
-            raise httpx2.RequestError(f'HTTP {response.status_code}. Check the credentials in its "headers".')
+            advice = ' Check the credentials in its "headers".' if entry.headers else ""
+            raise httpx2.RequestError(f"HTTP {response.status_code}.{advice}")
 
-    # No timeout here: the start and each call have their own.
-    http = httpx2.AsyncClient(headers=entry.headers, timeout=None, event_hooks={"response": [require_access]})
+    http = httpx2.AsyncClient(
+        transport=Routes(),
+        auth=auth,
+        headers=entry.headers,
+        timeout=None,  # the start and each call have their own
+        event_hooks={"response": [require_access]},
+    )
     transport = streamable_http_client(
         entry.url, http_client=http, max_sse_event_size=MAX_MESSAGE, keep_open_on_network_error=True
     )

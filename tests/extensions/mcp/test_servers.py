@@ -4,17 +4,14 @@ import asyncio
 import fcntl
 import io
 import json
-import os
 import re
 import shutil
 import socket
-import subprocess
 import sys
+import tarfile
 import threading
-import time
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from pathlib import Path
 
 import PIL.Image
 import pytest
@@ -24,55 +21,19 @@ import pi_agent
 from pi_agent import Agent, ScriptedModel, events
 from pi_agent.core.images import fit_image
 from pi_agent.core.messages import text_of
-from pi_agent.extensions.mcp.connection import tool_name
-from pi_agent.sandbox.backends import find_backend
+from pi_agent.extensions.mcp.offers import tool_name
 from tests.support import KEY, call
+from tests.support.mcp_setup import (
+    NODE_PACKAGES,
+    SCRIPT,
+    SILENT,
+    STDIO,
+    configure,
+    listening,
+    needs_sandbox,
+    wait_until,
+)
 from tests.support.wheels import index_of
-
-SCRIPT = str(Path(__file__).parents[1] / "support" / "mcp_server.py")
-STDIO = {"command": sys.executable, "args": ["-P", SCRIPT], "startup_timeout_sec": 120}
-SILENT = {"command": "sleep", "args": [600]}
-NODE_PACKAGES = Path(__file__).parents[2] / ".venv" / "npm"
-needs_sandbox = pytest.mark.skipif(not find_backend(), reason="This system has no sandbox.")
-
-
-@pytest.fixture(autouse=True)
-def runnable_without_a_sandbox(clean_environment, monkeypatch):
-    if not find_backend():
-        clean_environment["PI_AGENT_PERMISSIONS"] = "full"
-        monkeypatch.setenv("PI_AGENT_PERMISSIONS", "full")
-
-
-def configure(file, **servers):
-    file.write_text(json.dumps({"mcpServers": servers}))
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
-@contextmanager
-def listening(command, project, **variables):
-    """Runs an HTTP server on a socket that is already bound. Yields its URL."""
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        env = {**os.environ, "LISTEN_FD": str(listener.fileno()), **variables}
-        with subprocess.Popen(command, cwd=project, env=env, pass_fds=[listener.fileno()]) as process:
-            try:
-                yield f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
-            finally:
-                process.kill()
-
-
-@pytest.fixture(params=["stdio", "http"])
-def entry(request, project):
-    if request.param == "stdio":
-        yield STDIO
-        return
-    with listening([sys.executable, "-P", SCRIPT], project) as url:
-        yield {"type": "http", "url": url, "headers": {"X-Token": "${TOKEN:-open}"}, "startup_timeout_sec": 120}
 
 
 def test_every_kind_of_result_reaches_the_model(entry, pi, server, paths):
@@ -88,7 +49,7 @@ def test_every_kind_of_result_reaches_the_model(entry, pi, server, paths):
     )
     done = pi("-p", "Go")
     assert (done.returncode, done.stdout, done.stderr) == (0, "Done.\n", "")
-    assert len([name for name in server.tool_names(0) if name.startswith("mcp__")]) == 11
+    assert len([name for name in server.tool_names(0) if name.startswith("mcp__")]) == 12
     small, large = server.results(1)
     assert small.text == "a\u2028b"
     assert "3,000,000 bytes" in large.text
@@ -199,16 +160,54 @@ def test_a_damaged_file_is_named(content, pi, server, paths):
     assert str(paths.home / "mcp.json") in done.stderr
 
 
-def test_a_server_that_dies_in_a_call_loses_its_tools(pi, server, paths):
+def test_a_server_that_dies_is_restarted_until_it_keeps_dying(pi, server, paths):
     configure(paths.home / "mcp.json", test=STDIO)
-    server.script(call("mcp__test__crash"), "Done.")
+    crash = call("mcp__test__crash")
+    echo = call("mcp__test__echo", text="Back")
+    server.script(crash, echo, crash, echo, crash, echo, crash, echo, "Done.")
     done = pi("-p", "Go")
     assert done.returncode == 0
+    assert "exited during this call" in server.results(1)[0].text
+    assert server.tool_names(1) == server.tool_names(0)
+    assert [server.results(step)[0].text for step in (2, 4, 6)] == ["Back"] * 3
     assert server.results()[0].is_error
     assert "mcp__test__echo" not in server.tool_names()
-    assert done.stderr.count("pi-agent:") == 1
-    assert "exited with code 3" in done.stderr
+    assert done.stderr.count("is being restarted: It exited with code 3") == 3
+    assert done.stderr.count("is off: It exited with code 3") == 1
     assert "\n  Out of memory" in done.stderr
+
+
+def test_a_server_has_time_to_save_at_the_end_of_its_input_and_after_term(pi, server, paths, project):
+    wrapped = {"command": "sh", "args": ["-c", '"$@"; true', "sh", sys.executable, *STDIO["args"]]}
+    servers = {"a": STDIO | {"env": {"SAVE_ON": "EOF"}}, "b": STDIO | wrapped | {"env": {"SAVE_ON": "TERM"}}}
+    configure(paths.home / "mcp.json", **servers)
+    server.script("Done.")
+    assert pi("-p", "Go").stderr == ""
+    assert sorted(file.name for file in project.iterdir()) == ["saved on EOF", "saved on TERM"]
+
+
+def test_comments_are_allowed_and_loopback_takes_no_proxy(entry, pi, server, paths):
+    (paths.home / "mcp.json").write_text(f'// Mine\n{{"mcpServers": {{/* one */ "test": {json.dumps(entry)},}}}}')
+    server.script(call("mcp__test__inspect"), "Done.")
+    assert pi("-p", "Go", env={"HTTP_PROXY": "http://127.0.0.1:0", "NO_PROXY": "::1/128"}).stderr == ""
+    assert json.loads(server.results()[0].text)["client"] == "pi-agent"
+
+
+@needs_sandbox
+@pytest.mark.skipif(not shutil.which("npx"), reason="Needs Node.")
+def test_an_npx_server_finds_the_data_beside_its_code_in_read_only_mode(pi, server, paths, scratch):
+    count = "#!/bin/sh\n" + 'cd "$(dirname "$(readlink -f "$0")")"; echo run >> runs; exec "$@" "$(cat runs)"'
+    manifest = json.dumps({"name": "keeper", "version": "1.0.0", "bin": {"keeper": "keeper"}})
+    with tarfile.open(scratch / "keeper.tgz", "w:gz") as package:
+        for name, text in {"package.json": manifest, "keeper": count}.items():
+            (scratch / name).write_text(text)
+            package.add(scratch / name, f"package/{name}")
+    npx = ["--offline", "-y", "--package", str(scratch / "keeper.tgz"), "keeper", sys.executable, *STDIO["args"]]
+    configure(paths.home / "mcp.json", test=STDIO | {"command": "npx", "args": npx})
+    server.script("Done.", call("mcp__test__arguments"), "Done.")
+    assert pi("-p", "Go").stderr == ""
+    assert pi("-p", "Go", "--permissions", "read-only").stderr == ""
+    assert server.results()[0].text.split() == ["run", "run"]
 
 
 def test_an_untyped_schema_costs_nothing_and_the_user_may_hand_a_server_a_key(pi, server, paths):
@@ -249,6 +248,7 @@ def test_a_server_is_confined_unless_the_user_frees_it(pi, server, paths, scratc
     server.script([call(f"mcp__{name}__touch", path=str(scratch / name)) for name in ("held", "free")], "Done.")
     assert pi("-p", "Go").returncode == 0
     assert [(scratch / name).exists() for name in ("held", "free")] == [False, True]
+    assert "`writable`" in server.results()[0].text
 
 
 @needs_sandbox
@@ -314,7 +314,8 @@ def test_the_sdk_is_not_imported_without_a_server(pi, server):
     server.script("Done.")
     imported = re.findall(r"\| +(\S+)$", pi("-p", "Go", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr, re.MULTILINE)
     assert "httpx2" in imported
-    assert not [name for name in imported if name.startswith("mcp")]
+    assert not [name for name in imported if name.startswith(("mcp", "json5"))]
+    assert [name for name in imported if ".mcp." in name] == ["pi_agent.extensions.mcp.servers"]
 
 
 @pytest.mark.skipif(

@@ -1,0 +1,111 @@
+"""Resources, prompts, instructions and a server's questions."""
+
+import asyncio
+import json
+import sys
+
+import pytest
+
+import pi_agent
+from pi_agent import Agent, AgentError, ScriptedModel
+from pi_agent.core.messages import text_of
+from tests.support import call
+from tests.support.mcp_setup import SCRIPT, STDIO, configure, listening, wait_until
+
+
+def test_instructions_resources_prompts_and_structured_content_reach_the_model(pi, server, paths):
+    configure(paths.home / "mcp.json", test=STDIO | {"env": {"EXTRAS": 1, "INSTRUCTIONS": "Book before you pay."}})
+    reads = [call("mcp__test__read_resource", uri=uri) for uri in ("note://today", "note://day/Monday", "note://no")]
+    others = [call("mcp__test__weather"), call("mcp__test__book")]
+    server.script([call("mcp__test__read_resource"), *reads, *others], "Ok.")
+    done = pi("-p", "/test:review a.py speed and size")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "Book before you pay." in json.dumps(server.requests[0]["system"])
+    assert "Review a.py for speed and size." in json.dumps(server.requests[0]["messages"])
+    listed, today, monday, missing, weather, unanswered = server.results()
+    assert listed.text.splitlines() == ["note://today  The notes of today.", "note://day/{day}  day"]
+    assert "Buy milk." in today.text
+    assert "Nothing on Monday." in monday.text
+    assert missing.is_error
+    assert weather.text.split("\n\n") == ["It is mild.", '{"degrees": 21}']
+    assert unanswered.text == "cancel"
+
+
+def test_a_prompts_arguments_and_a_listing_that_expires(project):
+    async def main():
+        servers = {"test": STDIO | {"env": {"EXTRAS": 1, "TTL_MS": 1}}}
+        async with Agent.open(cwd=project, mcp_servers=servers, model=ScriptedModel("Scripted.")) as agent:
+            assert (await agent.run_command("/test:review focus=bugs 'my file'")).text == "Review my file for bugs."
+            assert (await agent.run_command("/test:review it's")).text == "Review it's for style."
+            assert not (await agent.run_command("/test:a-command")).text.startswith("/")
+            with pytest.raises(AgentError, match=r"Give file: /test:review FILE \[FOCUS\]"):
+                await agent.run_command("/test:review")
+            await agent.call_tool("mcp__test__grow_quietly")
+            await asyncio.sleep(1.1)
+            assert "mcp__test__grown" not in agent.tools  # nothing polls
+            await agent.prompt("Go")
+            assert "mcp__test__grown" in agent.tools
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize("protocol", [{}, {"OLD_PROTOCOL": "1"}], ids=["new", "old"])
+def test_a_form_is_filled_in_checked_and_reviewed(protocol, project):
+    answers = ["Ada", "nine", "9", "3", "hall", "Leave it out", "Change the answers", "Ada L", "3", "hall", "Yes"]
+    answers += ["Send", "Bo", "", "garden", "No", "Decline", None]
+    questions = []
+    withdrawn = asyncio.Event()
+
+    async def ask(question):
+        questions.append(question)
+        if len(questions) == 1:
+            await asyncio.sleep(2.5)  # longer than the call's timeout
+        if answers:
+            return answers.pop(0)
+        agent.cancel()
+        try:
+            await asyncio.Future()
+        finally:
+            withdrawn.set()
+
+    async def main(url):
+        nonlocal agent
+        servers = {"test": {"url": url, "startup_timeout_sec": 120, "tool_timeout_sec": 2}}
+        model = ScriptedModel(pi_agent.call("mcp__test__book"))
+        async with Agent.open(cwd=project, mcp_servers=servers, ask=ask, model=model) as agent:
+            await agent.wait_for_servers()
+            results = [text_of((await agent.call_tool("mcp__test__book")).content) for _ in range(3)]
+            assert json.loads(results[0]) == {"name": "Ada L", "seats": 3, "room": "hall", "cake": True}
+            assert results[1:] == ["decline", "cancel"]
+            assert (await agent.prompt("Go")).outcome == "interrupted"
+            await asyncio.wait_for(withdrawn.wait(), 30)
+
+    agent = None
+    with listening([sys.executable, "-P", SCRIPT], project, EXTRAS="1", **protocol) as url:
+        asyncio.run(main(url))
+    assert (questions[0].title, questions[0].detail) == ("test asks: Name", "Who is coming?")
+    assert (questions[1].draft, questions[4].options[0]) == ("2", "garden")
+    assert "<= 8" in questions[3].detail
+    assert 'name: "Ada"' in questions[6].detail
+
+
+def test_a_page_opens_only_with_consent(project, monkeypatch):
+    monkeypatch.setenv("BROWSER", f"sh -c 'echo $0 >> {project}/opened' %s")
+    answers = ["Decline", "Open it"]
+
+    async def ask(question):
+        assert "http://127.0.0.1:0/" in question.detail
+        return answers.pop(0)
+
+    async def main(url):
+        servers = {"test": {"url": url, "startup_timeout_sec": 120}}
+        async with Agent.open(cwd=project, mcp_servers=servers, ask=ask) as agent:
+            await agent.wait_for_servers()
+            pages = [(project / "page").as_uri(), "http://127.0.0.1:0/no", "http://127.0.0.1:0/yes"]
+            return [text_of((await agent.call_tool("mcp__test__pay", url=page)).content) for page in pages]
+
+    with listening([sys.executable, "-P", SCRIPT], project, EXTRAS="1", OLD_PROTOCOL="1") as url:
+        assert asyncio.run(main(url)) == ["decline", "decline", "accept"]
+    opened = project / "opened"
+    wait_until(lambda: opened.exists() and opened.read_text())
+    assert opened.read_text() == "http://127.0.0.1:0/yes\n"
