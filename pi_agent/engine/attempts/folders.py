@@ -19,7 +19,11 @@ async def folder_for_copy(paths: Paths) -> AsyncIterator[Path]:
         try:
             yield folder
         finally:
-            await asyncio.to_thread(_remove_all, folder)
+            removing = asyncio.ensure_future(asyncio.to_thread(_remove_all, folder))
+            try:
+                await asyncio.shield(removing)
+            finally:
+                await removing  # after a cancel too, or the rest would be removed with the interface held up
 
 
 def remove_abandoned(paths: Paths) -> None:

@@ -80,7 +80,7 @@ async def copy_of_project(parent: LiveSession) -> AsyncIterator[tuple[Paths, asy
         try:
             yield paths, copying
         finally:
-            if copying.cancel():
+            if copying.cancel() or copying.cancelled():
                 await asyncio.sleep(GRACE)  # or `cp` could still be writing while the folder is removed
             await asyncio.gather(copying, return_exceptions=True)
 
