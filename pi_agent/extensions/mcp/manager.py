@@ -49,12 +49,14 @@ class Manager:
                 report = self.add(name, entry_for(target))
                 return f"{report}\n{await self.restart(name)}"
             case ["login", name]:
+                await self._servers.reread(self._runner(name), self._trust)
                 return await self.login(name, ask)
             case ["logout", name]:
                 report = await self.logout(name)
                 await self.restart(name)
                 return report
             case ["restart", name]:
+                await self._servers.reread(self._runner(name), self._trust)
                 return await self.restart(name)
             case ["remove", name]:
                 return await self.remove(name)

@@ -31,6 +31,7 @@ class Runner:
     """One server.
 
     Attributes:
+        raw: Its entry, unchecked.
         file: Where it is listed, unless a program or an editor gave it.
         problem: Why it is not connected.
         settled: Set once it has connected, failed or run out of time.
@@ -43,7 +44,7 @@ class Runner:
         self.problem = ""
         self.listing: Listing | None = None
         self.settled = asyncio.Event()
-        self._raw = raw
+        self.raw = raw
         self._around = around
         self._plugin = f"mcp:{name}"
         self._has_connected = asyncio.Event()
@@ -52,7 +53,7 @@ class Runner:
 
     def start(self, *, quietly: bool = False) -> None:
         """`quietly` is for a caller that reports the outcome itself."""
-        if isinstance(self._raw, dict) and self._raw.get("disabled"):
+        if isinstance(self.raw, dict) and self.raw.get("disabled"):
             self.state = "disabled"
             self.settled.set()
             return
@@ -84,7 +85,7 @@ class Runner:
 
     def _entry(self) -> config.ServerConfig:
         around = self._around
-        entry = config.parse_entry(self._raw)
+        entry = config.parse_entry(self.raw)
         if self.file:
             passed = ["*"] if self.file.name == USER_FILE else around.launcher.policy.settings.pass_env
             entry = config.expand(entry, around.keys, passed)

@@ -64,6 +64,14 @@ class Servers:
         self.runners[name] = Runner(name, raw, file, self.around)
         return self.runners[name]
 
+    async def reread(self, runner: "Runner", trust: Trust) -> None:
+        """If its entry has changed in its file, replace the runner with one that has yet to be started."""
+        listed = await self._read(runner.file, trust) if runner.file else {}
+        raw = listed.get(runner.name, runner.raw)
+        if raw != runner.raw:
+            await runner.stop()
+            self.add(runner.name, raw, runner.file)
+
     async def settle(self) -> None:
         """Wait until each server has connected, failed or run out of time."""
         for runner in list(self.runners.values()):

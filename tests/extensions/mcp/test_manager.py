@@ -70,8 +70,11 @@ def test_the_slash_command(project, paths):
             for text, message in mistakes.items():
                 with pytest.raises(AgentError, match=message):
                     await agent.run_command(f"/mcp {text}")
-            await agent.run_command("/mcp remove test")
+            configure(file, test={"command": "false"})
+            assert "test: off. It exited with code 1." in await agent.run_command("/mcp restart test")
             assert "mcp__test__echo" not in agent.tools
+            await agent.run_command("/mcp remove test")
+            assert "No MCP server" in await agent.run_command("/mcp")
             file.write_text('{"mcpServers": {}} // Mine')
             with pytest.raises(AgentError, match="would lose its comments"):
                 await agent.run_command("/mcp add a true")

@@ -10,7 +10,7 @@ import pi_agent
 from pi_agent import Agent, AgentError, ScriptedModel
 from pi_agent.core.messages import text_of
 from tests.support import call
-from tests.support.mcp_setup import SCRIPT, STDIO, configure, listening, wait_until
+from tests.support.mcp_setup import NODE_PACKAGES, SCRIPT, STDIO, configure, listening, wait_until
 
 
 def test_instructions_resources_prompts_and_structured_content_reach_the_model(pi, server, paths):
@@ -109,3 +109,29 @@ def test_a_page_opens_only_with_consent(project, monkeypatch):
     opened = project / "opened"
     wait_until(lambda: opened.exists() and opened.read_text())
     assert opened.read_text() == "http://127.0.0.1:0/yes\n"
+
+
+REFERENCE = NODE_PACKAGES / "node_modules/.bin/mcp-server-everything"
+
+
+@pytest.mark.skipif(not REFERENCE.exists(), reason="Needs npm's @modelcontextprotocol/server-everything in .venv/npm.")
+def test_the_reference_servers_prompts_resources_and_form(project):
+    async def ask(question):
+        if question.options:
+            return question.options[0]
+        return question.draft if question.draft or "(optional)" in question.title else "Ada Lovelace"
+
+    async def main():
+        servers = {"all": {"command": str(REFERENCE), "startup_timeout_sec": 120}}
+        async with Agent.open(cwd=project, mcp_servers=servers, ask=ask) as agent:
+
+            async def text(name, **arguments):
+                return text_of((await agent.call_tool(f"mcp__all__{name}", **arguments)).content)
+
+            await agent.wait_for_servers()
+            assert "New York, NY" in (await agent.run_command("/all:args-prompt 'New York' NY")).text
+            uri = (await text("read_resource")).split()[0]
+            assert f'<resource uri="{uri}">' in await text("read_resource", uri=uri)
+            assert '"name": "Ada Lovelace"' in await text("trigger-elicitation-request")
+
+    asyncio.run(main())
