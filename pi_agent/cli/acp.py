@@ -2,6 +2,7 @@
 
 import os
 import stat
+import sys
 from typing import Any
 
 import click
@@ -12,11 +13,37 @@ _SHARED = ("model", "effort", "max_turns", "max_cost", "permissions", "trust", "
 
 
 @click.command(params=[option for option in chat.params if option.name in _SHARED])
-def acp(**options: Any) -> None:
+@click.option("--login", is_flag=True, help="Store a key for the model's provider, and exit.")
+def acp(login: bool, **options: Any) -> None:
     """Serve the Agent Client Protocol on stdin and stdout. An editor runs this; the options apply to every session."""
+    if login:
+        _log_in(options)
+        return
     if not all(stat.S_IFMT(os.fstat(stream).st_mode) in (stat.S_IFIFO, stat.S_IFSOCK) for stream in (0, 1)):
         raise click.UsageError("stdin and stdout must be pipes. Name this command as an agent in your editor.")
     from pi_agent.cli.running import run
     from pi_agent.frontends.acp.server import serve
 
     run(serve({**options}))  # type: ignore[typeddict-item]
+
+
+def _log_in(options: Any) -> None:
+    """An editor runs this in a terminal, and takes any exit status but 0 for a failure."""
+    from pi_agent.cli.running import run
+    from pi_agent.config.keys import is_well_formed
+    from pi_agent.frontends.acp import auth
+
+    source = run(auth.provider(options))
+    variable = source.key_variable
+    if not variable:
+        raise click.ClickException(f"{source.name} takes no key. {source.needs}".strip())
+    if not sys.stdin.isatty():
+        raise click.UsageError(f"--login needs a terminal. Without one, set {variable}.")
+    key = click.prompt(f"Paste your {variable}. It is not shown", hide_input=True).strip()
+    if not (key and is_well_formed(key)):
+        raise click.ClickException("That is not a key: one has no spaces, and only ASCII. Nothing was stored.")
+    keys = auth.stored_keys()
+    keys.store(variable, key)
+    click.echo("Stored, in a file that only you can read.")
+    if keys.get(variable) != key:
+        click.echo(f"{variable} is also set in the environment, and that one wins.")

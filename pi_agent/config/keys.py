@@ -36,22 +36,40 @@ def is_bot_token(variable: str) -> bool:
     return bool(_BOT_TOKEN.fullmatch(variable))
 
 
+def is_well_formed(key: str) -> bool:
+    """Whether pasted text can be a key: one has no spaces, and only ASCII."""
+    return key.isascii() and key.isprintable() and " " not in key
+
+
 class Keys:
     """Keys by the name of their environment variable, which wins over the stored key."""
 
     def __init__(self, paths: Paths, settings: Settings) -> None:
         self._file = paths.home / "keys.toml"
-        stored = load_toml(self._file, VERSION)
-        self._stored = validate(dict[str, str], stored, self._file) if stored else {}
+        self._stored: dict[str, str] = {}
+        self.reload()
         self.variables = _KEY_VARIABLES | {item.key_env for item in settings.endpoints.values() if item.key_env}
         self.variables |= set(filter(is_bot_token, os.environ)).difference(settings.pass_env)
 
     def get(self, variable: str) -> str | None:
         return os.environ.get(variable, "").strip() or self._stored.get(variable)
 
+    def reload(self) -> bool:
+        """Read the stored keys again. Returns whether they have changed."""
+        before = self._stored
+        stored = load_toml(self._file, VERSION)
+        self._stored = validate(dict[str, str], stored, self._file) if stored else {}
+        return self._stored != before
+
     def store(self, variable: str, key: str) -> None:
+        self.reload()  # or what another process has stored or removed would be undone
         self._stored[variable] = key.strip()
         save_toml(self._file, VERSION, self._stored)
+
+    def remove(self, variable: str) -> None:
+        self.reload()
+        if self._stored.pop(variable, None) is not None:
+            save_toml(self._file, VERSION, self._stored)
 
     def without_keys(self, environment: Mapping[str, str]) -> dict[str, str]:
         """Leaves out every variable that holds a model's key, under whatever name."""

@@ -20,9 +20,11 @@ from pi_agent.core.provider import Model, ProviderSource
 from pi_agent.engine import file_changes, moves, prompts, replies
 from pi_agent.engine.checkout import open_checkout
 from pi_agent.engine.commands import describe_model
+from pi_agent.engine.host import Host
 from pi_agent.engine.inbox import Message
 from pi_agent.engine.opening import open_session, wait_until_idle
 from pi_agent.engine.options import Options
+from pi_agent.engine.project import Project
 from pi_agent.engine.queue import Interrupted
 from pi_agent.engine.scope import Scope
 from pi_agent.engine.skill_life import load_skills
@@ -193,6 +195,13 @@ class Agent:
 
     # For interfaces. None of this is documented, so it may change.
 
+    @staticmethod
+    async def find_model(**options: Unpack[Options]) -> tuple[Model, dict[str, ProviderSource]]:
+        """The model that a new session would start with, and every provider. No skill or server is started."""
+        project = await Project.open(options, lambda _: None)
+        models = Host(project.paths, project.settings, lambda _: None).models
+        return models.resolve(project.settings.model), models.sources
+
     @asynccontextmanager
     async def open_sibling(self, **options: Unpack[Options]) -> AsyncIterator[Agent]:
         """Open another session that shares this one's folder, settings, sandbox, skills and checkpoints."""
@@ -305,6 +314,12 @@ class Agent:
         host.keys.store(variable, key)
         await host.models.close()
         return host.keys.get(variable) == key
+
+    async def reload_keys(self) -> None:
+        """Take up the keys that another process has stored or removed."""
+        host = self._live.host
+        if host.keys.reload():
+            await host.models.close()
 
     def listen(self, listener: Emit) -> None:
         """Hear this session's events and its folder's, beside `on_event`."""

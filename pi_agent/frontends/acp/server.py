@@ -2,8 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
 
@@ -11,14 +10,29 @@ import acp
 from acp import RequestError, schema
 
 from pi_agent.config.paths import Paths
-from pi_agent.core.errors import AgentError, explain
 from pi_agent.core.messages import Json
+from pi_agent.core.text import one_line, well_formed
+from pi_agent.engine.agent import Agent
 from pi_agent.engine.options import Options
+from pi_agent.frontends.acp import auth, stored
+from pi_agent.frontends.acp.choices import Choices
+from pi_agent.frontends.acp.errors import FAILED, INVALID, NOT_FOUND, reported
 from pi_agent.frontends.acp.session import EditorSession
-from pi_agent.session.catalog import find_session
 from pi_agent.session.session import Session, new_session_id
 
-INVALID, FAILED, NOT_FOUND = -32602, -32603, -32002
+_CAPABILITIES = schema.AgentCapabilities(
+    load_session=True,
+    prompt_capabilities=schema.PromptCapabilities(image=True, embedded_context=True),
+    mcp_capabilities=schema.McpCapabilities(http=True),
+    auth=schema.AgentAuthCapabilities(status=schema.AuthStatusCapabilities(), logout=schema.LogoutCapabilities()),
+    session_capabilities=schema.SessionCapabilities(
+        list=schema.SessionListCapabilities(),
+        resume=schema.SessionResumeCapabilities(),
+        title=schema.SessionTitleCapabilities(),
+        close=schema.SessionCloseCapabilities(),
+        delete=schema.SessionDeleteCapabilities(),
+    ),
+)
 
 
 async def serve(options: Options) -> None:
@@ -33,50 +47,92 @@ class AcpServer:
     def __init__(self, options: Options) -> None:
         self.sessions: dict[str, EditorSession] = {}
         self._options = options
-        self._shows_notices = False
+        self._editor_can = schema.ClientCapabilities()
 
     def on_connect(self, editor: acp.Client) -> None:
         self._editor = editor
         os.dup2(2, 1)  # the library has its own copy of stdout by now, so a plugin's print() cannot break a message
 
     async def initialize(self, client_capabilities: Any = None, **_: Any) -> schema.InitializeResponse:
-        can = client_capabilities and client_capabilities.session
-        self._shows_notices = bool(can and can.notices)
+        can = self._editor_can = client_capabilities or schema.ClientCapabilities()
         return schema.InitializeResponse(
             protocol_version=acp.PROTOCOL_VERSION,
             agent_info=schema.Implementation(name="pi-agent", version=version("pi-agent-cli")),
-            agent_capabilities=schema.AgentCapabilities(
-                load_session=True,
-                prompt_capabilities=schema.PromptCapabilities(image=True, embedded_context=True),
-                mcp_capabilities=schema.McpCapabilities(http=True),
-                session_capabilities=schema.SessionCapabilities(close=schema.SessionCloseCapabilities()),
-            ),
+            agent_capabilities=_CAPABILITIES,
+            auth_methods=auth.methods(has_terminal=bool(can.auth and can.auth.terminal)),
         )
+
+    # Signing in
+
+    async def authenticate(self, method_id: str, **_: Any) -> None:
+        with reported(FAILED):
+            await auth.authenticate(self._options, method_id)
+
+    async def auth_status(self, **_: Any) -> schema.AuthStatusResponse:
+        with reported(FAILED):
+            return await auth.status(self._options)
+
+    async def logout(self, **_: Any) -> None:
+        with reported(FAILED):
+            await auth.log_out(self._options)
+
+    # Opening and keeping sessions
 
     async def new_session(self, cwd: str, mcp_servers: list[Any], **_: Any) -> schema.NewSessionResponse:
         session_id = new_session_id()
         session = await self._open(session_id, _place(cwd, mcp_servers) | {"new_session_id": session_id})
-        session.start_updates()
-        return schema.NewSessionResponse(session_id=session_id, modes=session.modes())
+        return schema.NewSessionResponse(session_id=session_id, **session.start_updates())
 
     async def load_session(
         self, cwd: str, session_id: str, mcp_servers: list[Any], **_: Any
     ) -> schema.LoadSessionResponse:
-        options = _place(cwd, mcp_servers)
-        with _reported(NOT_FOUND):
-            stored = _read_latest(Paths.find(cwd), session_id)
-        await self.close_session(session_id)
-        session = await self._open(session_id, options | {"session": stored.path})
-        await session.replay(stored)
-        session.start_updates()
-        return schema.LoadSessionResponse(modes=session.modes())
+        session, history = await self._reopen(session_id, _place(cwd, mcp_servers))
+        await session.replay(history)
+        return schema.LoadSessionResponse(**session.start_updates())
+
+    async def resume_session(
+        self, cwd: str, session_id: str, mcp_servers: list[Any] | None = None, **_: Any
+    ) -> schema.ResumeSessionResponse:
+        session, _history = await self._reopen(session_id, _place(cwd, mcp_servers or []))
+        return schema.ResumeSessionResponse(**session.start_updates())
+
+    async def list_sessions(
+        self, cwd: str | None = None, cursor: str | None = None, **_: Any
+    ) -> schema.ListSessionsResponse:
+        if cwd is not None and not os.path.isabs(cwd):
+            raise RequestError(INVALID, f"cwd must be an absolute path, and {cwd!r} is not.")
+        with reported(FAILED):
+            return await asyncio.to_thread(stored.page, cwd, cursor)
+
+    async def set_session_title(self, session_id: str, title: str, **_: Any) -> schema.SetSessionTitleResponse:
+        title = well_formed(one_line(title, stored.TITLE_LENGTH))
+        if not title:
+            raise RequestError(INVALID, "The title is empty.")
+        hosts = self._hosts(session_id)
+        with reported(FAILED):
+            for host in hosts:
+                host.set_title(title)
+        if not hosts:
+            await _rename(session_id, title)
+        elif all(host.current_id != session_id for host in hosts):
+            with suppress(RequestError):  # it has no file yet, or an agent that is still opening holds it
+                await _rename(session_id, title)
+        return schema.SetSessionTitleResponse(title=title)
 
     async def close_session(self, session_id: str, **_: Any) -> None:
         if session := self.sessions.pop(session_id, None):
             await session.close()
 
+    async def delete_session(self, session_id: str, **_: Any) -> None:
+        for host in self._hosts(session_id):
+            await self.close_session(host.id)
+        with reported(FAILED):
+            await asyncio.to_thread(stored.delete, session_id)
+
+    # Within a session
+
     async def prompt(self, session_id: str, prompt: list[Any], **_: Any) -> schema.PromptResponse:
-        with _reported(FAILED):
+        with reported(FAILED):
             return schema.PromptResponse(stop_reason=await self._session(session_id).prompt(prompt))
 
     async def cancel(self, session_id: str, **_: Any) -> None:
@@ -84,12 +140,26 @@ class AcpServer:
             session.cancel()
 
     async def set_session_mode(self, session_id: str, mode_id: str, **_: Any) -> None:
-        with _reported(INVALID):
-            await self._session(session_id).set_mode(mode_id)
+        session = self._session(session_id)
+        with reported(INVALID):
+            await session.choices.choose("mode", mode_id)
+        session.announce_changes()
 
-    async def _open(self, session_id: str, options: Options) -> EditorSession:
-        with _reported(FAILED):
-            session = EditorSession(session_id, self._editor, self._options | options, self._shows_notices)
+    async def set_config_option(
+        self, session_id: str, config_id: str, value: str | bool, **_: Any
+    ) -> schema.SetSessionConfigOptionResponse:
+        session = self._session(session_id)
+        with reported(INVALID):
+            await session.choices.choose(config_id, well_formed(str(value)))
+        session.announce_changes()
+        return schema.SetSessionConfigOptionResponse(config_options=session.choices.options())
+
+    async def _open(self, session_id: str, place: Options) -> EditorSession:
+        options = self._options | place
+        with reported(FAILED):
+            model, providers = await Agent.find_model(**options)
+            choices = Choices(options, model, providers)
+            session = EditorSession(session_id, self._editor, self._editor_can, options, choices)
             self.sessions[session_id] = session
             try:
                 await session.open_or_asking()
@@ -98,27 +168,28 @@ class AcpServer:
                 raise
         return session
 
+    async def _reopen(self, session_id: str, place: Options) -> tuple[EditorSession, Session]:
+        with reported(NOT_FOUND):
+            history = stored.read_latest(Paths.find(place["cwd"]), session_id)
+        for host in [*self._hosts(session_id), *self._hosts(history.id)]:
+            await self.close_session(host.id)
+        session = await self._open(session_id, place | {"session": history.path})
+        await session.take_over(history)
+        return session, history
+
     def _session(self, session_id: str) -> EditorSession:
         if session_id not in self.sessions:
             raise RequestError(NOT_FOUND, f"The session {session_id!r} is not open. Load it, or start a new one.")
         return self.sessions[session_id]
 
-
-@contextmanager
-def _reported(code: int) -> Iterator[None]:
-    try:
-        yield
-    except (AgentError, OSError) as error:
-        raise RequestError(code, explain(error)) from None
+    def _hosts(self, session_id: str) -> list[EditorSession]:
+        """The open sessions that began with this id, or that a skill has moved on to it."""
+        return [session for session in self.sessions.values() if session_id in (session.id, session.current_id)]
 
 
-def _read_latest(paths: Paths, session_id: str) -> Session:
-    """The editor knows only the id that it began with, though a skill may have moved on to a new session."""
-    stored = Session.read(find_session(paths, session_id))
-    if stored.successor:
-        with suppress(AgentError):  # it got no prompt, or was deleted
-            return _read_latest(paths, stored.successor)
-    return stored
+async def _rename(session_id: str, title: str) -> None:
+    with reported(FAILED):
+        await asyncio.to_thread(stored.rename, session_id, title)
 
 
 def _place(cwd: str, mcp_servers: list[Any]) -> Options:

@@ -9,15 +9,18 @@ import acp
 from acp import schema
 
 from pi_agent.config.paths import Paths
-from pi_agent.config.settings import MODES, checked_mode, load_settings
+from pi_agent.config.settings import MODES
 from pi_agent.core import events
 from pi_agent.core.errors import AgentError
 from pi_agent.core.images import fit_image
-from pi_agent.core.messages import Assistant, Content, Image, Text
+from pi_agent.core.messages import Assistant, Content, Image, Json, Text
 from pi_agent.engine.agent import Agent
 from pi_agent.engine.options import Options
 from pi_agent.extensions.mcp.content import to_content
-from pi_agent.frontends.acp import updates
+from pi_agent.frontends.acp import auth, updates
+from pi_agent.frontends.acp.choices import Choices
+from pi_agent.frontends.acp.stored import title_of
+from pi_agent.session.entries import Name
 from pi_agent.session.session import Session
 
 
@@ -25,21 +28,31 @@ class EditorSession:
     """An editor can be asked only within a prompt. So a question that comes up as the agent opens waits for the
     first prompt, and the opening with it."""
 
-    def __init__(self, session_id: str, editor: acp.Client, options: Options, shows_notices: bool) -> None:
-        self._id, self._editor = session_id, editor
-        paths = Paths.find(options["cwd"])
-        self._mode = load_settings(paths, permissions=options.get("permissions")).permissions  # as the editor has it
-        self._mode_is_chosen = False
-        self._translator = updates.Translator(paths.cwd, shows_notices)
-        self._commands: object = None
+    def __init__(
+        self, session_id: str, editor: acp.Client, can: schema.ClientCapabilities, options: Options, choices: Choices
+    ) -> None:
+        self.id = session_id
+        self.choices = choices
+        self._editor = editor
+        self._has_forms = bool(can.elicitation and can.elicitation.form)
+        shows_notices = bool(can.session and can.session.notices)
+        self._translator = updates.Translator(Paths.find(options["cwd"]).cwd, shows_notices)
+        self._announced: dict[type, Any] = {}  # the last update of each kind that describes the session
+        self._early_title = ""  # given before the agent was open
         self._last_reply: Assistant | None = None
         self._outbox: asyncio.Queue[Any] = asyncio.Queue()
-        self._in_turn, self._asked = asyncio.Event(), asyncio.Event()
+        self._in_turn = asyncio.Event()
+        self._asked = asyncio.Event()
         self._turns: set[asyncio.Task[Any]] = set()
         self._sending: asyncio.Task[None] | None = None
         self._agent: Agent | None = None
         self._exits = AsyncExitStack()
         self._opening = asyncio.create_task(self._open(options))
+
+    @property
+    def current_id(self) -> str | None:
+        """The id of the stored session that the agent writes to, once it is open."""
+        return self._agent.session.id if self._agent else None
 
     async def open_or_asking(self) -> None:
         asked = asyncio.create_task(self._asked.wait())
@@ -48,27 +61,43 @@ class EditorSession:
         if self._opening.done():
             self._opening.result()
 
+    async def take_over(self, stored: Session) -> None:
+        """Keep the mode to which a stored session was narrowed."""
+        if stored.narrowed_mode and MODES.index(stored.narrowed_mode) <= MODES.index(self.choices.mode):
+            await self.choices.choose("mode", stored.narrowed_mode)
+
     async def replay(self, stored: Session) -> None:
-        """Show a stored session, and take over the mode to which it was narrowed."""
-        if stored.narrowed_mode and MODES.index(stored.narrowed_mode) <= MODES.index(self._mode):
-            await self.set_mode(stored.narrowed_mode)
         for entry in stored.path_to(stored.head):
             for update in self._translator.replay(entry):
-                await self._editor.session_update(self._id, update)
+                await self._editor.session_update(self.id, update)
 
-    def start_updates(self) -> None:
-        """They flow once the request that is being handled has its answer, and the editor knows the session."""
+    def start_updates(self) -> Json:
+        """Returns the fields of the answer that opens the session. Updates flow once the editor has that answer."""
         self._sending = asyncio.create_task(self._send(after=cast("asyncio.Task[Any]", asyncio.current_task())))
+        self._announced = {type(update): update for update in self._describe_choices()}
+        self.announce_changes()
+        return {"modes": self.choices.modes(), "config_options": self.choices.options()}
 
-    def modes(self) -> schema.SessionModeState:
-        modes = [schema.SessionMode(id=mode, name=mode.capitalize()) for mode in MODES]
-        return schema.SessionModeState(current_mode_id=self._mode, available_modes=modes)
-
-    async def set_mode(self, mode: str) -> None:
-        self._mode = checked_mode(mode)
-        self._mode_is_chosen = True
+    def set_title(self, title: str) -> None:
         if self._agent:
-            await self._agent.set_permissions(self._mode)
+            self._agent.session.append(Name(title))
+            self.announce_changes()
+        else:
+            self._early_title = title
+
+    def announce_changes(self) -> None:
+        """Tell the editor of the choices, commands and title, where they are not as it last heard."""
+        if not self._sending:
+            return
+        described = self._describe_choices()
+        if self._agent:
+            described.append(updates.commands(self._agent))
+            if title := title_of(self._agent.session):
+                described.append(schema.SessionInfoUpdate(title=title))
+        for update in described:
+            if update != self._announced.get(type(update)):
+                self._announced[type(update)] = update
+                self._outbox.put_nowait(update)
 
     async def prompt(self, blocks: list[Any]) -> schema.StopReason:
         """A prompt that arrives during another waits its turn in the session's queue."""
@@ -83,12 +112,13 @@ class EditorSession:
             self._turns.remove(turn)
             if not self._turns:
                 self._in_turn.clear()
-            self._announce_commands()
+            self.announce_changes()
             await self._outbox.join()
         if done.outcome != "failed":
             return updates.STOP_REASONS[done.outcome]
         if reply and reply.stop in ("refusal", "max_tokens"):
             return "refusal" if reply.stop == "refusal" else "max_tokens"
+        auth.check_failure(self._opening.result(), done.reason)
         raise AgentError(done.reason)
 
     def cancel(self) -> None:
@@ -110,18 +140,18 @@ class EditorSession:
     async def _open(self, options: Options) -> Agent:
         opened = Agent.open(**options | {"ask": self._ask, "on_event": self._hear})
         agent = self._agent = await self._exits.enter_async_context(opened)
-        if self._mode_is_chosen:
-            await agent.set_permissions(self._mode)
-        elif (mode := agent.permissions) != self._mode:  # narrowed by the project's settings
-            self._mode = mode
-            self._outbox.put_nowait(schema.CurrentModeUpdate(current_mode_id=mode))
-        self._announce_commands()
+        await self.choices.attach(agent)
+        if self._early_title:
+            self.set_title(self._early_title)
+        self.announce_changes()
         return agent
 
     async def _run(self, blocks: list[Any]) -> tuple[events.Done, Assistant | None]:
         text, attachments = await asyncio.to_thread(_read_prompt, blocks)
         agent = await asyncio.shield(self._opening)
         await agent.wait_for_servers()  # the editor's own servers are often what the prompt is about
+        if not agent.running:
+            await agent.reload_keys()  # the user signs in and out in another process
         done = await agent.prompt(text, attachments)
         return done, self._last_reply
 
@@ -132,6 +162,8 @@ class EditorSession:
             return
         if isinstance(event, events.Started):
             self._last_reply = None
+        elif isinstance(event, events.UserMessage):
+            self.announce_changes()  # the first prompt gives the title
         elif isinstance(event, events.Reply):
             self._last_reply = event.message
             self._outbox.put_nowait(updates.usage(self._agent))
@@ -143,6 +175,7 @@ class EditorSession:
             self._outbox.put_nowait(updates.said(done.text))
         if done.reason and not self._turns:  # a skill started the run, so no request awaits its outcome
             self._hear(events.Notice(done.reason, "warning"))
+        self.announce_changes()
 
     async def _ask(self, question: events.Question) -> str | None:
         self._asked.set()
@@ -150,27 +183,41 @@ class EditorSession:
             self._hear(events.Notice(f"A question waits for your next prompt: {question.title}", "warning"))
         await self._in_turn.wait()
         if not question.options:
-            self._hear(events.Notice(f"{question.title} (An editor cannot ask for free text, so it got no answer.)"))
-            return None
+            return await self._ask_for_text(question)
         answer = None
         with self._translator.asking(question, self._outbox.put_nowait) as card:
             await self._outbox.join()
             with suppress(acp.RequestError, ConnectionError):  # an editor that cannot ask has allowed nothing
-                reply = await self._editor.request_permission(self._id, card, updates.choices(question))
+                reply = await self._editor.request_permission(self.id, card, updates.choices(question))
                 answer = getattr(reply.outcome, "option_id", None)
         return answer if answer in question.options else None
 
-    def _announce_commands(self) -> None:
-        if self._agent and (commands := updates.commands(self._agent)) != self._commands:
-            self._commands = commands
-            self._outbox.put_nowait(commands)
+    async def _ask_for_text(self, question: events.Question) -> str | None:
+        if not self._has_forms:
+            self._hear(events.Notice(f"{question.title} (This editor cannot ask for free text, so it got no answer.)"))
+            return None
+        await self._outbox.join()
+        try:
+            reply = await self._editor.create_elicitation(*updates.form(self.id, question))
+        except (acp.RequestError, ConnectionError):
+            return None
+        if not isinstance(reply, schema.AcceptElicitationResponse):
+            return None
+        answer = (reply.model_dump()["content"] or {}).get(updates.ANSWER)
+        return answer if isinstance(answer, str) else None
+
+    def _describe_choices(self) -> list[Any]:
+        return [
+            schema.CurrentModeUpdate(current_mode_id=self.choices.mode),
+            schema.ConfigOptionUpdate(config_options=self.choices.options()),
+        ]
 
     async def _send(self, after: asyncio.Task[Any]) -> None:
         await asyncio.wait([after])
         while True:
             update = await self._outbox.get()
             with suppress(ConnectionError):  # the editor has left, and the session is about to close
-                await self._editor.session_update(self._id, update)
+                await self._editor.session_update(self.id, update)
             self._outbox.task_done()
 
 

@@ -14,6 +14,7 @@ from pi_agent.core.messages import Assistant, Content, Text, Thinking, ToolCall,
 from pi_agent.core.text import fenced, one_line, printable, well_formed, well_formed_json
 from pi_agent.engine.agent import Agent
 from pi_agent.extensions.skills.skill import describe
+from pi_agent.frontends.acp.plans import Plan, is_checklist
 
 STOP_REASONS: dict[events.Outcome, schema.StopReason] = {
     "finished": "end_turn",
@@ -27,6 +28,7 @@ _TOOL_KINDS: dict[str, schema.ToolKind] = {
     **dict.fromkeys(("grep", "find", "ls", "search_tools"), "search"),
     **dict.fromkeys(("web_search", "web_fetch"), "fetch"),
 }
+ANSWER = "answer"  # the one field of a form
 _LIVE_OUTPUT = 4_000  # characters; each update replaces the one before
 
 
@@ -37,6 +39,7 @@ class Translator:
         self._output: dict[str, str] = {}  # of those that are running
         self._in_question: set[str] = set()
         self._cards: set[str] = set()
+        self._plan = Plan()
 
     def live(self, event: events.Event) -> Iterator[Any]:
         if events.is_inside_subagent(event):
@@ -53,7 +56,7 @@ class Translator:
             case events.Shown(skill, text, None):
                 yield said(f"\n\n{printable(text)}\n\n")
             case events.Shown(skill, text, key):
-                yield self._card(f"panel-{skill}-{key}", skill, text)
+                yield from self._panel(f"panel-{skill}-{key}", skill, text)
             case events.SkillStatus(skill, text):
                 yield self._card(f"status-{skill}", f"{skill}: {text}" if text else skill, "")
             case events.ToolStarted(call):
@@ -128,6 +131,17 @@ class Translator:
             raw_input=well_formed_json(call.arguments),
         )
 
+    def _panel(self, id: str, title: str, markdown: str) -> Iterator[Any]:
+        """A checklist joins the plan, and any other panel is a card. One panel may be each in turn."""
+        if is_checklist(markdown):
+            self._plan.checklists[id] = markdown
+            yield self._plan.update()
+            markdown = ""
+        elif self._plan.checklists.pop(id, None):
+            yield self._plan.update()
+        if markdown or id in self._cards:
+            yield self._card(id, title, markdown)
+
     def _card(self, id: str, title: str, markdown: str) -> Any:
         """The protocol has no panels, so one is a finished call, whose content is replaced."""
         content: list[Any] = [schema.ContentToolCallContent(content=_block(Text(markdown)))] if markdown else []
@@ -162,6 +176,14 @@ def said(text: str) -> schema.AgentMessageChunk:
 def choices(question: events.Question) -> list[schema.PermissionOption]:
     kinds = {label: question.effects.get(label, "allow_once") for label in question.options}
     return [schema.PermissionOption(option_id=label, name=label, kind=kind) for label, kind in kinds.items()]
+
+
+def form(session_id: str, question: events.Question) -> tuple[str, schema.ElicitationFormSessionMode]:
+    """The message and the form for a question whose answer is free text."""
+    message = well_formed(printable(f"{question.title}\n\n{question.detail}".strip()))
+    field = schema.ElicitationStringPropertySchema(title="Answer", default=well_formed(question.draft) or None)
+    fields = schema.ElicitationSchema(type="object", properties={ANSWER: field}, required=[ANSWER])
+    return message, schema.ElicitationFormSessionMode(session_id=session_id, requested_schema=fields)
 
 
 def commands(agent: Agent) -> schema.AvailableCommandsUpdate:

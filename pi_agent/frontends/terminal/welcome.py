@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 
+from pi_agent.config.keys import is_well_formed
 from pi_agent.core.errors import AgentError
 from pi_agent.core.events import Question
 from pi_agent.core.text import printable
@@ -50,7 +51,7 @@ async def store_key(chat: "Chat") -> None:
         raise AgentError(f"{source.name} takes no key. {source.needs}")
     if not (key := await chat.dialogs.secret(f"Paste your {variable}. It is not shown.")):
         return
-    if not (key.isascii() and key.isprintable()) or " " in key:
+    if not is_well_formed(key):
         chat.transcript.note("That is not a key: one has no spaces, and only ASCII. Nothing was stored.", "✗", "red")
         return
     is_used = await agent.store_key(variable, key)

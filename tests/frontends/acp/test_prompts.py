@@ -6,90 +6,17 @@ import io
 import json
 import subprocess
 import sys
-from contextlib import asynccontextmanager
 from pathlib import Path
 
-import acp
 import PIL.Image
 import pytest
 from acp import RequestError, schema
 
 from pi_agent.sandbox.backends import find_backend
 from tests.support import HttpError, Reply, Stall, StreamError, call
-from tests.support.command import EXECUTABLE
 from tests.support.skills import WORD_COUNT, put, skill
 
 pytestmark = [pytest.mark.anyio, pytest.mark.skipif(not find_backend(), reason="This system has no sandbox.")]
-
-
-class Editor:
-    """Answers each question with the next of `answers`, a kind of option. With none left, it never answers."""
-
-    def __init__(self):
-        self.updates, self.questions, self.answers = [], [], []
-        self.known, self.strays = set(), []
-
-    async def session_update(self, session_id, update, **_):
-        self.updates.append(update)
-
-    async def request_permission(self, tool_call, options, **_):
-        self.questions.append(tool_call)
-        if not self.answers:
-            await asyncio.Future()
-        kind = self.answers.pop(0)
-        chosen = next(option.option_id for option in options if option.kind == kind)
-        return schema.RequestPermissionResponse(outcome=schema.AllowedOutcome(option_id=chosen, outcome="selected"))
-
-    def watch(self, event):
-        """Notes any message about a session that the editor has not yet been told of."""
-        about = (event.message.get("params") or event.message.get("result") or {}).get("sessionId")
-        if event.direction == "outgoing" or "result" in event.message:
-            self.known.add(about)
-        elif about and about not in self.known:
-            self.strays.append(event.message)
-
-    async def new(self, cwd, servers=()):
-        return (await self.agent.new_session(cwd=str(cwd), mcp_servers=list(servers))).session_id
-
-    async def say(self, session, *blocks):
-        self.updates.clear()
-        prompt = [schema.TextContentBlock(text=block) if isinstance(block, str) else block for block in blocks]
-        return (await self.agent.prompt(session_id=session, prompt=prompt)).stop_reason
-
-    async def until(self, condition):
-        while not condition():
-            await asyncio.sleep(0.01)
-
-    def of(self, kind):
-        return [update for update in self.updates if update.session_update == kind]
-
-    def text(self, kind="agent_message_chunk"):
-        return "".join(update.content.text for update in self.of(kind))
-
-    def results(self):
-        return [update for update in self.of("tool_call_update") if update.status in ("completed", "failed")]
-
-
-@pytest.fixture
-def launch(env, scratch):
-    @asynccontextmanager
-    async def launch(*arguments, capabilities=None):
-        editor, pipes = Editor(), dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        process = await asyncio.create_subprocess_exec(EXECUTABLE, "acp", *arguments, cwd=scratch, env=env, **pipes)
-        editor.agent = acp.connect_to_agent(editor, process.stdin, process.stdout, observers=[editor.watch])
-        try:
-            async with asyncio.timeout(120):
-                editor.greeting = await editor.agent.initialize(protocol_version=1, client_capabilities=capabilities)
-                yield editor
-                process.stdin.close()
-                assert (await process.stderr.read(), await process.wait(), editor.strays) == (b"", 0, [])
-        finally:
-            await editor.agent.close()
-            if process.returncode is None:
-                process.kill()
-                await process.wait()
-
-    return launch
 
 
 async def test_a_run_streams_and_a_later_process_replays_it(launch, server, project):
@@ -209,7 +136,7 @@ async def test_prompts_carry_images_resources_and_commands(launch, server, proje
 
 async def test_sessions_keep_their_own_folders_and_servers(launch, server, project, scratch):
     (other := scratch / "other").mkdir()
-    script = str(Path(__file__).parents[1] / "support" / "mcp_server.py")
+    script = str(Path(__file__).parents[2] / "support" / "mcp_server.py")
     variables = [{"name": "MINE", "value": "${kept}"}]
     passed = schema.McpServerStdio(name="ide", command=sys.executable, args=["-P", script], env=variables)
     server.script(call("mcp__ide__inspect"), Stall(), call("bash", command="pwd"), "Here.")
