@@ -60,6 +60,13 @@ def test_it_fixes_a_failing_test(ask, project):
     assert checked.returncode == 0
 
 
+def test_it_changes_one_word(ask, project):
+    put(project, {"greet.py": 'def greet(name):\n    return f"Hello, {name}!"\n'})
+    ask("In greet.py, change the greeting from Hello to Welcome")
+    assert (project / "greet.py").read_text().strip() == 'def greet(name):\n    return f"Welcome, {name}!"'
+    assert not (project / "skills").exists()
+
+
 def test_it_answers_from_files(ask, project):
     put(project, {"notes.txt": "The staging server listens on port 7342.\n"})
     answer, _ = ask("Read notes.txt and tell me which port the staging server listens on.")

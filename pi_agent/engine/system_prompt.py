@@ -16,19 +16,10 @@ _APPENDED = "--append-system-prompt"
 _ROLE = """You are pi-agent, an agent in the user's terminal. Do the task with your tools, check the result, \
 and answer briefly. Read a file before you edit it. A <system-note> comes from the harness, not from the user."""
 
-_EXTENDING = '''# Extending yourself
-Write {skills}/NAME.py, and its tools are live for your next call:
-
-from pi_agent import tool
-
-@tool
-def word_count(text: str) -> int:
-    """Count the words in a text."""
-    return len(text.split())
-
-Write a skill when the user asks for a tool, or when a step will recur; use bash for a one-off. \
-A skill can also change how you work: enforce a standing rule, react to events, set a timer or show a status. \
-Before using those, dependencies, tests or commands, read {guide}'''
+# It has no example, since a small model would copy one whatever its task.
+_EXTENDING = """Only if the user asks for a new tool, or a step will recur, write {skills}/NAME.py: each typed \
+function with a docstring and `@tool` (from pi_agent) is live for your next call. Such a skill can also enforce a \
+standing rule, react to events, set a timer or show a status; for those, or for dependencies, first read {guide}"""
 
 _ONE_SHOT = "The process ends with your answer, and so do background jobs and timers. Wait for any that you need."
 _READ_ONLY = "The user chose read-only mode: investigate and plan, as nothing can be changed."
