@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from typing import Any, TypeVar, overload
 
 import pluggy
+from msgspec import Struct
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 hookimpl = pluggy.HookimplMarker("pi_agent")
 
 
-@dataclass(frozen=True)
-class ToolOptions:
+class ToolOptions(Struct, frozen=True):
     name: str | None = None
     description: str | None = None
     read_only: bool = False

@@ -4,7 +4,8 @@ import asyncio
 import os
 import signal
 from contextlib import suppress
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from pi_agent.api.context import Context
 from pi_agent.api.decorators import hookimpl, tool
@@ -38,8 +39,7 @@ UNATTENDED = {
 }
 
 
-@dataclass
-class _Job:
+class _Job(Struct):
     command: str
     process: Process
     pipe: OutputPipe

@@ -2,7 +2,9 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from msgspec import Struct
 
 from pi_agent.config.settings import checked_effort
 from pi_agent.core import events
@@ -24,8 +26,7 @@ MAX_AGENT_DEPTH = 2
 _FORKED = "This call is the parent agent's, and still runs. You are a copy of that agent, with a task of your own."
 
 
-@dataclass(frozen=True)
-class Assignment:
+class Assignment(Struct, frozen=True):
     """The parameters of `Context.run_agent`."""
 
     task: str

@@ -2,8 +2,9 @@
 
 import copy
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct
 
 from pi_agent.api.functions import describe_exception
 from pi_agent.api.hooks import SPECS, HookSpec
@@ -12,8 +13,7 @@ from pi_agent.core.errors import AgentError
 from pi_agent.core.messages import Json
 
 
-@dataclass
-class Outcome:
+class Outcome(Struct):
     """What a hook came to.
 
     Attributes:
@@ -25,12 +25,11 @@ class Outcome:
 
     value: Any = None
     owner: str = ""
-    answers: Json = field(default_factory=dict)
-    failed: list[str] = field(default_factory=list)
+    answers: Json = {}
+    failed: list[str] = []
 
 
-@dataclass
-class Dispatch:
+class Dispatch(Struct):
     """One call of one hook.
 
     Attributes:

@@ -3,20 +3,19 @@
 import inspect
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
 from types import ModuleType
 from typing import Any
 
 import pluggy
+from msgspec import Struct
 
 from pi_agent.api.hooks import SPECS, Hooks
 from pi_agent.api.tools import HookOptions
 from pi_agent.core.errors import AgentError, suggest
 
 
-@dataclass
-class Declared:
+class Declared(Struct):
     """A plugin's functions. `hooks` leaves out those that only register things."""
 
     tools: list[Any]

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from types import SimpleNamespace
 
 import pluggy
+from msgspec import Struct
 
 from pi_agent.api.decorators import hookimpl
 from pi_agent.api.tools import Command, Hook, Tool
@@ -20,8 +20,7 @@ from pi_agent.extensions.rank import Rank
 _MAX_SPEC_CHARACTERS = 100_000
 
 
-@dataclass
-class _Settled:
+class _Settled(Struct):
     """What the plugins come to together.
 
     Attributes:
@@ -29,12 +28,12 @@ class _Settled:
         set_aside: Why a tool or a `/command` is not offered, by its plugin and its name.
     """
 
-    plugins: dict[str, Plugin] = field(default_factory=dict)
-    tools: dict[str, Tool] = field(default_factory=dict)
-    commands: dict[str, Command] = field(default_factory=dict)
-    replaced: dict[str, Tool] = field(default_factory=dict)
-    set_aside: dict[tuple[str, str], str] = field(default_factory=dict)
-    hooks: dict[str, list[Hook]] = field(default_factory=dict)
+    plugins: dict[str, Plugin] = {}
+    tools: dict[str, Tool] = {}
+    commands: dict[str, Command] = {}
+    replaced: dict[str, Tool] = {}
+    set_aside: dict[tuple[str, str], str] = {}
+    hooks: dict[str, list[Hook]] = {}
 
 
 class Registry:

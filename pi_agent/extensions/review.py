@@ -1,7 +1,8 @@
 """The one screen on which the user judges a project's skill, a settings file or a pack."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from pi_agent.core.events import Effect, Question
 from pi_agent.core.text import spelled_out, unified_diff
@@ -14,8 +15,7 @@ SKIP = "Skip"
 _EFFECTS: dict[str, Effect] = {APPROVE: "allow_once", ALWAYS_TRUST: "allow_always", SKIP: "reject_always"}
 
 
-@dataclass(frozen=True)
-class Proposal:
+class Proposal(Struct, frozen=True):
     """Files that await the user's consent.
 
     Attributes:

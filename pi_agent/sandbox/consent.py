@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from pi_agent.config.settings import Mode
 from pi_agent.core.errors import Refused
@@ -17,8 +18,7 @@ REFUSE = "Refuse"
 _EFFECTS: dict[str, Effect] = {ONCE: "allow_once", ALWAYS: "allow_always", REFUSE: "reject_once"}
 
 
-@dataclass(frozen=True)
-class Approval:
+class Approval(Struct, frozen=True):
     """Something that the user must agree to.
 
     Attributes:

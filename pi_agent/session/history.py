@@ -1,9 +1,9 @@
 """What one branch of a session amounts to: its prompt, tools, state and messages, and so the next request."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from pi_agent.core.messages import Assistant, Content, Image, Json, Text, ToolResult, ToolSpec, User
@@ -17,8 +17,7 @@ _IMAGE_OVER_BUDGET = "(an image, left out to keep the request small: ask for it 
 _RESULT_REFUSED = "(left out, because the model declined the request that held this result)"
 
 
-@dataclass
-class _Draft:
+class _Draft(Struct):
     """The request to one model, as far as it is built. Positions are those in `History.visible`."""
 
     model: Model

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import weakref
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from pi_agent.core.files import abandoned_drafts, locked, remove, scratch_folder
 
@@ -52,8 +53,7 @@ def _mark(name: str, holder: object) -> str:
     return f"{name}.{id(holder):x}"
 
 
-@dataclass(frozen=True)
-class InUse:
+class InUse(Struct, frozen=True):
     """What the running agents have claimed, and when the first of them started."""
 
     names: set[str]

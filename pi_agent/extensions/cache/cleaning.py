@@ -5,8 +5,9 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError
@@ -22,8 +23,7 @@ MB = 10**6
 _LAST_CLEANED = "cleaned"
 
 
-@dataclass(frozen=True)
-class Cap:
+class Cap(Struct, frozen=True):
     """How much a folder may hold that nothing needs, and for how long. The oldest goes first."""
 
     size: int

@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
 
 from pi_agent.config.keys import Keys
 from pi_agent.config.paths import Paths
@@ -21,8 +22,7 @@ if TYPE_CHECKING:
     from pi_agent.extensions.mcp.runner import Runner
 
 
-@dataclass(frozen=True)
-class Surroundings:
+class Surroundings(Struct, frozen=True):
     """What a server needs of its checkout."""
 
     paths: Paths

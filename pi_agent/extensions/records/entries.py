@@ -1,14 +1,15 @@
 """The entries of a skill's record, and their forms as JSON and as text."""
 
 import time
-from dataclasses import dataclass
+
+from msgspec import Struct
+from msgspec.structs import asdict
 
 from pi_agent.core.messages import Json
 from pi_agent.extensions.records.versions import Origin
 
 
-@dataclass
-class Use:
+class Use(Struct):
     """Of one version, or of a skill over its whole life. `seconds` is the time that the calls took together."""
 
     calls: int = 0
@@ -25,8 +26,7 @@ class Use:
         }
 
 
-@dataclass(frozen=True)
-class Failure:
+class Failure(Struct, frozen=True):
     """A failed call of the tool, `/command` or hook `name`. Its secrets are blanked, and `arguments` is JSON text."""
 
     time: float
@@ -36,14 +36,13 @@ class Failure:
     error: str
 
     def as_json(self) -> Json:
-        return vars(self) | {"time": timestamp(self.time)}
+        return asdict(self) | {"time": timestamp(self.time)}
 
     def __str__(self) -> str:
         return f"{local_time(self.time)}  {self.name} {self.arguments}\n{self.error}"
 
 
-@dataclass(frozen=True)
-class Version:
+class Version(Struct, frozen=True):
     number: int
     time: float
     digest: str
@@ -51,7 +50,7 @@ class Version:
     use: Use
 
     def as_json(self) -> Json:
-        return {"version": self.number, "time": timestamp(self.time), **vars(self.origin), **self.use.as_json()}
+        return {"version": self.number, "time": timestamp(self.time), **asdict(self.origin), **self.use.as_json()}
 
 
 def timestamp(seconds: float) -> str:

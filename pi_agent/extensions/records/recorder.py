@@ -4,8 +4,9 @@ import asyncio
 import json
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
+
+from msgspec import Struct
 
 from pi_agent.config import secret_values
 from pi_agent.config.paths import Paths
@@ -30,13 +31,12 @@ _MAX_TEXT = 2_000  # characters of a prompt, of a failure's arguments, and of it
 _MAX_SECRET = 50_000  # characters of an argument that are searched for one
 
 
-@dataclass
-class _Notes:
+class _Notes(Struct):
     """What is not yet written. Use is kept by the skill's key and the digest of its code."""
 
-    versions: list[tuple[str, Content, Origin, float]] = field(default_factory=list)
-    use: dict[tuple[str, str], Use] = field(default_factory=dict)
-    failures: dict[tuple[str, str], list[Failure]] = field(default_factory=dict)
+    versions: list[tuple[str, Content, Origin, float]] = []
+    use: dict[tuple[str, str], Use] = {}
+    failures: dict[tuple[str, str], list[Failure]] = {}
 
     def write_to(self, store: "Store") -> None:
         for version in self.versions:

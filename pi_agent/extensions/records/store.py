@@ -5,9 +5,10 @@ import sqlite3
 import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import astuple
 from hashlib import sha256
 from pathlib import Path
+
+from msgspec.structs import astuple
 
 from pi_agent.core.errors import AgentError
 from pi_agent.extensions.records.entries import Failure, Use, Version

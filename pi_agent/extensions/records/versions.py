@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path
 
+from msgspec import Struct
+
 from pi_agent.config.paths import Paths
 from pi_agent.core.files import read_bytes
 from pi_agent.extensions.bundle import Bundle
@@ -27,8 +29,7 @@ def record_key(paths: Paths, root: Root, name: str) -> str:
     return f"{owner}/{root.label}:{name}".encode(errors="backslashreplace").decode()
 
 
-@dataclass(frozen=True)
-class Origin:
+class Origin(Struct, frozen=True):
     """How a version came about. The session and the prompt are known if one of the agent's calls made it."""
 
     session: str | None = None

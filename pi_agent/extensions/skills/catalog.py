@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from pi_agent.core.messages import Json
 from pi_agent.core.text import one_line
@@ -21,8 +22,7 @@ _ADVICE = (
 _MORE = " More exist than are listed: before a task, look for one with search_skills."
 
 
-@dataclass(frozen=True)
-class Listed:
+class Listed(Struct, frozen=True):
     """A skill, which has a `path`, or a role."""
 
     name: str

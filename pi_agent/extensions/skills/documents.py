@@ -4,9 +4,10 @@ import re
 import shlex
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
+
+from msgspec import Struct
 
 from pi_agent.api.context import Context
 from pi_agent.api.decorators import Prompt, hookimpl, tool
@@ -45,8 +46,7 @@ def _field(key: str, value: str) -> str:
     return " ".join(value.split())
 
 
-@dataclass(frozen=True)
-class SkillDocument:
+class SkillDocument(Struct, frozen=True):
     name: str
     description: str
     path: Path
@@ -62,8 +62,7 @@ class SkillDocument:
         return cls(name, one_line(fields["description"], MAX_DESCRIPTION), path, hidden)
 
 
-@dataclass(frozen=True)
-class Role:
+class Role(Struct, frozen=True):
     """A file of a pack's agents/. `tools` is None unless the file limits them."""
 
     name: str

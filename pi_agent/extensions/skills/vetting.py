@@ -5,9 +5,10 @@ import os
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+
+from msgspec import Struct
 
 from pi_agent.config.paths import key_for
 from pi_agent.core.errors import explain
@@ -27,8 +28,7 @@ _SLOW_SECONDS = 5
 _FAILURE_SECONDS = 3_600
 
 
-@dataclass(frozen=True)
-class Candidate:
+class Candidate(Struct, frozen=True):
     """A version of a skill that is on disk, with the one that was there before."""
 
     found: Found
@@ -36,8 +36,7 @@ class Candidate:
     previous: Bundle | None
 
 
-@dataclass(frozen=True)
-class Postponed:
+class Postponed(Struct, frozen=True):
     """A trusted version that is to be validated later, because very many are new."""
 
     validate: Callable[[], Awaitable[SkillProxy | str]]

@@ -8,11 +8,11 @@ import os
 import signal
 import socket
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from pi_agent.api.tools import CONTEXT_ENDED, Call
 from pi_agent.core.errors import AgentError, Refused, explain
@@ -55,8 +55,7 @@ async def fork_worker(launcher: Launcher, arguments: list[str], *, with_pydantic
     return await launcher.fork(parent, arguments, env=worker_environment(None), **streams)
 
 
-@dataclass
-class _OpenOrder:
+class _OpenOrder(Struct):
     """An order that awaits its response. Its clock stops while the skill waits for the user, a tool or a model."""
 
     response: asyncio.Future[Response]
