@@ -185,7 +185,9 @@ def test_one_skill_of_a_pack_is_switched_off_and_none_is_rolled_back(pi, scratch
 def test_agents_at_once_lose_no_call_and_record_one_version(pi, paths):
     put(paths.home, {"skills/p.py": skill("return 1")})
     running = [pi.start("skills", "run", "probe") for _ in range(4)]
-    assert [process.communicate() for process in running] == [("1\n", "")] * 4
+    for stdout, stderr in (process.communicate() for process in running):
+        assert stdout == "1\n"
+        assert all("Another agent is open" in line for line in stderr.splitlines())
     assert [(row["version"], row["calls"]) for row in as_json(pi, "log", "p")] == [(1, 4)]
 
 
