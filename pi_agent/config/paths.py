@@ -129,6 +129,11 @@ class Paths:
         """The text as the model should see it, to which an attempt's copy is the project itself."""
         return text.replace(str(self.project), str(self.copy_of.project)) if self.copy_of else text
 
+    def is_in_project(self, path: Path) -> bool:
+        """The agent's home is no part of a project that holds it. But it may itself hold one, such as a worktree."""
+        is_the_agents = path.is_relative_to(self.home) and self.home.is_relative_to(self.project)
+        return path.is_relative_to(self.project) and not is_the_agents
+
     def short(self, path: Path) -> str:
         """A path as people and the model would type it."""
         return str(path.relative_to(self.cwd) if path.is_relative_to(self.cwd) else path)

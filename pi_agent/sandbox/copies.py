@@ -19,7 +19,7 @@ PYTHON_HOOK = ".pi-agent-python"  # for PYTHONPATH, where there is no mount
 def in_copy(paths: Paths, path: str) -> str:
     """For an absolute path in the project, the same place in the copy. Any other path stays as it is."""
     original = paths.copy_of
-    if not original or not _is_within(path, str(original.project)) or _is_within(path, str(paths.home)):
+    if not original or not original.is_in_project(Path(path)):
         return path
     return str(paths.project) + path.removeprefix(str(original.project))
 
@@ -27,9 +27,9 @@ def in_copy(paths: Paths, path: str) -> str:
 def redirected(paths: Paths, text: str) -> str:
     """The text with the copy's path wherever it names the project."""
     assert paths.copy_of
-    home = re.escape(str(paths.home))  # which holds the copy, and may lie in the project
-    project = re.escape(str(paths.copy_of.project))
-    pattern = rf"(?<![\w.-])(?:{home}|{project})(?![\w-]|\.\w)"
+    # Either of the two may lie in the other, and the inner one decides.
+    folders = sorted([str(paths.home), str(paths.copy_of.project)], key=len, reverse=True)
+    pattern = rf"(?<![\w.-])(?:{'|'.join(map(re.escape, folders))})(?![\w-]|\.\w)"
     return re.sub(pattern, lambda found: in_copy(paths, found[0]), text)
 
 

@@ -210,10 +210,9 @@ class Policy:
         return self.rules.access(grant.value) == "none" and self.rules_with([grant]).access(grant.value) != "none"
 
     def _would_run_later(self, path: Path) -> bool:
-        if not (self._run_later and path.is_relative_to(self.paths.project)):
+        if not (self._run_later and self.paths.is_in_project(path)):
             return False
-        is_guarded = path.name in INSTRUCTION_FILES or any(map(path.is_relative_to, self._run_later))
-        return is_guarded and not path.is_relative_to(self.paths.home)
+        return path.name in INSTRUCTION_FILES or any(map(path.is_relative_to, self._run_later))
 
     def _belongs_to_the_agent(self, path: Path) -> bool:
         home = self.paths.home

@@ -142,6 +142,23 @@ async def test_an_attempt_cannot_write_to_the_project_or_to_another(project, scr
     assert "Leaving the sandbox is refused" in results_of(server)
 
 
+async def test_attempts_work_in_a_worktree_that_lies_in_the_agents_home(project, paths, server, mode):
+    make_repository(project)
+    folder = paths.home / "worktrees" / "project" / "side"  # where --worktree puts it
+    git(project, "worktree", "add", "-q", str(folder))
+    script = [
+        call("write", path="new.py", content="new\n"),
+        call("bash", command=f"echo more >> app.py; echo more >> {folder}/other.py"),
+        "Done.",
+    ]
+    play(server, script)
+    async with Agent.open(cwd=folder, permissions=mode) as agent:
+        [attempt] = await agent.try_several("Go.", 1, check="grep more app.py")
+    assert git(folder, "status", "--short") == ""
+    assert {file.path for file in attempt.changes} == {"app.py", "new.py", "other.py"}
+    assert attempt.passed
+
+
 async def test_what_the_settings_hide_stays_hidden_in_the_copy(project, paths, server, mode):
     if mode == "full":
         pytest.skip("There is no sandbox.")
