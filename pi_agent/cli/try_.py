@@ -15,7 +15,7 @@ from pi_agent.core.errors import AgentError
 from pi_agent.core.text import one_line, printable
 from pi_agent.engine.agent import Agent
 from pi_agent.engine.options import Options
-from pi_agent.frontends.attempts import as_json, remark_on, table_lines
+from pi_agent.frontends.attempts import as_json, remark_on, table_lines, what_is_missing
 from pi_agent.frontends.headless import EXIT_CODES
 from pi_agent.frontends.mentions import attachments_for
 from pi_agent.frontends.stderr import report, warn
@@ -78,14 +78,19 @@ class _Try:
                 raise
             chosen = best(self._attempts) if self._pick else None
             outcome = ""
+            missing = ""
             if chosen and chosen.entry:
                 moved = await agent.branch(chosen.entry, restore_files=True)
                 outcome = f"Picked attempt {chosen.number}. {moved.report}"
+                missing = what_is_missing(chosen, moved)
             elif self._pick:
                 outcome = "No attempt passed, so the project is unchanged."
             self._print(agent, chosen)
             if outcome:
                 warn(outcome)
+            if missing:
+                warn(missing)
+                return 1
             return self._exit_code(chosen)
 
     async def _watch(self, attempts: list[Attempt]) -> None:

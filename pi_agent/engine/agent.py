@@ -154,9 +154,12 @@ class Agent:
             )
         )
 
-    async def take(self, entry: str, *paths: str) -> Took:
-        """Bring these files and folders, or else all, from an entry. The model is told, and it can be undone."""
-        return await self._in_turn(lambda: file_changes.take(self._scope, entry, paths))
+    async def take(self, entry: str, *paths: str, keep_edits: bool = False) -> Took:
+        """Bring these files and folders, or else all, from an entry. The model is told, and it can be undone.
+
+        With `keep_edits`, or with no paths, a file that someone else has changed since is kept.
+        """
+        return await self._in_turn(lambda: file_changes.take(self._scope, entry, paths, keep_edits=keep_edits))
 
     async def resume(self, reference: str | Path, *, fork: bool = False) -> None:
         """Switch to a stored session, by id, name or path, and to its model unless the caller chose one."""

@@ -56,13 +56,20 @@ async def requested_diff(scope: Scope, what: str) -> tuple[str, Diff, bool]:
     return chosen.title, diff, is_stat
 
 
-async def take(scope: Scope, entry: str, paths: Sequence[str]) -> taking.Took:
-    """No `paths` means the whole project. It must be the queue's turn."""
+async def take(scope: Scope, entry: str, paths: Sequence[str], *, keep_edits: bool = False) -> taking.Took:
+    """No `paths` means the whole project, but for other people's edits. It must be the queue's turn."""
     live = scope.live
     chosen = taking.in_project(paths, live.paths.cwd, live.paths.project) or [b"."]
     session = live.session
     try:
-        took = await taking.take(session, session.find(entry), chosen, live.checkpoints, confirm=live.consent.ask)
+        took = await taking.take(
+            session,
+            session.find(entry),
+            chosen,
+            live.checkpoints,
+            confirm=live.consent.ask,
+            keep_edits=keep_edits or not paths,
+        )
     finally:
         scope.conversation.follow_head()
     await load_skills(scope)

@@ -8,6 +8,8 @@ from pi_agent.core.events import ChangedFile
 from pi_agent.core.messages import Json
 from pi_agent.core.text import one_line, table
 from pi_agent.session.attempts import Attempt
+from pi_agent.session.branching import Branched
+from pi_agent.session.checkpoints.listing import first_few
 
 _HEADINGS = ("#", "Model", "State", "Check", "Changes", "Time", "Cost")
 _CHECKS = {True: "passed", False: "failed", None: "-"}
@@ -29,6 +31,18 @@ def remark_on(attempt: Attempt) -> str:
     if attempt.passed is False:
         return attempt.check_output or "The check failed, with no output."
     return attempt.doing or attempt.reason or attempt.text
+
+
+def what_is_missing(attempt: Attempt, picked: Branched) -> str:
+    """A warning if the project got only a part of the attempt's work, for which its check does not speak."""
+    changed = {file.path for file in attempt.changes}
+    missing = [change.name for change in picked.kept if change.name in changed]
+    if not missing:
+        return ""
+    return (
+        f"Attempt {attempt.number} is applied only in part: its changes to {first_few(missing)} were left out. "
+        f"/diff {attempt.prompt} {attempt.label} shows them."
+    )
 
 
 def as_json(attempt: Attempt, session_id: str, *, picked: bool) -> Json:

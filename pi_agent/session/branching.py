@@ -23,6 +23,7 @@ class Branched:
     text: str = ""  # what was typed in the chosen user message, for the editor
     left: list[TreeEntry] = field(default_factory=list)  # what was on the path and no longer is
     restored: list[Change] = field(default_factory=list)
+    kept: list[Change] = field(default_factory=list)  # what the restore left as it was
     way_back: str | None = None  # the entry that was left or, after a restore, that holds the files from before it
     report: str = ""  # what became of the files, if a restore was asked for
 
@@ -102,6 +103,7 @@ def why_no_checkpoint(session: Session, checkpoints: Checkpoints, tree: str | No
 
 async def _restore(session: Session, entry: TreeEntry, rewind: Rewind, goal: str, result: Branched) -> None:
     recover = f"pi-agent sessions recover {session.id} {entry.id}"
+    result.kept = [change for change in rewind.changes if change.kept]
     if not rewind.changes_anything:
         result.report = rewind.report(f"You have {goal}", recover)
         return

@@ -12,7 +12,7 @@ from pi_agent.session.branching import tree_at, way_back_to
 from pi_agent.session.checkpoints.changes import Change
 from pi_agent.session.checkpoints.listing import first_few, is_folder
 from pi_agent.session.checkpoints.recorder import Checkpoints
-from pi_agent.session.checkpoints.rewind import TAKE, Rewind
+from pi_agent.session.checkpoints.rewind import TAKE, TAKE_ALL, Rewind
 from pi_agent.session.entries import Checkpoint, Note, TreeEntry
 from pi_agent.session.session import Session
 
@@ -43,21 +43,23 @@ async def take(
     checkpoints: Checkpoints,
     *,
     confirm: Ask | None,
-    unless_changed_since: str | None = None,
+    keep_edits: bool = False,
 ) -> Took:
     """Make these files and folders as they were at `entry`, which deletes those that were not there.
 
-    `paths` are relative to the project, and b"." is all of it. No `confirm` means yes. A file that is no longer as in
-    the checkpoint `unless_changed_since` is kept. The model is told, and the result can be undone like any restore.
+    `paths` are relative to the project, and b"." is all of it. No `confirm` means yes. With `keep_edits`, a file that
+    someone else has changed since is kept, unless the user says otherwise. The model is told, and it can be undone.
     """
     await checkpoints.settle()
     tree = tree_at(session, entry, checkpoints)
-    rewind = Rewind(checkpoints, session, tree, only=paths, base=unless_changed_since)
+    rewind = Rewind(checkpoints, session, tree, only=paths, everything=not keep_edits)
     await rewind.look()
     source = session.labels.get(entry.id, entry.id)
-    if confirm and rewind.changes_anything:
-        if await confirm(rewind.take_question(source)) != TAKE:
+    if confirm and (rewind.changes_anything or rewind.others):
+        answer = await confirm(rewind.take_question(source))
+        if answer not in (TAKE, TAKE_ALL):
             return Took("Nothing was changed.")
+        rewind.everything |= answer == TAKE_ALL
         await rewind.look()  # the user may have edited meanwhile
     kept = [change for change in rewind.changes if change.kept]
     remark = f" Kept {first_few([change.explained for change in kept], _NAMED)}." if kept else ""

@@ -7,7 +7,7 @@ from pi_agent.session.checkpoints.store import Store
 from pi_agent.session.diffs import diff_between
 from pi_agent.session.taking import take
 from tests.session.test_checkpoints import state
-from tests.session.test_undo import after_run, bash, first_prompt, sh, undo
+from tests.session.test_undo import after_run, bash, sh, undo
 
 BEFORE = r"""
 printf 'a\nb\nc\n' > text; printf 'x' > no-newline; printf 'a\r\nb\r\n' > crlf; printf '\0\1\2' > binary
@@ -55,11 +55,10 @@ def test_take_brings_only_the_chosen_files_and_spares_those_changed_meanwhile(pr
             end = session.entries[session.head]
             await undo(agent)
             (project / "b").write_text("mine")
-            old = session.checkpoints[first_prompt(session)]
             checkpoints = agent._live.checkpoints
-            took = await take(session, end, [b"a", b"b", b"d/e/f"], checkpoints, confirm=None, unless_changed_since=old)
+            took = await take(session, end, [b"a", b"b", b"d/e/f"], checkpoints, confirm=None, keep_edits=True)
             assert sh(project, "cat a b d/e/f; ls") == "new\nminenew\na\nb\nd\n"
-            assert "Kept b (changed meanwhile)" in took.report
+            assert "Kept b (changed by someone else)" in took.report
             await agent.branch(took.way_back, restore_files=True)
             assert sh(project, "cat b; ls") == "mineb\n"
 

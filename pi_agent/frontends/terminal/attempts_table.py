@@ -11,7 +11,7 @@ from rich.text import Text
 
 from pi_agent.core.errors import AgentError
 from pi_agent.core.text import one_line
-from pi_agent.frontends.attempts import remark_on, table_lines
+from pi_agent.frontends.attempts import remark_on, table_lines, what_is_missing
 from pi_agent.frontends.terminal.dialogs import GUARD_SECONDS, Dialog
 from pi_agent.frontends.terminal.diff_viewer import view_diff
 from pi_agent.frontends.terminal.menu import Choice
@@ -73,6 +73,8 @@ class Comparison:
             return
         transcript.write(transcript.markdown(self._picked.text))
         transcript.note(f"Picked attempt {self._picked.number}. The others stay in /tree.\n{moved.report}")
+        if missing := what_is_missing(self._picked, moved):
+            transcript.note(missing, "!", "yellow")
 
     def _is_running(self) -> bool:
         return not all(attempt.ended for attempt in self._attempts)
@@ -96,7 +98,8 @@ class Comparison:
     async def _take(self, attempt: Attempt) -> None:
         agent = self._chat.agent
         files = (await self._diff(attempt)).files
-        took = await agent.take(attempt.label, *(str(agent.checkpoints.store.locate(file.path)) for file in files))
+        paths = [str(agent.checkpoints.store.locate(file.path)) for file in files]
+        took = await agent.take(attempt.label, *paths, keep_edits=True)
         self._chat.transcript.note(took.report)
 
     async def _diff(self, attempt: Attempt) -> Diff:

@@ -11,7 +11,6 @@ OTHER = "changed by someone else"
 UNCLEAR = "unclear who changed it"
 ELSEWHERE = "differs between the two worktrees"
 LATE = "changed while you were asked"
-MEANWHILE = "changed meanwhile"
 UNTICKED = "unticked"
 _REASONS = {
     listing.LARGE: "too large to store",

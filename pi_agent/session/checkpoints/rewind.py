@@ -13,7 +13,6 @@ from pi_agent.session.checkpoints.authorship import moved_work_of_others, verdic
 from pi_agent.session.checkpoints.changes import (
     ELSEWHERE,
     LATE,
-    MEANWHILE,
     OTHER,
     UNCLEAR,
     UNTICKED,
@@ -34,6 +33,7 @@ from pi_agent.session.session import Session
 RESTORE = "Restore the files"
 RESTORE_ALL = "Restore them, and undo the others' changes too"
 TAKE = "Take the files"
+TAKE_ALL = "Take them, and replace the others' changes too"
 KEEP = "Keep the files as they are"
 
 _LISTED = 200
@@ -66,15 +66,13 @@ class Rewind:
         *,
         everything: bool = False,
         only: Collection[bytes] | None = None,
-        base: str | None = None,
     ) -> None:
-        """`only` limits it to these files and folders. What has changed since the checkpoint `base` is kept."""
+        """`only` limits it to these files and folders."""
         self.present = ""
         self.result: str | None = None
         self._ticked: set[bytes] = set()
         self._unticked: set[bytes] = set()
         self._only = None if only is None else set(only)
-        self._base = base
         self.changes: list[Change] = []
         self.everything = everything
         self._checkpoints = checkpoints
@@ -125,14 +123,17 @@ class Rewind:
         if self._there:
             title += f" {self._origin}"
         if self.others:
-            title += f" {len(self.others):,} that others changed, or may have, will be kept."
+            title += f" {self._others_stay}"
             options.append(RESTORE_ALL)
         if head_moved:
             title += " Git's HEAD has moved since, and stays where it is."
         return self._question(title, options)
 
     def take_question(self, source: str) -> Question:
-        return self._question(f"Take these files from {source}?\n{self._tally()}.", [TAKE, KEEP])
+        title = f"Take these files from {source}?\n{self._tally() or 'None to change'}."
+        if self.others:
+            return self._question(f"{title} {self._others_stay}", [TAKE, KEEP, TAKE_ALL])
+        return self._question(title, [TAKE, KEEP])
 
     def diff(self, changes: list[Change]) -> Diff:
         """What these changes would do to the present files."""
@@ -175,6 +176,10 @@ class Rewind:
         return self._checkpoints.journal
 
     @property
+    def _others_stay(self) -> str:
+        return f"{len(self.others):,} that others changed, or may have, will be kept."
+
+    @property
     def _origin(self) -> str:
         assert self._there
         return f"That checkpoint was taken in another worktree, {self._there.project}."
@@ -207,12 +212,10 @@ class Rewind:
             keep = {}
         keep |= dict.fromkeys(self._unticked, UNTICKED)
         keep |= dict.fromkeys(self._store.differences(listed, self.present), LATE)
-        if self._base:
-            keep |= dict.fromkeys(self._store.differences(self._base, self.present), MEANWHILE)
         for path, verdict in verdicts.items():
             if verdict == "maybe deleted":
                 remarks[path] = "unclear who deleted it"
-            elif self._only is not None:  # the user has named it
+            elif self.everything and self._only is not None:
                 remarks[path] = _KEPT_BECAUSE[verdict]
             elif not self.everything and path not in self._ticked:
                 keep.setdefault(path, _KEPT_BECAUSE[verdict])

@@ -68,10 +68,23 @@ async def test_picking_keeps_the_users_edits_and_can_be_undone(project, server):
         assert "other.py (changed by someone else)" in moved.report
         prompt = [entry for entry in agent.session.path_to(agent.session.head) if isinstance(entry, User)][-1]
         await agent.branch(prompt.id, restore_files=True)
+        assert agent.session.checkpoints[attempt.entry] == attempt.tree
     assert (project / "app.py").read_text() == "edited before\n"
     assert (project / "other.py").read_text() == "the user's\n"
     assert (project / "draft.txt").exists()
     assert not (project / "new.py").exists()
+
+
+async def test_taking_all_files_keeps_the_users_edits_unless_they_are_named(project, server):
+    play(server, [bash("echo new | tee app.py other.py"), "Done."])
+    async with Agent.open(cwd=project) as agent:
+        [attempt] = await agent.try_several("Change it.", 1)
+        put(project, {"other.py": "the user's\n", "notes.txt": "the user's\n"})
+        took = await agent.take(attempt.label)
+        assert [change.name for change in took.taken] == ["app.py"]
+        assert (project / "other.py").read_text() == (project / "notes.txt").read_text() == "the user's\n"
+        await agent.take(attempt.label, "other.py")
+        assert (project / "other.py").read_text() == "new\n"
 
 
 async def test_folders_that_change_places_are_part_of_the_result(project, server):

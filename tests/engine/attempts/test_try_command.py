@@ -52,6 +52,20 @@ def test_pick_applies_the_smallest_attempt_that_passed_or_nothing(pi, project, s
     assert "-good\n+worse" in pi(*see.split()[3:]).stdout
 
 
+def test_pick_fails_if_an_edit_made_meanwhile_keeps_out_part_of_the_attempt(pi, project, server):
+    def edit_meanwhile(_):
+        (project / "app.py").write_text("the user's\n")
+        (project / "notes.txt").write_text("the user's\n")
+        return "Done."
+
+    play(server, [call("bash", command="echo good | tee app.py other.py"), edit_meanwhile])
+    done = pi("try", "Fix it.", "-n", 1, "--check", "grep good app.py", "--pick")
+    assert done.returncode == 1
+    assert "its changes to app.py were left out" in done.stderr
+    assert (project / "app.py").read_text() == "the user's\n"
+    assert (project / "other.py").read_text() == "good\n"
+
+
 def test_a_kill_loses_no_finished_attempt_and_the_next_start_tidies_up(pi, project, paths, server):
     def sleeps():
         return "\nsleep 987.2" in subprocess.check_output(["ps", "-e", "-o", "args"], text=True)
