@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from pi_agent.core.events import ChangedFile, Outcome
 from pi_agent.core.messages import Entry, Usage
-from pi_agent.session.entries import Checkpoint, Label, Line, Move, Spend
+from pi_agent.session.entries import Checkpoint, Label, Line, Move, Note, Spend, TreeEntry
 from pi_agent.session.session import Session, new_session_id
 
 MAX_ATTEMPTS = 16
@@ -69,6 +69,22 @@ def best(attempts: Sequence[Attempt]) -> Attempt | None:
 
     good = [attempt for attempt in attempts if attempt.state == "finished" and attempt.passed is not False]
     return min(good, key=rank, default=None)
+
+
+def last_note(attempt: Attempt) -> Note:
+    """The entry that ends its branch, and holds its files."""
+    if attempt.state != "finished":
+        return Note(f"Attempt {attempt.number} did not finish. {attempt.reason}")
+    if attempt.passed is None:
+        return Note(f"Attempt {attempt.number} finished.", silent=True)
+    if attempt.passed:
+        return Note(f"Attempt {attempt.number} passed the check.")
+    return Note(f"Attempt {attempt.number} failed the check:\n{attempt.check_output or 'No output.'}")
+
+
+def ends_an_attempt(entry: TreeEntry) -> bool:
+    """Whether the entry is a `last_note`."""
+    return isinstance(entry, Note) and bool(re.match(r"Attempt \d+ ", entry.text))
 
 
 def next_number(session: Session) -> int:

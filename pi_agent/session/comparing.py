@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from pi_agent.core.errors import AgentError
 from pi_agent.core.messages import User
+from pi_agent.session.attempts import ends_an_attempt
 from pi_agent.session.branching import tree_at
 from pi_agent.session.checkpoints.journal import Pinned, read_events
 from pi_agent.session.checkpoints.listing import shown
@@ -87,7 +88,7 @@ def steps(session: Session, checkpoints: Checkpoints) -> dict[str, tuple[str, st
         old = None if is_prompt(entry) else before[entry.parent]
         new = session.first_checkpoints.get(key)
         before[key] = session.checkpoints.get(key, old)
-        only_holds_files = isinstance(entry, Note) and entry.silent
+        only_holds_files = isinstance(entry, Note) and entry.silent and not ends_an_attempt(entry)
         if old and new and old != new and not only_holds_files:
             found[key] = (old, new)
     return {key: pair for key, pair in found.items() if all(checkpoints.has(session, tree) for tree in pair)}

@@ -20,8 +20,8 @@ from pi_agent.engine.conversation import Conversation
 from pi_agent.engine.prompts import supervise
 from pi_agent.engine.run import Run
 from pi_agent.engine.scope import Scope
-from pi_agent.session.attempts import Attempt
-from pi_agent.session.entries import Checkpoint, Label, Note
+from pi_agent.session.attempts import Attempt, last_note
+from pi_agent.session.entries import Checkpoint, Label
 
 CHECK_SECONDS = 1_800
 _CHECK_CHARACTERS = 4_000
@@ -164,7 +164,7 @@ class AttemptRun:
         attempt.usage = session.usage
         attempt.doing = ""
         try:
-            note = session.append(self._last_note())
+            note = session.append(last_note(attempt))
             session.append(Label(note.id, attempt.label))
             if self._parent.checkpoints.has(self._parent.session, attempt.tree):
                 session.append(Checkpoint(note.id, attempt.tree))
@@ -172,16 +172,6 @@ class AttemptRun:
             attempt.entry = note.id
         finally:
             attempt.ended = time.monotonic()
-
-    def _last_note(self) -> Note:
-        attempt = self.attempt
-        if attempt.state != "finished":
-            return Note(f"Attempt {attempt.number} did not finish. {attempt.reason}")
-        if attempt.passed is None:
-            return Note(f"Attempt {attempt.number} finished.", silent=True)
-        if attempt.passed:
-            return Note(f"Attempt {attempt.number} passed the check.")
-        return Note(f"Attempt {attempt.number} failed the check:\n{attempt.check_output or 'No output.'}")
 
     def _hear(self, event: Event) -> None:
         attempt = self.attempt

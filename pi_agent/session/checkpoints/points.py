@@ -1,7 +1,7 @@
 """Decides which checkpoint belongs to an entry of a session, and records that."""
 
 from pi_agent.core.messages import ToolResult, User
-from pi_agent.session.checkpoints.journal import Derived, read_events
+from pi_agent.session.attempts import ends_an_attempt
 from pi_agent.session.checkpoints.recorder import Checkpoints
 from pi_agent.session.entries import Checkpoint, Move, Note, TreeEntry
 from pi_agent.session.session import Session
@@ -47,19 +47,10 @@ def _is_own_tip(session: Session, checkpoints: Checkpoints) -> bool:
     tip = session.entries.get(session.head or "")
     if not tip or isinstance(tip, User) or not session.with_files:  # a prompt's checkpoint is from before it
         return False
-    if _holds_work_of_a_copy(session, checkpoints, tip):
+    if ends_an_attempt(tip):  # it keeps the files that were checked, whatever is edited after it is picked
         return False
     is_leaf = all(entry.parent != tip.id for entry in session.entries.values())
     return is_leaf and checkpoints.took_here(session, checkpoint_for(session, tip)[0])
-
-
-def _holds_work_of_a_copy(session: Session, checkpoints: Checkpoints, entry: TreeEntry) -> bool:
-    """The end of an attempt keeps the files that were checked, whatever is edited after it is picked."""
-    if not isinstance(entry, Note):
-        return False
-    tree = session.checkpoints.get(entry.id)
-    events = read_events(checkpoints.store.journal_of(session.id))
-    return any(isinstance(event, Derived) and event.tree == tree for event in events)
 
 
 def _update_tip(session: Session, tree: str) -> None:

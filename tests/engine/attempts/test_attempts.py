@@ -8,6 +8,7 @@ import pytest
 
 from pi_agent import Agent, AgentError, Context, call, tool
 from pi_agent.core.messages import User
+from pi_agent.session.outline import outline
 from pi_agent.session.session import Session
 from tests import support
 from tests.engine.attempts.helpers import make_repository, play, results_of
@@ -80,6 +81,8 @@ async def test_taking_all_files_keeps_the_users_edits_unless_they_are_named(proj
     async with Agent.open(cwd=project) as agent:
         [attempt] = await agent.try_several("Change it.", 1)
         put(project, {"other.py": "the user's\n", "notes.txt": "the user's\n"})
+        files = {item.row.label: item.files for item in outline(agent.session, agent.checkpoints)}
+        assert files[attempt.label] == ["app.py", "other.py"]  # also with no check
         took = await agent.take(attempt.label)
         assert [change.name for change in took.taken] == ["app.py"]
         assert (project / "other.py").read_text() == (project / "notes.txt").read_text() == "the user's\n"
