@@ -45,8 +45,7 @@ def comparison(session: Session, checkpoints: Checkpoints, words: Sequence[str])
     if list(words) == [LAST] and LAST not in labels:
         return last_run(session, checkpoints)
     if list(words) == [SESSION] and SESSION not in labels:
-        first = _prompts(session, list(session.entries.values()))[0]
-        return Comparison("From the first prompt to now", tree_at(session, first, checkpoints, _REFUSAL), None)
+        return _whole_session(session, checkpoints)
 
     def tree_of(word: str) -> str | None:
         is_now = word == NOW and NOW not in labels
@@ -54,6 +53,18 @@ def comparison(session: Session, checkpoints: Checkpoints, words: Sequence[str])
 
     old, new = [*words, NOW][:2]
     return Comparison(f"From {old} to {new}", tree_of(old), tree_of(new))
+
+
+def _whole_session(session: Session, checkpoints: Checkpoints) -> Comparison:
+    """If it began in another worktree, what differs between the two, such as `.env`, is none of its work."""
+    prompts = _prompts(session, list(session.entries.values()))
+    tree = tree_at(session, prompts[0], checkpoints, _REFUSAL)
+    if checkpoints.took_here(session, tree):
+        return Comparison("From the first prompt to now", tree, None)
+    for prompt in prompts:
+        if checkpoints.took_here(session, session.checkpoints.get(prompt.id)):
+            return Comparison("From the first prompt in this worktree to now", session.checkpoints[prompt.id], None)
+    return Comparison("From the first prompt, in another worktree, to now", tree, None)
 
 
 def last_run(session: Session, checkpoints: Checkpoints) -> Comparison:

@@ -9,6 +9,7 @@ from pi_agent.session.catalog import list_sessions, workplace
 from pi_agent.session.checkpoints.cleaning import clean_checkpoints
 from pi_agent.session.checkpoints.journal import Pinned
 from pi_agent.session.checkpoints.rewind import RESTORE
+from pi_agent.session.comparing import SESSION, comparison
 from pi_agent.session.locate import latest_session, session_folder
 from pi_agent.session.session import Session
 from tests.config.test_identity import REPOSITORY, sh
@@ -30,6 +31,15 @@ def test_a_worktree_lists_every_session_and_continues_its_own(work, paths, scrat
     assert workplace(other.paths, work.session).project == paths.project
     work.sh("git worktree remove ../b")
     assert workplace(paths, other.session) == paths
+
+
+def test_a_sessions_diff_leaves_out_what_differs_between_its_worktrees(work, paths, scratch):  # noqa: F811
+    work.sh(f"{REPOSITORY}; git worktree add -q ../b; echo secret >.env")
+    work.prompt("echo 2 >a")
+    other = Work(Paths.find(scratch / "b", paths.home), work.session)
+    other.prompt("echo 2 >new")
+    diff = comparison(other.session, other.checkpoints, [SESSION]).diff(other.session, other.checkpoints)
+    assert [file.name for file in diff.files] == ["new"]
 
 
 def test_another_worktrees_checkpoint_undoes_only_the_sessions_work(work, paths, scratch):  # noqa: F811
