@@ -24,6 +24,16 @@ class Declared(Struct):
     hooks: dict[str, tuple[Callable[..., Any], HookOptions]]
 
 
+class HookManager(pluggy.PluginManager):
+    """pluggy's manager. It passes over names such as `__init__`, whose inspection is most of a registration's cost."""
+
+    def __init__(self) -> None:
+        super().__init__("pi_agent")
+
+    def parse_hookimpl_opts(self, plugin: object, name: str) -> pluggy.HookimplOpts | None:
+        return None if name.startswith("__") else super().parse_hookimpl_opts(plugin, name)
+
+
 def read_plugin(plugin: object) -> Declared:
     """Find a plugin's tools, commands and hooks. Raises AgentError, with the right form, for a hook that is wrong."""
     found = _implementations(plugin)
@@ -56,7 +66,7 @@ def unmarked_hooks(module: ModuleType) -> list[str]:
 @cache
 def _inspector() -> pluggy.PluginManager:
     """A manager that knows the specifications, and holds each plugin only for as long as it takes to check it."""
-    manager = pluggy.PluginManager("pi_agent")
+    manager = HookManager()
     manager.add_hookspecs(Hooks)
     return manager
 

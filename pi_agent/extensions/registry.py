@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from types import SimpleNamespace
 
-import pluggy
 from msgspec import Struct
 
 from pi_agent.api.decorators import hookimpl
@@ -16,6 +15,7 @@ from pi_agent.core.text import TOO_DEEP, is_too_deep
 from pi_agent.extensions.inprocess import load_plugin
 from pi_agent.extensions.plugin import Plugin
 from pi_agent.extensions.rank import Rank
+from pi_agent.extensions.reading import HookManager
 
 _MAX_SPEC_CHARACTERS = 100_000
 
@@ -154,7 +154,7 @@ def _order_hooks(plugins: list[Plugin]) -> dict[str, list[Hook]]:
     def handing_over(hook: Hook) -> object:
         return hookimpl(tryfirst=hook.options.tryfirst, trylast=hook.options.trylast)(lambda: hook)
 
-    manager = pluggy.PluginManager("pi_agent")
+    manager = HookManager()
     for plugin in reversed(plugins):  # pluggy calls the last one first
         if plugin.hooks:
             handlers = {name: handing_over(hook) for name, hook in plugin.hooks.items()}
