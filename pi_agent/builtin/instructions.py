@@ -49,6 +49,12 @@ class InstructionFiles:
                 self._newly_used.setdefault(context.session_id, []).append(file.parent)
                 context.refresh_instructions()
 
+    @hookimpl
+    async def on_end(self) -> None:
+        """This object outlasts `/new`."""
+        self._newly_used.clear()
+        self._given.clear()
+
     def _with_imports(self, file: Path, context: Context) -> str:
         """A file's text. That of a CLAUDE.md is followed by the files that it names as `@path`, and by theirs."""
         text = self._read(file, context)

@@ -36,6 +36,12 @@ class ToolSearch:
         self._unlisted[session] = set(tools) - chosen
         return list(chosen)
 
+    @hookimpl
+    async def on_end(self) -> None:
+        """This object outlasts `/new`."""
+        for table in (self._known, self._wanted, self._unlisted):
+            table.clear()
+
     @tool(read_only=True, hidden=True)
     async def search_tools(self, query: str, context: Context) -> str:
         """More tools exist than are listed. Find them by keywords; those found become callable."""

@@ -1,6 +1,7 @@
 """Runs the parts of `pi-agent serve` until it is told to stop."""
 
 import asyncio
+import gc
 import logging
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
@@ -17,6 +18,8 @@ from pi_agent.frontends.serve.lock import hold_lock
 from pi_agent.frontends.serve.owner import Owner
 from pi_agent.frontends.serve.sessions import Sessions
 from pi_agent.frontends.serve.spending import DailyCap
+
+_YOUNG_OBJECTS = 2_000  # between searches for garbage, as Python 3.13 has it
 
 log = logging.getLogger(__name__)
 
@@ -72,10 +75,17 @@ async def serve(options: Options, parts: Sequence[Part]) -> None:
         async with open_server(options, parts) as server:
             if server.host.permissions == "full":
                 log.warning("Permissions are full: with no sandbox, unattended work can change anything of yours.")
+            _collect_garbage_often()
             log.info("Ready, in %s.", server.paths.project)
             await server.wait()
     except asyncio.CancelledError:
         log.info("Stopped.")
+
+
+def _collect_garbage_often() -> None:
+    """The command starts with searches for garbage all but off. Each request leaves some, which would pile up."""
+    gc.freeze()  # what was imported stays, so no search need visit it
+    gc.set_threshold(_YOUNG_OBJECTS)
 
 
 @asynccontextmanager

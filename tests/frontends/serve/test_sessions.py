@@ -1,12 +1,15 @@
 """Many sessions in one server, with a scripted model."""
 
 import asyncio
+import gc
 import json
+import weakref
+from contextlib import asynccontextmanager
 
 import pytest
 
 from pi_agent import AgentError, ScriptedModel
-from pi_agent.frontends.serve.server import open_server
+from pi_agent.frontends.serve.server import open_server, serve
 from tests.support.skills import put
 
 pytestmark = pytest.mark.anyio
@@ -42,3 +45,45 @@ async def test_sessions_share_one_start_of_each_mcp_server(paths):
             async with server.sessions.open(letter * 12):
                 pass
     assert (paths.project / "starts").read_text() == "started\n"
+
+
+async def test_nothing_is_kept_of_the_sessions_before_a_new_one(paths):
+    async with open_server({"cwd": paths.project, "model": ScriptedModel(*["Noted."] * 3)}, []) as server:
+        async with server.sessions.open("a" * 12) as agent:
+            ended = set()
+            for _ in range(3):
+                await agent.prompt("Hello")
+                ended.add(agent.session.id)
+                await agent.new_session()
+            gc.collect()
+            tables = [item for item in gc.get_objects() if isinstance(item, dict)]
+            assert not [table for table in tables if any(session in table for session in ended)]
+
+
+async def test_a_server_collects_garbage_though_the_command_put_that_off(paths):
+    class Cycle:
+        def __init__(self):
+            self.itself = self
+
+    started = asyncio.Event()
+
+    @asynccontextmanager
+    async def part(_):
+        started.set()
+        yield
+
+    thresholds = gc.get_threshold()
+    gc.set_threshold(100_000)
+    serving = asyncio.create_task(serve({"cwd": paths.project}, [part]))
+    try:
+        await started.wait()
+        gc.collect()
+        first = weakref.ref(Cycle())
+        for _ in range(10_000):
+            Cycle()
+        assert first() is None
+    finally:
+        serving.cancel()
+        await serving
+        gc.unfreeze()
+        gc.set_threshold(*thresholds)
