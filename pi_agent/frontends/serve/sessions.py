@@ -12,6 +12,7 @@ from pi_agent.engine.options import Meter, Options
 from pi_agent.session.locate import session_folder
 
 IDLE_SECONDS = 120.0
+_LOOK_SECONDS = 1.0  # between looks at a busy session that a terminal waits for
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +24,7 @@ class _Slot:
         self.first_id = first_id
         self.agent: Agent | None = None
         self.users = 0
+        self.is_wanted_elsewhere = False
         self.changing = asyncio.Lock()  # held while it opens or closes
         self.exits = AsyncExitStack()
         self.idle_timer: asyncio.Task[None] | None = None
@@ -58,6 +60,7 @@ class Sessions:
         """
         slot = self._slot_for(session_id)
         slot.users += 1
+        slot.is_wanted_elsewhere = False
         try:
             async with slot.changing:
                 if not slot.agent:
@@ -85,6 +88,10 @@ class Sessions:
         async with self._host.open_sibling(**options) as agent:
             yield agent
 
+    def let_go(self, session_id: str) -> None:
+        """Inside `use`: close this session as soon as its work is done, so that a terminal can open it."""
+        self._slot_for(session_id).is_wanted_elsewhere = True
+
     def is_stored(self, session_id: str) -> bool:
         return self._file(session_id).exists()
 
@@ -107,9 +114,10 @@ class Sessions:
         return self._slots[-1]
 
     async def _close_when_idle(self, slot: _Slot) -> None:
-        await asyncio.sleep(self._idle_seconds)
-        while slot.agent and slot.agent.busy:
+        if not slot.is_wanted_elsewhere:
             await asyncio.sleep(self._idle_seconds)
+        while slot.agent and slot.agent.busy:
+            await asyncio.sleep(_LOOK_SECONDS if slot.is_wanted_elsewhere else self._idle_seconds)
         await asyncio.shield(self._close(slot))
 
     async def _close(self, slot: _Slot) -> None:

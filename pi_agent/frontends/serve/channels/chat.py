@@ -139,6 +139,9 @@ class Chat:
             await agent.wait_until_idle()
             self._finish([stored], "Stopped.")
             return None
+        if name == "session":
+            self._finish([stored], self._offer_to_terminal(agent))
+            return None
         try:
             result = await commands.run(agent, name, text)
         finally:
@@ -151,6 +154,15 @@ class Chat:
             output = ""
         self._finish([stored], output)
         return None
+
+    def _offer_to_terminal(self, agent: Agent) -> str:
+        sessions = self._board.server.sessions
+        session = agent.session.id
+        if not (agent.busy or sessions.is_stored(session)):
+            return "This session is still empty, so there is nothing to open."
+        sessions.let_go(session)
+        when = "Once I have finished, open" if agent.busy else "Open"
+        return f"{when} it with: pi-agent --session {session}"
 
     def _hand_over(self, agent: Agent, stored: Stored, text: str, attachments: list[Content]) -> None:
         with self._database.transaction():

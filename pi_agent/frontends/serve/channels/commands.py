@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 
 from pi_agent.api.tools import CommandResult
-from pi_agent.core.errors import AgentError
+from pi_agent.core.errors import AgentError, suggest
 from pi_agent.core.messages import User
 from pi_agent.engine.agent import Agent
 
@@ -12,7 +12,7 @@ OWN = {
     "stop": "Stop the work, and drop the messages that wait.",
     "new": "Start a new session.",
     "undo": "Go back to before the last prompt, with the files if you wish.",
-    "session": "Say how to open this chat's session in the terminal.",
+    "session": "Hand this chat's session to the terminal.",
     "answer": "Answer a question, by its code.",
     "help": "List the commands.",
     "start": "The same as /help.",  # Telegram sends it when a chat is opened
@@ -26,24 +26,29 @@ def parse(text: str, known: Collection[str] = ()) -> tuple[str, str]:
     if not found:
         return "", ""
     mark, name, rest = found.groups()
-    if mark == "!" and name not in OWN and name not in known:
+    if name.lower() in OWN:  # a phone may begin it with a capital
+        return name.lower(), rest
+    if mark == "!" and name not in known:
         return "", ""
     return name, rest
 
 
 async def run(agent: Agent, name: str, text: str) -> CommandResult:
-    """Run any command but /stop and /answer, which cannot wait for their turn."""
+    """Run any command but /stop, /answer and /session, which need more than the agent."""
     await agent.load_skills()
     if name in ("help", "start"):
         return _help(agent)
-    if name == "session":
-        return f"Open it with: pi-agent --session {agent.session.id}"
     if name == "new":
         await agent.new_session()
         return "This is a new session."
     if name == "undo":
         return await _undo(agent)
-    return await agent.run_command(f"/{name} {text}".strip())
+    try:
+        return await agent.run_command(f"/{name} {text}".strip())
+    except AgentError:
+        if name in agent.commands:
+            raise
+        raise AgentError(f"There is no command /{name}. {suggest(name, [*OWN, *agent.commands])}") from None
 
 
 def _help(agent: Agent) -> str:

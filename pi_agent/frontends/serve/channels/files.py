@@ -33,7 +33,10 @@ async def take_in(file: ChatFile, channel: Channel, paths: Paths) -> list[Conten
     note = Text(f"[The user sent a file of {byte_size(len(data))}. It is kept for a week, as {path}]")
     if not looks_like_image(data):
         return [note]
-    return [note, await asyncio.to_thread(fit_image, data)]
+    try:
+        return [note, await asyncio.to_thread(fit_image, data)]
+    except AgentError as error:  # the words that came with it still count, and a tool may get more out of it
+        return [note, Text(f"[It cannot be shown as a picture. {error}]")]
 
 
 def sending_tool(host: Agent, send: Callable[[str, bytes], None]) -> Callable[..., object]:

@@ -160,7 +160,7 @@ class Switchboard:
         stored = self.inbox.add(address, message)
         if not stored:
             return
-        if not message.group:
+        if not (message.group or message.problem):  # an approval could not be answered in an encrypted room
             self.pairing.note_private_chat(sender, message.chat)
         name, text = commands.parse(message.text)
         if message.problem:

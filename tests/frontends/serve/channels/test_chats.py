@@ -85,6 +85,8 @@ def test_text_steers_and_commands_work(serving, telegram, server, pi, project):
     assert "Dropped" not in server.user_text()
 
     assert "There is no command /nope" in answer_to(telegram, "/nope")
+    assert "Did you mean 'undo'?" in answer_to(telegram, "/undoo")
+    assert answer_to(telegram, "!Stop") == "Stopped."
     assert {"/stop", "/compact"} < set(answer_to(telegram, "/start").split())
     assert answer_to(telegram, "/new@my_bot") == "This is a new session."
     server.script(
@@ -217,7 +219,10 @@ def test_pictures_and_files_go_both_ways(serving, telegram, server, project, pat
 
     huge = telegram.file(b"", file_name="film.mp4") | {"file_size": 20_000_001}
     assert answer_to(telegram, None, document=huge) == "film.mp4 is over 20 MB, which is the limit."
-    assert "cannot be decoded" in answer_to(telegram, None, photo=[telegram.file(picture.getvalue()[:45])])
+    server.script("It is damaged.")
+    damaged = [telegram.file(picture.getvalue()[:45])]
+    assert answer_to(telegram, None, caption="What is this?", photo=damaged) == "It is damaged."
+    assert "What is this?" in server.user_text() and "cannot be decoded" in server.user_text()
     assert "only text, pictures and files" in answer_to(telegram, None, sticker={})
 
 
@@ -284,16 +289,16 @@ def test_one_bot_serves_one_project(serving, telegram, pi, scratch):
     )
 
 
-def test_a_chat_is_told_while_a_terminal_has_its_session(serving, telegram, server, pi):
+def test_a_chat_hands_its_session_to_a_terminal_and_is_told_while_that_has_it(serving, telegram, server, pi):
     serving.pair(OWNER)
     serving.start()
     server.script("Hello.", Stall(), "Back again.")
+    assert "still empty" in answer_to(telegram, "/session")
     assert answer_to(telegram, "Hi") == "Hello."
     session = answer_to(telegram, "/session").split()[-1]
-    serving.stop()
+    until(lambda: f"Closed session {session}" in serving.log)
     terminal = pi.start("--session", session, "-p", "From the terminal")
     server.wait_for_requests(2)
-    serving.start()
     assert session in answer_to(telegram, "Are you there?")
     terminal.terminate()
     terminal.wait()
@@ -330,3 +335,11 @@ def test_a_long_diff_comes_as_a_file(serving, telegram, server):
     telegram.write(OWNER, "/diff")
     sent = telegram.read(OWNER)
     assert (sent.kind, sent.text) == ("document", "diff.txt") and b"+This is line number 1000 " in sent.data
+
+
+def test_the_owner_is_never_reached_in_a_chat_that_cannot_be_read(serving, telegram):
+    """A sticker has a `problem`, as each message in an encrypted Matrix room has."""
+    serving.pair(OWNER)
+    serving.start()
+    assert "only text" in answer_to(telegram, None, chat=77, sticker={})
+    assert serving.count(f"senders WHERE chat = '{OWNER}'") == 1
