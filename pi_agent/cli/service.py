@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 
 import click
 
@@ -11,6 +12,8 @@ from pi_agent.config.settings import load_settings
 from pi_agent.core.errors import AgentError
 from pi_agent.core.files import write_atomically
 from pi_agent.core.text import printable
+from pi_agent.extensions.bundle import Bundle
+from pi_agent.extensions.discovery import Scan, own_roots
 from pi_agent.frontends.serve.lock import is_serving
 from pi_agent.frontends.serve.service import CARRIED, service_for
 from pi_agent.frontends.stderr import warn
@@ -35,7 +38,8 @@ def install() -> None:
     if left_behind:
         warn(
             f"The service does not get these variables: {', '.join(left_behind)}. "
-            f"Put keys and tokens in {paths.home / 'keys.toml'}, and a model's server in config.toml."
+            f"Put keys and tokens in {paths.home / 'keys.toml'}, and a model's server in config.toml. "
+            f"For a skill's other variables, {manager.variables_advice}."
         )
     try:
         manager.start()
@@ -75,7 +79,16 @@ def remove() -> None:
 def _variables_left_behind(paths: Paths) -> list[str]:
     settings = load_settings(paths)
     keys = Keys(paths, settings).variables
-    wanted = {*keys, *settings.pass_env}
+    wanted = {*keys, *settings.pass_env, *_skills_variables(paths)}
     return sorted(
         name for name in os.environ if name not in CARRIED and (name in wanted or _SETS_UP_A_SERVICE.fullmatch(name))
     )
+
+
+def _skills_variables(paths: Paths) -> list[str]:
+    """Those that skills declare. Any of them may be a secret, so they cannot go in the service."""
+    names: list[str] = []
+    for found in Scan(own_roots(paths)).skills:
+        with suppress(AgentError, OSError):  # the server reports a skill that cannot be read
+            names += Bundle.of_skill(found).needs().env
+    return names

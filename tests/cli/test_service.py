@@ -54,6 +54,15 @@ def test_the_unit_is_valid_holds_no_secret_and_its_command_serves(systemctl, pi,
     assert f"--user disable --now {unit.name}" in systemctl.with_suffix(".log").read_text()
 
 
+def test_a_skills_variable_that_stays_behind_is_named(systemctl, pi, paths):
+    header = '# /// script\n# [tool.pi-agent]\n# env = ["IRC_SERVER", "NOT_SET", "BROWSER_PATH"]\n# ///\n'
+    put(paths.home, {"skills/irc.py": header + "import pi_agent\n", "skills/bad.py": "# /// script\n# =\n# ///\n"})
+    installed = pi("service", "install", env={"IRC_SERVER": "localhost:0", "BROWSER_PATH": "/opt/browser"})
+    assert "IRC_SERVER" in installed.stderr and "systemctl --user edit" in installed.stderr
+    assert "NOT_SET" not in installed.stderr and "BROWSER_PATH" not in installed.stderr
+    assert "BROWSER_PATH=/opt/browser" in Systemd(paths).file.read_text()
+
+
 def test_a_manager_that_fails_is_reported(systemctl, pi):
     systemctl.with_suffix(".fails").touch()
     failed = pi("service", "install")

@@ -14,7 +14,7 @@ from pi_agent.core.errors import AgentError
 # All that a service takes over from the shell. None of it is secret.
 CARRIED = (
     *("LANG", "TZ", "PI_AGENT_MODEL", "PI_AGENT_EFFORT", "PI_AGENT_PERMISSIONS"),
-    *("MATRIX_HOMESERVER", "TELEGRAM_BASE_URL"),
+    *("MATRIX_HOMESERVER", "TELEGRAM_BASE_URL", "BROWSER_PATH"),
 )
 _RESTART_SECONDS = 10
 
@@ -29,6 +29,9 @@ class Systemd:
         self.file = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "systemd/user", self._unit)
         self.log_command = f"journalctl --user -u {self._unit}"
         self.advice = "To keep it running while you are logged out, run `loginctl enable-linger`."
+        self.variables_advice = (
+            f"run `systemctl --user edit {self._unit}`, and add `Environment=NAME=VALUE`"
+        )
 
     def definition(self) -> bytes:
         project = str(self._paths.project)
@@ -71,6 +74,7 @@ class Launchd:
         self.file = Path.home() / "Library/LaunchAgents" / f"{self._label}.plist"
         self.log_command = shlex.join(["tail", str(self._log)])
         self.advice = "It runs while you are logged in."
+        self.variables_advice = "run `launchctl setenv NAME VALUE` after each login, and install again"
 
     def definition(self) -> bytes:
         return plistlib.dumps(
