@@ -168,10 +168,16 @@ def _parse_arguments(text: str) -> Json:
 
 async def _required_parameters() -> dict[str, list[str]]:
     """Of each tool that a job would find."""
+    from pi_agent.core.events import Event, Notice
     from pi_agent.frontends.serve.server import open_host
     from pi_agent.frontends.stderr import report
 
-    async with open_host({"on_event": report, "unattended": False}) as agent:
+    def report_problems(event: Event) -> None:
+        """That the server is open in this folder too is no news."""
+        if not isinstance(event, Notice) or event.level == "warning":
+            report(event)
+
+    async with open_host({"on_event": report_problems, "unattended": False}) as agent:
         return {name: tool.spec.schema.get("required", []) for name, tool in agent.tools.items()}
 
 

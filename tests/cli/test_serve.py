@@ -12,7 +12,7 @@ from tests.support.terminal import terminal  # noqa: F401
 
 def add(pi, *arguments):
     added = pi("schedule", "add", *arguments)
-    assert added.returncode == 0, added.stderr
+    assert added.returncode == 0 and "Another agent" not in added.stderr, added.stderr
     return added.stdout.split()[2].rstrip(".")
 
 
@@ -73,6 +73,7 @@ def test_a_server_runs_what_is_added_refuses_a_second_and_stops_on_term(pi, serv
     serving = start_serving(pi)
     assert "already running" in pi("serve").stderr
     server.script("On time.", "Asked for.", Stall())
+    add(pi, "--every", "1d", "--tool", "bash", '{"command": "true"}')
     job = add(pi, "--at", "in 1s", "Report")
     read_until(serving, f"Job {job} has ended: finished")
     assert pi("schedule", "run", job).stdout == "Asked for.\n"
