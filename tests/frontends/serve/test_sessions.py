@@ -48,16 +48,16 @@ async def test_sessions_share_one_start_of_each_mcp_server(paths):
 
 
 async def test_nothing_is_kept_of_the_sessions_before_a_new_one(paths):
-    async with open_server({"cwd": paths.project, "model": ScriptedModel(*["Noted."] * 3)}, []) as server:
-        async with server.sessions.open("a" * 12) as agent:
-            ended = set()
-            for _ in range(3):
-                await agent.prompt("Hello")
-                ended.add(agent.session.id)
-                await agent.new_session()
-            gc.collect()
-            tables = [item for item in gc.get_objects() if isinstance(item, dict)]
-            assert not [table for table in tables if any(session in table for session in ended)]
+    options = {"cwd": paths.project, "model": ScriptedModel(*["Noted."] * 3)}
+    async with open_server(options, []) as server, server.sessions.open("f" * 12) as agent:
+        ended = set()
+        for _ in range(3):
+            await agent.prompt("Hello")
+            ended.add(agent.session.id)
+            await agent.new_session()
+        gc.collect()
+        tables = [item for item in gc.get_objects() if isinstance(item, dict)]
+        assert not [table for table in tables if any(session in table for session in ended)]
 
 
 async def test_a_server_collects_garbage_though_the_command_put_that_off(paths):
