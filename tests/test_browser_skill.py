@@ -3,10 +3,14 @@
 import re
 import shutil
 import threading
+import time
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 
+from benchmarks.memory import family
 from tests.support import call
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")]
@@ -68,3 +72,34 @@ def test_it_reads_types_clicks_and_looks_but_reaches_no_private_address(pi, serv
     assert "Found tab" in tab.text and "no element 'e999'" in stale.text
     assert all("has a private address" in result.text for result in server.results(6))
     assert "/away" in allowed.seen and private.seen == []
+
+
+def programs_under(pid):
+    names = set()
+    for member in family(pid):
+        with suppress(OSError):
+            names.add(Path(f"/proc/{member}/exe").readlink().name)
+    return names
+
+
+def test_an_idle_browser_is_closed_and_its_cookies_are_kept(pi, server, sites, paths):
+    def wait_for_the_close(_):
+        deadline = time.monotonic() + 60
+        running.append(programs_under(process.pid))
+        while {"chromium", "node"} & programs_under(process.pid) and time.monotonic() < deadline:
+            time.sleep(0.1)
+        running.append(programs_under(process.pid))
+        return [call("browser_snapshot"), call("browser_open", url=f"http://{allowed.name}/found?q=again")]
+
+    allowed, _ = sites
+    running = []
+    pi("skills", "add", "browser", "--user")
+    skill = paths.home / "skills/browser/skill.py"
+    skill.write_text(skill.read_text().replace("IDLE_SECONDS = 600", "IDLE_SECONDS = 3"))
+    server.script(call("browser_open", url=f"http://{allowed.name}/"), wait_for_the_close, "Done.")
+    process = pi.start("-p", "go", env={"WEB_FETCH_ALLOW": allowed.name})
+    answer, warnings = process.communicate(timeout=300)
+    assert answer == "Done.\n" and "cut off" not in warnings
+    assert [names & {"chromium", "node"} for names in running] == [{"chromium", "node"}, set()]
+    blank, found = server.results()
+    assert "No page is open" in blank.text and "Found again with [seen=1]" in found.text

@@ -8,6 +8,7 @@
 import os
 import re
 import shutil
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -15,7 +16,7 @@ from functools import cache
 from typing import Annotated, TypeVar
 
 from gate import Gate
-from playwright.sync_api import Browser, BrowserContext, Error, Locator, Page, sync_playwright
+from playwright.sync_api import Browser, BrowserContext, Error, Locator, Page, StorageState, sync_playwright
 from pydantic import Field
 
 from pi_agent import AgentError, Context, Image, tool
@@ -25,12 +26,15 @@ T = TypeVar("T")
 SNAPSHOT_CHARACTERS = 15_000
 LOAD_SECONDS = 30
 ACTION_SECONDS = 5
+IDLE_SECONDS = 600  # after which Chromium is closed, as a server may run for months
 MAX_PROFILES = 4
 PROGRAMS = ("chromium", "chromium-browser", "google-chrome")
 NO_WAY_ROUND_THE_GATE = ["--disable-quic", "--force-webrtc-ip-handling-policy=disable_non_proxied_udp"]
 
 browser_thread = ThreadPoolExecutor(1)  # Playwright's objects work only on the thread that made them
 profiles: dict[str, BrowserContext] = {}  # by session, the one used last at the end
+put_away: dict[str, StorageState] = {}  # the cookies and local storage of those that were closed for being idle
+idle_timer: threading.Timer | None = None
 
 
 @tool(timeout=90)
@@ -50,7 +54,17 @@ def browser_snapshot(context: Context, offset: Annotated[int, Field(ge=0)] = 0) 
 @tool
 def browser_click(ref: str, context: Context) -> str:
     """Click the element with this ref in the last snapshot, and get the new snapshot."""
-    return act(context, lambda page: element(page, ref).click())
+
+    def click(page: Page) -> None:
+        target = element(page, ref)
+        opens_tab = target.evaluate("element => !!element.closest('a[target=_blank]')")
+        tabs = len(page.context.pages)
+        target.click()
+        if opens_tab and len(page.context.pages) == tabs:  # on a busy machine, it takes a while to appear
+            with suppress(Error):
+                page.context.wait_for_event("page")
+
+    return act(context, click)
 
 
 @tool
@@ -95,12 +109,41 @@ def on_page(context: Context, work: Callable[[Page], T]) -> T:
             return work(page_of(context.session_id))
         except Error as error:
             raise AgentError(f"{error.message.partition('Call log:')[0].strip()}{refusals()}") from None
+        finally:
+            restart_idle_timer()
 
     return browser_thread.submit(in_thread).result()
 
 
+def restart_idle_timer() -> None:
+    global idle_timer
+    if idle_timer:
+        idle_timer.cancel()
+    idle_timer = threading.Timer(IDLE_SECONDS, lambda: browser_thread.submit(close_if_idle, threading.current_thread()))
+    idle_timer.name = "pi-agent browser"  # so that nobody is warned when it is cut off
+    idle_timer.daemon = True
+    idle_timer.start()
+
+
+def close_if_idle(timer: threading.Thread) -> None:
+    """Give back the memory of Chromium and Playwright, and keep what logs each session in."""
+    if timer is not idle_timer or not playwright.cache_info().currsize:
+        return
+    for session, profile in profiles.items():
+        with suppress(Error):
+            put_away[session] = profile.storage_state()
+    for session in list(put_away)[:-MAX_PROFILES]:
+        del put_away[session]
+    profiles.clear()
+    playwright().stop()  # which closes its browser
+    playwright.cache_clear()
+    browser.cache_clear()
+
+
 def snapshot(page: Page, offset: int) -> str:
     tree = page.aria_snapshot(mode="ai")
+    if page.url == "about:blank" and not tree.strip():
+        return f"No page is open. One that is left for {IDLE_SECONDS // 60} minutes is closed. Use browser_open."
     end = offset + SNAPSHOT_CHARACTERS
     more = f"\n[{len(tree) - end:,} more characters. Go on with browser_snapshot(offset={end}).]"
     return f"{page.title()}\n{page.url}\n\n{tree[offset:end]}{more if len(tree) > end else ''}{refusals()}"
@@ -125,12 +168,12 @@ def page_of(session: str) -> Page:
         profiles.clear()
     if session not in profiles and len(profiles) == MAX_PROFILES:
         profiles.pop(next(iter(profiles))).close()
-    profile = profiles[session] = profiles.pop(session, None) or new_profile()
+    profile = profiles[session] = profiles.pop(session, None) or new_profile(put_away.pop(session, None))
     return profile.pages[-1] if profile.pages else profile.new_page()
 
 
-def new_profile() -> BrowserContext:
-    profile = browser().new_context(accept_downloads=False)
+def new_profile(stored: StorageState | None) -> BrowserContext:
+    profile = browser().new_context(accept_downloads=False, storage_state=stored)
     profile.set_default_timeout(ACTION_SECONDS * 1000)
     profile.set_default_navigation_timeout(LOAD_SECONDS * 1000)
     return profile

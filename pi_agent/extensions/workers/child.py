@@ -41,7 +41,7 @@ from pi_agent.sandbox.forking import WarmParent
 _decode = msgspec.json.Decoder(Order | Stop | Response).decode
 _STOP_SIGNAL = signal.SIGUSR2
 # How the names begin of the threads that are not the skill's own.
-_NOT_THE_SKILLS = ("MainThread", "Dummy-", "pi-agent", "ThreadPoolExecutor", "asyncio_")
+_NOT_THE_SKILLS = ("MainThread", "Dummy-", "pi-agent", "ThreadPoolExecutor", "asyncio_", "asyncio-waitpid")
 
 
 class Stopped(BaseException):
