@@ -29,9 +29,7 @@ class Systemd:
         self.file = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "systemd/user", self._unit)
         self.log_command = f"journalctl --user -u {self._unit}"
         self.advice = "To keep it running while you are logged out, run `loginctl enable-linger`."
-        self.variables_advice = (
-            f"run `systemctl --user edit {self._unit}`, and add `Environment=NAME=VALUE`"
-        )
+        self.variables_advice = f"run `systemctl --user edit {self._unit}`, and add `Environment=NAME=VALUE`"
 
     def definition(self) -> bytes:
         project = str(self._paths.project)
