@@ -9,20 +9,21 @@ class ChangedLines:
     def __init__(self) -> None:
         self._numbers: set[int] = set()
 
-    def add(self, text: str, old: str, new: str) -> None:
-        """Note that `old` is replaced by `new` in the text. A removal counts as a change of the line after it."""
-        text, old, new = (part.replace("\r\n", "\n") for part in (text, old, new))
-        removed = old.split("\n")
-        added = new.split("\n")
-        same_at_start = min(count_alike(removed, added), len(removed) - 1, len(added) - 1)
+    def add(self, before: str, after: str) -> None:
+        """Note one edit. A removal counts as a change of the line after it, or else of the last line."""
+        removed = before.split("\n")
+        added = after.split("\n")
+        last = len(added) if added[-1] else max(1, len(added) - 1)
+        same_at_start = count_alike(removed, added)
         del removed[:same_at_start], added[:same_at_start]
         same_at_end = count_alike(removed[::-1], added[::-1])
-        first = text.count("\n", 0, max(0, text.find(old))) + 1 + same_at_start
+        first = same_at_start + 1
         after_removed = first + len(removed) - same_at_end
         growth = len(added) - len(removed)
         above = {number for number in self._numbers if number < first}
         below = {number + growth for number in self._numbers if number >= after_removed}
-        self._numbers = above | below | {first, *range(first, after_removed + growth)}
+        numbers = above | below | {first, *range(first, after_removed + growth)}
+        self._numbers = {min(number, last) for number in numbers}
 
     def describe(self) -> str:
         """Such as "line 3", or "lines 3-5, 12"."""

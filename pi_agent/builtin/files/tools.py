@@ -147,7 +147,7 @@ def _apply(text: str, edits: list[Edit], name: str, secrets: Secrets) -> tuple[s
         if diff := short_diff(text, changed, name):
             diffs.append(diff[diff.index("\n@@ ") :] if diffs else diff)
         if changed != text:
-            lines.add(text, old, new)
+            lines.add(text, changed)
         text = changed
     if text == original:
         raise AgentError(f"{name} is unchanged: these edits leave its text as it is.")
