@@ -4,7 +4,6 @@ import asyncio
 import codecs
 import fcntl
 import os
-import re
 import sys
 import time
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pi_agent.config.secrets import Secrets
+from pi_agent.core.progress import last_states
 from pi_agent.core.text import MAX_BYTES, MAX_LINES, printable
 
 SPILL_LIMIT = 16_000_000  # of one output's start; its end is kept as well
@@ -20,8 +20,6 @@ SPILL_AGE_LIMIT = 7 * 24 * 3600
 _TAIL = 1 << 17
 _HEAD_SHARE = 5  # a fifth goes to the head, since errors and summaries come last
 _LIVE_INTERVAL, _LIVE_BYTES = 0.05, 4096
-# A line that was drawn over three times or more. One or two returns are more often stray ones, with text worth keeping.
-_OVERDRAWN = re.compile(rb"^(?:[^\r\n]*+\r++(?=[^\n])){3,}", re.MULTILINE)
 
 
 class Capture:
@@ -80,8 +78,8 @@ class Capture:
 
     def _drop_overdrawn(self) -> None:
         """Keep only the last state of a progress bar."""
-        if b"\r" in self._tail:
-            self._tail = bytearray(_OVERDRAWN.sub(b"[redrawn] ", self._tail))
+        if b"\r" in self._tail or b"\x1b" in self._tail:
+            self._tail = bytearray(last_states(self._tail))
 
     def _scrub(self, *, growing: bool = False) -> None:
         # A secret that has only half arrived is still in the tail the next time.

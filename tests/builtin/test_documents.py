@@ -81,6 +81,13 @@ def test_a_notebook_is_cells_with_pictures_as_images(read):
     assert [block.media_type for block in result.content if isinstance(block, Image)] == ["image/png"]
 
 
+def test_an_output_shows_what_the_user_saw(read):
+    bar = {"output_type": "stream", "text": [f"\rStep {number}" for number in range(3_000)]}
+    forms = {"text/plain": ["<IPython.core.display.HTML object>"], "text/html": ["<b>42</b>"]}
+    result = read("a.ipynb", notebook(code("go()", bar, {"output_type": "display_data", "data": forms})))
+    assert result.text.endswith("go()\n[Output]\n[redrawn] Step 2999\n[Output]\n<b>42</b>")
+
+
 def test_a_notebook_of_many_pictures_comes_in_parts(read):
     result = read("a.ipynb", notebook(*[code("plot()", plot(), plot(), plot())] * 4))
     assert len(result.content) == 1 + 6

@@ -11,7 +11,15 @@ from pi_agent.core.mentions import mentioned_files
 from pi_agent.sandbox.capture import Capture
 from tests.support.skills import put
 
-NAMES = ["notes.txt", "my notes.txt", "a (1).txt", "notes", "types/x.py"]
+NAMES = [
+    "notes.txt",
+    "my notes.txt",
+    "a (1).txt",
+    "notes",
+    "types/x.py",
+    "документация.md",
+    "とても長いファイルの名前.txt",
+]
 
 
 @pytest.mark.parametrize(
@@ -20,6 +28,8 @@ NAMES = ["notes.txt", "my notes.txt", "a (1).txt", "notes", "types/x.py"]
         (r"@my\ notes.txt", ["my notes.txt"]),
         ("@'my notes.txt', @“a (1).txt”", ["my notes.txt", "a (1).txt"]),
         (r"@a\ \(1\).txt.", ["a (1).txt"]),
+        ("see @документация.md, and @とても長いファイルの名前.txtを見て", NAMES[-2:]),
+        ("'@my notes.txt' and `@a (1).txt` and '@notes is short'", ["my notes.txt", "a (1).txt", "notes"]),
         ("(@notes.txt)", ["notes.txt"]),
         ("@notes.txt:3:7", ["notes.txt"]),
         ("**@notes.txt**'s", ["notes.txt"]),
@@ -52,13 +62,42 @@ def test_the_reported_lines_are_those_that_differ(seed):
     for number in chance.sample(range(1, 29, 2), 5):
         before = chance.choice(["", f"<{number - 1}>\n"])
         new = before + "\n".join(["new"] * chance.randint(1, 3))
-        changed.add(text, f"{before}<{number}>", new)
-        text = replace_once(text, f"{before}<{number}>", new)
+        edited = replace_once(text, f"{before}<{number}>", new)
+        changed.add(text, edited)
+        text = edited
     reported = []
     for span in changed.describe().removeprefix("lines ").split(", "):
         ends = span.split("-")
         reported += range(int(ends[0]), int(ends[-1]) + 1)
     assert reported == [number for number, line in enumerate(text.split("\n"), 1) if line == "new"]
+
+
+@pytest.mark.parametrize(
+    ("text", "old", "new", "reported"),
+    [
+        ("a\nb\nc\n", "b\n", "", "line 2"),
+        ("a\nb\nc\n", "c\n", "", "line 2"),
+        ("a\nb\nc\n", "a", "a\nx", "line 2"),
+        ("a\nb\n", "b\n", "b", "line 2"),
+        ("a\nb", "b", "b\n", "line 2"),
+        ("a\nb", "b", "b\nc", "line 3"),
+        ("a\n", "a\n", "", "line 1"),
+        ("a\r\nb\r\n", "a\nb", "a\nx\nb", "line 2"),
+        ("x\ny\nx\r\ny\r\n", "x\r\ny", "x\r\nZ", "line 4"),
+    ],
+)
+def test_a_reported_line_exists_and_is_the_changed_one(text, old, new, reported):
+    changed = ChangedLines()
+    changed.add(text, replace_once(text, old, new))
+    assert changed.describe() == reported
+
+
+@pytest.mark.parametrize("form", ["\x1b[2K\x1b[1GStep {}", "\n\rStep {}\x1b[A"], ids=["by column", "nested tqdm"])
+def test_a_bar_that_moves_the_cursor_leaves_its_last_state(scratch, form):
+    capture = Capture(scratch / "output")
+    bar = "".join(map(form.format, range(3_000)))
+    capture.add(f"start\n{bar}\ndone\n".encode())
+    assert capture.finish() == "start\n[redrawn] Step 2999\ndone\n"
 
 
 def test_choices_may_be_capitalised(paths):

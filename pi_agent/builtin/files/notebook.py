@@ -1,6 +1,7 @@
 """Shows a Jupyter notebook as its cells and their outputs, with pictures as images."""
 
 import base64
+import re
 from codecs import BOM_UTF8
 from functools import partial
 from typing import Any
@@ -11,11 +12,13 @@ from pi_agent.builtin.files.pages import MAX_PICTURES, Page, Part, page_of_parts
 from pi_agent.core.errors import AgentError
 from pi_agent.core.images import fit_image
 from pi_agent.core.messages import Image
+from pi_agent.core.progress import last_states
 from pi_agent.core.text import clip_middle, printable
 
 _MAX_OUTPUT = 4_000  # characters
 _PICTURES = ("image/png", "image/jpeg", "image/gif")
-_TEXTS = ("text/markdown", "text/plain", "text/html")
+_TEXTS = ("text/markdown", "text/plain", "text/latex", "text/html")
+_ONLY_A_NAME = re.compile(r"<[\w.]+( object)?( at 0x\w+)?>")  # such as <IPython.core.display.HTML object>
 
 Lines = str | list[str]
 
@@ -50,7 +53,8 @@ def _read_cell(cells: list[_Cell], number: int) -> Part:
     texts = [f"[Cell {number}: {cell.cell_type}]", _joined(cell.source)]
     pictures: list[Image] = []
     for output in cell.outputs:
-        text = _joined(output.text) or "\n".join(output.traceback) or _show(output.data, pictures)
+        printed = last_states(_joined(output.text).encode()).decode()
+        text = printed or "\n".join(output.traceback) or _show(output.data, pictures)
         texts += ["[Output]", clip_middle(printable(text), _MAX_OUTPUT)]
     for name, data in (cell.attachments or {}).items():
         texts += [f"[Attachment {name}]", _show(data, pictures)]
@@ -59,9 +63,12 @@ def _read_cell(cells: list[_Cell], number: int) -> Part:
 
 def _show(data: dict[str, Any], pictures: list[Image]) -> str:
     """The most useful of the forms that a value was stored in. A picture is added to `pictures`."""
-    kind = next((kind for kind in (*_PICTURES, *_TEXTS) if kind in data), None)
-    if not kind:
+    kinds = [kind for kind in (*_PICTURES, *_TEXTS) if kind in data]
+    if not kinds:
         return f"[Not shown: {', '.join(data) or 'nothing'}.]"
+    kind = kinds[0]
+    if kind == "text/plain" and _ONLY_A_NAME.fullmatch(_joined(data[kind])):
+        kind = kinds[-1]
     if kind in _TEXTS:
         return _joined(data[kind])
     if len(pictures) >= MAX_PICTURES:
