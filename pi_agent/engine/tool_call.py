@@ -9,13 +9,13 @@ from pathlib import Path
 
 from pi_agent.api.functions import describe_exception
 from pi_agent.api.tools import Output, Tool
+from pi_agent.core.dialects import in_our_shape
 from pi_agent.core.errors import AgentError, Refused, explain
 from pi_agent.core.events import Notice
 from pi_agent.core.images import fit_image
 from pi_agent.core.messages import Content, Image, Json, Text, ToolCall, text_of
 from pi_agent.core.text import MAX_BYTES, TOO_DEEP, is_too_deep, one_line
 from pi_agent.engine.arguments import as_understood
-from pi_agent.engine.dialects import in_our_shape
 from pi_agent.engine.output import cap
 from pi_agent.engine.scope import Scope
 from pi_agent.engine.skill_life import reload_after
@@ -37,7 +37,8 @@ class ToolRun:
         self.was_refused = False
         self._scope = scope
         self._live = scope.live
-        self.call = in_our_shape(call, tool or scope.live.registry.tools.get(call.name))
+        known = tool or scope.live.registry.tools.get(call.name)
+        self.call = in_our_shape(call) if known and known.is_basic else call  # a skill's tool keeps its own shape
         self._tool = tool
         self._nested = nested
         self._arguments = self.call.arguments  # what the tool is given

@@ -5,8 +5,13 @@ import json
 
 import pytest
 
+from pi_agent import Agent
 from pi_agent.core.events import ToolStarted
+from pi_agent.core.messages import Assistant, ToolCall, ToolResult
+from pi_agent.frontends.acp.updates import Translator
+from pi_agent.frontends.terminal.transcript import subject_of
 from pi_agent.providers import scripted
+from tests.engine.attempts.helpers import make_repository, play
 from tests.support import call
 from tests.support.agents import open_bench
 
@@ -76,3 +81,41 @@ def test_through_the_command(pi, server, project):
     server.script([writing, call("bash", command="cat package.json", description="Look")], "Done.")
     pi("-p", "go")
     assert json.loads(server.results()[1].text) == {"name": "café"}
+
+
+def test_a_skill_written_in_another_shape_is_the_models_own(paths, project):
+    source = """from pi_agent import Context, tool
+@tool
+def note(context: Context) -> str:
+    "Write a note."
+    context.call_tool("write", file_path="a.txt", content="first")
+    return context.call_tool("read", file_path="a.txt")
+"""
+    bench = run(
+        paths,
+        scripted.call("write", file_path="skills/notes.py", content=source),
+        scripted.call("edit", file_path="skills/notes.py", old_string="rst", new_string="nal"),
+        scripted.call("note"),
+    )
+    assert bench.results()[2] == "final"
+
+
+@pytest.mark.anyio
+async def test_an_attempt_edits_its_own_copy(project, server):
+    make_repository(project)
+    before = (project / "draft.txt").read_text()
+    async with Agent.open(cwd=project) as agent:
+        play(server, [call("edit", file_path="draft.txt", old_string="uncommitted", new_string="new"), "Done."])
+        [attempt] = await agent.try_several("Change it.", 1)
+    assert [file.path for file in attempt.changes] == ["draft.txt"]
+    assert (project / "draft.txt").read_text() == before
+
+
+def test_the_terminal_and_an_editor_show_the_file_and_its_diff(project):
+    edit = ToolCall("1", "edit", {"file_path": "a.txt", "old_string": "b", "new_string": "X"})
+    assert subject_of(edit) == "a.txt"
+    updates = Translator(project, shows_notices=False)
+    [start] = updates.replay(Assistant([edit], "tool_use"))
+    [end] = updates.replay(ToolResult("1", "edit", [], diff="@@ -1 +1 @@\n-b\n+X\n"))
+    assert start.title == "edit a.txt"
+    assert (end.content[0].path, end.content[0].new_text) == (str(project / "a.txt"), "X\n")

@@ -10,6 +10,7 @@ from typing import Any
 from acp import schema
 
 from pi_agent.core import events
+from pi_agent.core.dialects import in_our_shape
 from pi_agent.core.messages import Assistant, Content, Text, Thinking, ToolCall, ToolResult, User, text_of
 from pi_agent.core.text import fenced, one_line, printable, well_formed, well_formed_json
 from pi_agent.engine.agent import Agent
@@ -119,6 +120,7 @@ class Translator:
                 send(schema.ToolCallProgress(tool_call_id=call_id, status="completed"))
 
     def _announce(self, call: ToolCall) -> schema.ToolCallStart:
+        call = in_our_shape(call)
         self._calls[call.id] = call
         path, offset = self._path(call), call.arguments.get("offset")
         line = offset if isinstance(offset, int) and 0 < offset < 2**31 else None

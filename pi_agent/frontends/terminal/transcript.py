@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from pi_agent.core import events
+from pi_agent.core.dialects import in_our_shape
 from pi_agent.core.events import Event, Question
 from pi_agent.core.messages import Assistant, Image, ToolCall, ToolResult, User, text_of
 from pi_agent.core.text import clip_middle, one_line, printable, spelled_out
@@ -268,7 +269,8 @@ class Transcript:
 
 
 def subject_of(call: ToolCall) -> str:
-    subject = call.arguments.get("command") or call.arguments.get("path")
+    arguments = in_our_shape(call).arguments
+    subject = arguments.get("command") or arguments.get("path")
     return str(subject or " ".join(f"{name}={value}" for name, value in call.arguments.items()))
 
 

@@ -9,7 +9,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from pi_agent.api.tools import Tool
 from pi_agent.core.messages import Json, ToolCall
 from pi_agent.core.text import is_too_deep
 
@@ -30,12 +29,13 @@ _OUR_NAMES = {
 }
 # Without replace_all, one match gives the same result, and several give an error that says so.
 _NEEDLESS = ("description", "replace_all", "replaceAll")
+_BASIC_TOOLS = ("read", "write", "edit", "bash", "job")
 _JSON_FILES = (".json", ".jsonc", ".ipynb")
 
 
-def in_our_shape(call: ToolCall, tool: Tool | None) -> ToolCall:
-    """The call as the tool's schema has it. A skill's tool keeps its own shape, whatever its name."""
-    if not tool or not tool.is_basic or is_too_deep(call.arguments):
+def in_our_shape(call: ToolCall) -> ToolCall:
+    """The call as the built-in tool's schema has it. Sessions store calls as they came, so views need this too."""
+    if call.name not in _BASIC_TOOLS or is_too_deep(call.arguments):
         return call
     arguments = _renamed(call.arguments)
     if call.name == "edit":
