@@ -16,7 +16,7 @@ from pi_agent.core.mentions import mentioned_files
 FILE_NAMES = ("AGENTS.override.md", "AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md")  # the first that a folder has
 MAX_BYTES = 1_000_000
 MAX_IMPORTS = 50
-_CODE = re.compile(r"^ *```.*?^ *```|`[^`\n]*`", re.DOTALL | re.MULTILINE)
+_CODE = re.compile(r"^ *(```|~~~).*?^ *\1|`[^`\n]*`", re.DOTALL | re.MULTILINE)
 _VENDORED = re.compile(r"/(node_modules|site-packages|vendor|third_party|\.git)/")  # whose authors are not the user
 _WORDS = re.compile(r"""'[^']*'|"[^"]*"|[^\s;&|()<>]+""")
 

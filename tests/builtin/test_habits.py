@@ -110,7 +110,7 @@ def test_a_project_set_up_for_claude_code_works_from_a_subfolder(pi, server, pro
     files = {
         ".claude/CLAUDE.md": "TOP. See @../docs/rules.md, but not `@../docs/example.md`.",
         "docs/rules.md": "RULES @more.md",
-        "docs/more.md": "MORE @rules.md",
+        "docs/more.md": "MORE @rules.md\n~~~\n@example.md\n~~~",
         "docs/example.md": "EXAMPLE",
         ".claude/commands/release/ship.md": "---\ndescription: Ship it\n---\nShip $ARGUMENTS now",
         "web/.agents/skills/style/SKILL.md": "---\ndescription: WEB STYLE\n---\nBody",
