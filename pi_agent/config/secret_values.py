@@ -17,7 +17,10 @@ _PUBLIC_NAME = re.compile(
     r"|_(FILE|PATH|DIR|NAME|TYPE|HOST|ENDPOINT|HEADER|LIMIT|LENGTH|TTL|EXPIR\w+|TIMEOUT|ALGORITHM|BACKEND|STORE)$"
     r"|(^|_)(SHA|COMMIT|REVISION|VERSION|DIGEST)$"
 )
-_NO_VALUE = re.compile(r"(?i)true|false|yes|no|on|off|none|null|\d{0,3}|\$[{(].*|\$[a-z_]+|<.*>|[{\[]|[~.]*/[a-z_./-]*")
+_NO_VALUE = re.compile(
+    r"(?i)true|false|yes|no|on|off|none|null|\d{0,3}|\$[{(].*|\$[a-z_]+|<.*>|[{\[]"
+    r"|[~.]*/[a-z_./-]*|[~.]*/[\w ./@-]*\.[a-z][a-z\d]{1,4}"  # a path; Base64 may begin with a slash, but has no dot
+)
 _ORDINARY = re.compile(
     r".{0,7}|[A-Z]?[a-z]{1,15}|[A-Z]{1,15}|[a-z_ -]{1,11}|\d{1,11}"
     r"|(?i:(your|change|replace)[-_ ][a-z_ -]{1,22})"
