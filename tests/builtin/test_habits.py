@@ -136,3 +136,10 @@ def test_an_import_reaches_nothing_hidden_and_nothing_outside(pi, server, projec
     done = pi("-p", "go")
     assert [word in server.system() for word in ("PRIVATE", "DIARY", "STYLE")] == [False, False, True]
     assert done.stderr.count("outside the project") == 2 and "keeps tools out" in done.stderr
+
+
+@pytest.mark.parametrize("lines", [["name,age", "Ann,3", "Bob,4", "Cy,5", "Di,6"], [f"{n},{n * n}" for n in range(99)]])
+def test_a_file_with_cr_for_its_line_ends_is_no_progress_bar(scratch, lines):
+    capture = Capture(scratch / "output")
+    capture.add("\r".join(lines).encode())
+    assert capture.finish() == "\n".join(lines)
