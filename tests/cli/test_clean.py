@@ -67,7 +67,7 @@ def test_each_kind_ages_out_and_user_data_stays(paths):
     assert clean_cache(paths, everything=False) == len(old)
     assert all((paths.cache / name).exists() for name in kept)
     assert clean_cache(paths, everything=True) == 3
-    assert disk_use(paths.home) == 4
+    assert [disk_use(paths.home / folder) for folder in ("cache", "trash", "packs")] == [2, 1, 1]
 
 
 def test_clean_keeps_the_last_good_version_its_packages_and_the_approved_text(pi, project, paths, scratch):
