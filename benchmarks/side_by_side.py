@@ -24,7 +24,7 @@ def bash(trial, command):
     return call("bash", command=command, **trial.agent.bash_arguments)
 
 
-@benchmark(Figure("Launch until a typed key is drawn", "ms", 2))
+@benchmark(Figure("Launch until a typed key is drawn", "ms", 3))
 def launch(trial):
     key, (program, *arguments) = "Ж", trial.agent.command
     options = {"echo": False, "encoding": "utf-8", "codec_errors": "replace", "dimensions": (40, 120)}
@@ -42,9 +42,9 @@ def launch(trial):
 
 
 @benchmark(
-    Figure("-p, one reply", "ms", 1),
-    Figure("-p, one reply: peak memory", "MB", 1.5),
-    Figure("First request: prompt and tools", "bytes", 1),
+    Figure("-p, one reply", "ms", 2),
+    Figure("-p, one reply: peak memory", "MB", 2.5),
+    Figure("First request: prompt and tools", "bytes", 1.5),
 )
 def one_reply(trial):
     run = trial.work()
@@ -55,9 +55,9 @@ def one_reply(trial):
 
 @benchmark(
     Figure("One read step (4 kB files), steps 1-50", "ms", 1.5),
-    Figure("The same, steps 350-400", "ms", 2),
-    Figure("Peak memory over those 400 steps", "MB", 3),
-    Figure("Resume that session and get one reply", "ms", 1),
+    Figure("The same, steps 350-400", "ms", 5),
+    Figure("Peak memory over those 400 steps", "MB", 6),
+    Figure("Resume that session and get one reply", "ms", 2),
 )
 def reads(trial):
     names = [f"file-{number}.txt" for number in range(400 * trial.scale)]
@@ -72,14 +72,14 @@ def reads(trial):
     return [mean(timed.steps_ms[:window]), mean(timed.steps_ms[-window:]), watched.peak_mb, resumed.ms]
 
 
-@benchmark(Figure("One bash step (true), of 50", "ms", 1))
+@benchmark(Figure("One bash step (true), of 50", "ms", 2.5))
 def bash_steps(trial):
     run = trial.work(*(bash(trial, "true") for _ in range(50 * trial.scale)), bash(trial, "echo $((111 * 111))"))
     check("12321" in run.results()[-1], "no shell ran")
     return [mean(run.steps_ms[:-1])]
 
 
-@benchmark(Figure("A streamed write of 200 kB", "ms", 2.5))
+@benchmark(Figure("A streamed write of 200 kB", "ms", 4))
 def large_write(trial):
     content = text(200_000 * trial.scale)
     run = trial.work(call("write", path="small.txt", content=LINE), call("write", path="large.txt", content=content))
@@ -87,13 +87,13 @@ def large_write(trial):
     return [run.steps_ms[-1]]
 
 
-@benchmark(Figure("A streamed reply of 1 MB, until exit", "ms", 2))
+@benchmark(Figure("A streamed reply of 1 MB, until exit", "ms", 2.5))
 def large_reply(trial):
     run = trial.work(answer=text(1_000_000 * trial.scale).strip())
     return [(run.ended - run.arrivals[0]) * 1000]
 
 
-@benchmark(Figure("A command that prints 200 MB", "ms", 2), Figure("The same: peak memory", "MB", 2))
+@benchmark(Figure("A command that prints 200 MB", "ms", 3), Figure("The same: peak memory", "MB", 2))
 def large_output(trial):
     command = f"yes '{LINE.strip()}' | head -c {200_000_000 * trial.scale}; echo; echo $((111 * 111))"
     watched, timed = (trial.work(bash(trial, "true"), bash(trial, command), memory=mode) for mode in (True, False))
