@@ -90,7 +90,8 @@ class ShellTools:
         self._launcher.secrets.check_command(command)
         confined = not unsandboxed
         await self._launcher.consent.require(self._launcher.policy.for_command(command, confined=confined))
-        argv, env = ["bash", "-c", "--", command], {**os.environ, **UNATTENDED}
+        argv = ["bash", "-c", "--", command]
+        env = {**os.environ, **UNATTENDED}
         if background:
             process, pipe = await self._launcher.start(argv, env=env, confined=confined)
             self._started += 1

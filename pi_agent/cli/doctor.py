@@ -99,7 +99,8 @@ def _key(checkout: Checkout, model_name: str) -> Finding:
         model = checkout.host.models.resolve(model_name)
     except AgentError as error:
         return Finding("FAIL", "model", str(error))
-    source, stored = checkout.host.models.sources[model.provider], checkout.paths.home / "keys.toml"
+    source = checkout.host.models.sources[model.provider]
+    stored = checkout.paths.home / "keys.toml"
     if source.needs:
         other = "Or run pi-agent, which offers to store a key or to use a local server."
         return Finding("FAIL", "key", f"{model.name} is not set up. {source.needs}\n{other}")

@@ -188,7 +188,8 @@ def _find(packs: LockedPacks, name: str) -> Pack:
 
 def _for_each(packs: LockedPacks, name: str, action: Callable[[Pack], str]) -> int:
     """Act on the named pack, or on all. One that fails, or is declined, does not hold up the others."""
-    code, chosen = 0, [_find(packs, name)] if name else packs.locked().values()
+    code = 0
+    chosen = [_find(packs, name)] if name else packs.locked().values()
     if not chosen:
         click.echo(f"No packs are locked in {packs.file}.")
     for locked in chosen:

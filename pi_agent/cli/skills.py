@@ -60,7 +60,8 @@ def add(name: str, user: bool) -> None:
 
 
 def _create(name: str, files: dict[str, bytes], user: bool) -> str:
-    paths, bundle = Paths.find(), Bundle(f"project:{name}", files)
+    paths = Paths.find()
+    bundle = Bundle(f"project:{name}", files)
     folder = (paths.home if user else paths.project) / "skills" / name
     scaffold.create(folder, bundle)
     if not user:

@@ -53,7 +53,8 @@ def fit_image(data: bytes) -> Image:
 
 def _without_damaged_extras(png: bytes) -> bytes:
     """Viewers skip an optional chunk with a wrong checksum, such as a colour profile. Pillow refuses the file."""
-    kept, start = [png[:8]], 8
+    kept = [png[:8]]
+    start = 8
     while png[start + 4 : start + 8].isalpha():
         chunk = png[start : start + 12 + int.from_bytes(png[start : start + 4])]
         if chunk[4:5].isupper() or zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:]):

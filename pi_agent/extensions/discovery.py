@@ -119,7 +119,8 @@ class Scan:
     def _scan_skills(self, root: Root) -> None:
         items = {item.name: item for item in self._list(f"{root.base}/skills")}
         for name in dict.fromkeys(name.removesuffix(".py") for name in items):
-            folder, script = items.get(name), items.get(f"{name}.py")
+            folder = items.get(name)
+            script = items.get(f"{name}.py")
             inside = {child.name for child in self._list(folder.path)} if folder and folder.is_dir() else set()
             path = f"{root.base}/skills/{name}"
             document = Path(root.working_copies.get(name, path), "SKILL.md") if "SKILL.md" in inside else None
@@ -127,10 +128,8 @@ class Scan:
             if "skill.py" in inside and not root.documents_only:
                 files = self._files(path)
             elif script and script.is_file() and not name.startswith("test_") and not root.documents_only:
-                path, files = (
-                    script.path,
-                    {file: items[file].path for file in (script.name, f"test_{script.name}") if file in items},
-                )
+                path = script.path
+                files = {file: items[file].path for file in (script.name, f"test_{script.name}") if file in items}
             if document and not files:
                 path = str(document.parent)
             if files or document:

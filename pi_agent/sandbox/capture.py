@@ -19,7 +19,8 @@ SPILL_FOLDER_LIMIT = 256_000_000
 SPILL_AGE_LIMIT = 7 * 24 * 3600
 _TAIL = 1 << 17
 _HEAD_SHARE = 5  # a fifth goes to the head, since errors and summaries come last
-_LIVE_INTERVAL, _LIVE_BYTES = 0.05, 4096
+_LIVE_INTERVAL = 0.05
+_LIVE_BYTES = 4096
 
 
 class Capture:
@@ -90,7 +91,8 @@ class Capture:
     def _spill(self, keep: int) -> None:
         self._scrub(growing=keep > 0)
         size = max(0, len(self._tail) - keep)
-        data, self._tail = self._tail[:size], self._tail[size:]
+        data = self._tail[:size]
+        self._tail = self._tail[size:]
         self._head += data[: MAX_BYTES - len(self._head)]
         self._spilled += len(data)
         try:

@@ -12,16 +12,30 @@ from itertools import islice
 _libc = ctypes.CDLL(None, use_errno=True)
 
 # These calls have the same numbers on every architecture in use.
-_MOUNT_SETATTR, _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 442, 444, 445, 446
-_SET_DUMPABLE, _SET_CHILD_SUBREAPER, _SET_NO_NEW_PRIVS = 4, 36, 38
-_NEW_MOUNTS, _NEW_USER, _NEW_NETWORK = 0x20000, 0x10000000, 0x40000000
-_BIND, _RECURSIVE, _SLAVE = 0x1000, 0x4000, 0x80000
-_READ_ONLY, _NO_DEVICES = 1, 4
-_WRITE_FILE, _READ_FILE, _TRUNCATE = 1 << 1, 1 << 2, 1 << 14
+_MOUNT_SETATTR = 442
+_CREATE_RULESET = 444
+_ADD_RULE = 445
+_RESTRICT_SELF = 446
+_SET_DUMPABLE = 4
+_SET_CHILD_SUBREAPER = 36
+_SET_NO_NEW_PRIVS = 38
+_NEW_MOUNTS = 0x20000
+_NEW_USER = 0x10000000
+_NEW_NETWORK = 0x40000000
+_BIND = 0x1000
+_RECURSIVE = 0x4000
+_SLAVE = 0x80000
+_READ_ONLY = 1
+_NO_DEVICES = 4
+_WRITE_FILE = 1 << 1
+_READ_FILE = 1 << 2
+_TRUNCATE = 1 << 14
 _CONNECT = 1 << 16  # to a socket that was made outside the sandbox
 _CHANGE_FOLDER = 0x3FF0  # remove, make and move entries of every kind
 _MAKE_DEVICE = 1 << 6 | 1 << 11
-_TCP, _UDP, _SIGNALS = 0b0011, 0b1100, 0b10
+_TCP = 0b0011
+_UDP = 0b1100
+_SIGNALS = 0b10
 # What root keeps: chown, dac_override, fowner, fsetid, kill, setgid, setuid and net_bind_service.
 _ORDINARY_CAPABILITIES = 0b100_1111_1011
 _ABSTRACT_SOCKETS = 0b01
@@ -97,7 +111,8 @@ def _restrict(readable: list[str], writable: list[str], sockets: list[str], netw
 
 
 def _unshare(kinds: int) -> None:
-    user, group = os.geteuid(), os.getegid()
+    user = os.geteuid()
+    group = os.getegid()
     try:
         _call("unshare", kinds)
     except PermissionError:
@@ -149,7 +164,8 @@ def _set_flags(path: str, *, add: int = 0, remove: int = 0, recursive: bool = Fa
 
 def _drop_capabilities() -> None:
     """Root could otherwise look under the mounts, or read the environment of any process."""
-    header, sets = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
+    header = (ctypes.c_uint32 * 2)(0x20080522, 0)
+    sets = (ctypes.c_uint32 * 6)()
     _call("capget", header, sets)
     kept = sets[1] & _ORDINARY_CAPABILITIES if os.geteuid() == 0 else 0
     _call("capset", header, (ctypes.c_uint32 * 6)(kept, kept))

@@ -25,7 +25,8 @@ class Process:
         self.errno = 0
         self._abandoned = False
         self.code: int | None = None
-        self._supervisor, self._number = supervisor, number
+        self._supervisor = supervisor
+        self._number = number
         self._started, self._ended = asyncio.Event(), asyncio.Event()
 
     async def started(self) -> None:

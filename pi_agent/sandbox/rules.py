@@ -31,7 +31,8 @@ class Rules(dict[str, Access]):
     def access(self, path: str) -> Access:
         rules: dict[str, Access] = self
         if sys.platform == "darwin":  # where ~/.SSH is ~/.ssh
-            rules, path = {name.casefold(): self[name] for name in self}, path.casefold()
+            rules = {name.casefold(): self[name] for name in self}
+            path = path.casefold()
         while path and path not in rules:
             path = path.rpartition("/")[0]
         return rules.get(path or "/", "read")
@@ -136,7 +137,8 @@ def git_folder_outside(project: Path) -> list[Path]:
     with suppress(OSError, ValueError):
         folder = (project / (project / ".git").read_text().removeprefix("gitdir:").strip()).resolve()
         if folder.parent.name == "worktrees":
-            owner, folder = (folder / (folder / "gitdir").read_text().strip()).parent, folder.parent.parent
+            owner = (folder / (folder / "gitdir").read_text().strip()).parent
+            folder = folder.parent.parent
         else:
             owner = folder / "".join(re.findall(r"^\s*worktree = (.*)", (folder / "config").read_text(), re.MULTILINE))
         if owner.resolve() == project and (folder / "objects").is_dir() and (folder / "HEAD").is_file():

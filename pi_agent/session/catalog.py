@@ -54,7 +54,8 @@ def list_sessions(paths: Paths, *, everywhere: bool = False, warn: Warn | None =
 
 def find_session(paths: Paths, reference: str) -> Path:
     """The file for a path, a name, or a unique prefix of the id of a session of any project."""
-    is_path, file = "/" in reference or reference.endswith(".jsonl"), paths.cwd / os.path.expanduser(reference)
+    is_path = "/" in reference or reference.endswith(".jsonl")
+    file = paths.cwd / os.path.expanduser(reference)
     if is_path and os.path.exists(file):
         return file.resolve()
     patterns = ["*", "*/*", f"*/linked-*/{SUBAGENTS}"] if reference and not is_path else []
@@ -194,7 +195,8 @@ def _summaries(folder: Path, warn: Warn | None) -> Iterator[Summary]:
     index = {}
     for file in session_files(folder):
         try:
-            status, summary = os.stat(file), known.get(file)
+            status = os.stat(file)
+            summary = known.get(file)
             if not summary or (summary.size, summary.modified) != (status.st_size, status.st_mtime):
                 summary = _summarise(file)
             index[file] = summary
@@ -209,7 +211,8 @@ def _summaries(folder: Path, warn: Warn | None) -> Iterator[Summary]:
 
 def _summarise(path: str) -> Summary:
     with open(path, "rb") as file:
-        status, header = os.fstat(file.fileno()), parse_header(file.readline(100_000), path)
+        status = os.fstat(file.fileno())
+        header = parse_header(file.readline(100_000), path)
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             name = prompt = ""
             with suppress(msgspec.DecodeError, UnicodeDecodeError):

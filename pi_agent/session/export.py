@@ -210,7 +210,8 @@ def _title(session: Session) -> str:
 
 
 def _facts(session: Session) -> str:
-    usage, began = session.usage, datetime.fromtimestamp(session.header.time)
+    usage = session.usage
+    began = datetime.fromtimestamp(session.header.time)
     cost = f" · ${usage.cost:.2f}" if usage.cost else ""
     return one_line(f"Session {session.id} · {began:%Y-%m-%d %H:%M} · {usage.prompt + usage.output:,} tokens{cost}")
 

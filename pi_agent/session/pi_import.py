@@ -81,7 +81,8 @@ class _Converter:
         self._messages: set[str] = set()
 
     def add(self, record: Json) -> None:
-        key, parent = record["id"], record.get("parentId")
+        key = record["id"]
+        parent = record.get("parentId")
         if key in self._nearest:
             raise ValueError(f"the id {key} is used twice")
         if parent not in self._nearest:  # it was on a damaged line
@@ -129,10 +130,12 @@ def _message(message: Json) -> TreeEntry | None:
     if role == "user":
         return User(_blocks(message["content"]))
     if role == "assistant":
-        content, stop = _blocks(message["content"]), message.get("stopReason", "")
+        content = _blocks(message["content"])
+        stop = message.get("stopReason", "")
         if stop in ("error", "aborted"):  # so its calls never ran
             content = [block for block in content if not isinstance(block, ToolCall)]
-        model, usage = message.get("model", ""), _usage(message.get("usage") or {})
+        model = message.get("model", "")
+        usage = _usage(message.get("usage") or {})
         return Assistant(content, _STOPS.get(stop, "end_turn"), PROVIDER, model, usage, message.get("errorMessage", ""))
     if role == "toolResult":
         details = message.get("details") if message["toolName"] == "edit" else None

@@ -77,7 +77,9 @@ class Session:
     def read(cls, path: Path, *, salvage: bool = False) -> Session:
         """A view that takes no lock, and whose changes are not stored. `salvage` bridges damaged lines."""
         header, lines = read_log(path)
-        session, flawed, bridged = cls(header, path), 0, False
+        session = cls(header, path)
+        flawed = 0
+        bridged = False
         for number, line in lines:
             if isinstance(line, str):
                 flawed = number  # harmless if a crash tore it, for then nothing refers to it
@@ -91,7 +93,8 @@ class Session:
                     raise _damage(path, number if repeated else flawed or number)
                 if repeated or not isinstance(line, Entry):
                     continue
-                line.parent, bridged = session.head, True
+                line.parent = session.head
+                bridged = True
             if bridged and isinstance(line, Assistant):
                 line.provider = ""  # its thinking was signed over what is lost, so it must not be replayed
             session._apply(line)

@@ -23,7 +23,8 @@ _DIFFERENCES: dict[str, Callable[[str], str]] = {
 
 def replace_once(text: str, old: str, new: str) -> str:
     """CRLF and LF match each other, since `read` shows both as LF. New lines end as the matched line does."""
-    view, wanted = text.replace("\r\n", "\n"), old.replace("\r\n", "\n")
+    view = text.replace("\r\n", "\n")
+    wanted = old.replace("\r\n", "\n")
     if not wanted:
         raise AgentError("old_text is empty. To create or replace a whole file, use write.")
     spells_out_line_ends = "\r\n" in old or old.endswith("\r")
@@ -35,7 +36,8 @@ def replace_once(text: str, old: str, new: str) -> str:
     if (again := view.find(wanted, found + 1)) >= 0:
         first, second = (view.count("\n", 0, index) + 1 for index in (found, again))
         raise AgentError(f"old_text occurs more than once, at lines {first} and {second}. Include more of its context.")
-    start, end = _position(text, view, found), _position(text, view, found + len(wanted))
+    start = _position(text, view, found)
+    end = _position(text, view, found + len(wanted))
     line_end = text.find("\n", start) + 1 or text.rfind("\n") + 1
     if text.endswith("\r\n", 0, line_end):
         new = new.replace("\r\n", "\n").replace("\n", "\r\n")
@@ -52,7 +54,8 @@ def _position(text: str, view: str, index: int) -> int:
 
 def _nearest(view: str, wanted: str) -> str:
     """Show the region that is most like the wanted text, and say how it differs."""
-    lines, sought = view.split("\n"), wanted.strip("\n").split("\n")
+    lines = view.split("\n")
+    sought = wanted.strip("\n").split("\n")
     places = {_loose(line): index for index, line in enumerate(sought) if line.strip()}
     votes = Counter(index - places[key] for index, line in enumerate(lines) if (key := _loose(line)) in places)
     if not votes:  # no whole line is alike, so go by the words that they share
@@ -61,7 +64,8 @@ def _nearest(view: str, wanted: str) -> str:
     if not votes:
         return "Nothing in the file is like it. Read the file again."
     start = max(0, votes.most_common(1)[0][0])
-    region, last = lines[start : start + len(sought)], wanted.lstrip("\n").count("\n")
+    region = lines[start : start + len(sought)]
+    last = wanted.lstrip("\n").count("\n")
     report = f"The nearest text is at line {start + 1}:\n{clip_middle(chr(10).join(region), 4_000)}"
     for index, (ours, theirs) in enumerate(zip(region, sought, strict=False)):
         # The wanted text may begin and end in the middle of a line.
@@ -82,9 +86,11 @@ def short_diff(before: str, after: str, name: str) -> str:
     """The hunks of a unified diff. Only the lines from the first change to the last are compared."""
     old, new = (text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else [] for text in (before, after))
     skipped = max(0, count_alike(old, new) - _CONTEXT)
-    old, new = old[skipped:], new[skipped:]
+    old = old[skipped:]
+    new = new[skipped:]
     unchanged = max(0, count_alike(old[::-1], new[::-1]) - _CONTEXT)
-    old, new = old[: len(old) - unchanged], new[: len(new) - unchanged]
+    old = old[: len(old) - unchanged]
+    new = new[: len(new) - unchanged]
     if max(len(old), len(new)) > _MOST_COMPARED:
         header = f"@@ -{skipped + bool(old)},{len(old)} +{skipped + bool(new)},{len(new)} @@"
         body = [*("-" + line for line in old), *("+" + line for line in new)]

@@ -77,13 +77,16 @@ def _whole(file: BinaryIO, path: Path, kind: str) -> bytes:
 
 
 async def _skip_lines(file: BinaryIO, count: int) -> None:
-    passed, unfinished = 0, False
+    passed = 0
+    unfinished = False
     while passed < count and (chunk := file.read(_CHUNK)):
         if passed + (found := chunk.count(b"\n")) >= count:
             file.seek(-len(chunk.split(b"\n", count - passed)[-1]), os.SEEK_CUR)
-            passed, unfinished = count, False
+            passed = count
+            unfinished = False
         else:
-            passed, unfinished = passed + found, not chunk.endswith(b"\n")
+            passed = passed + found
+            unfinished = not chunk.endswith(b"\n")
             await asyncio.sleep(0)
     if count and not file.read(1):
         raise AgentError(f"offset {count + 1} is past the end: the file has {passed + unfinished} lines.")

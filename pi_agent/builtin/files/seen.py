@@ -118,7 +118,8 @@ class SeenFiles:
         for path, stamp in stamps.items():
             if _stamp(path) == stamp or (after := _text_of(path)) is None:
                 continue
-            file, before = self._files(session)[path], named.get(path)
+            file = self._files(session)[path]
+            before = named.get(path)
             formatted = file.without_layout == _digest(after.translate(None, _LAYOUT))
             if before is not None and set(_WORD.findall(after)) <= words.union(_WORD.findall(before)):
                 self.note_edit(session, Path(os.fsdecode(path)), before, after)

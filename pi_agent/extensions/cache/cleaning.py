@@ -121,7 +121,8 @@ def _over(cap: Cap, items: list[Path]) -> Iterator[Path]:
 
 def _leftovers(paths: Paths) -> Iterator[Path]:
     """Abandoned drafts, then what only they kept alive."""
-    cache, store = paths.cache, paths.home / "packs"
+    cache = paths.cache
+    store = paths.home / "packs"
     folders = [cache / name for name in (*CAPS, RUNNING, "packs", "mcp/npm_config_cache")]
     folders += [paths.home, paths.home / "trust", store, *paths.home.glob("sessions/*/")]
     for folder in folders:

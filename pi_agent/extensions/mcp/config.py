@@ -101,7 +101,8 @@ def expand(entry: ServerConfig, keys: Keys, passed: Sequence[str]) -> ServerConf
     variables = keys.without_keys(os.environ)
 
     def value_of(reference: re.Match[str]) -> str:
-        name, default = reference[1], reference[2]
+        name = reference[1]
+        default = reference[2]
         if name in withheld(variables, passed):
             raise AgentError(f"The variable {name} is an account's credential. Allow it with --pass-env {name}.")
         if default is None and name not in variables:

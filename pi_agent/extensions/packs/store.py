@@ -93,7 +93,8 @@ class LockedPacks:
 
     def is_intact(self, pack: Pack) -> bool:
         """The content is hashed again only if a file or a folder has been touched since it last was."""
-        record, seal = self.paths.cache / "packs" / pack.sha256, _seal(self.store / pack.sha256)
+        record = self.paths.cache / "packs" / pack.sha256
+        seal = _seal(self.store / pack.sha256)
         if record.is_file() and record.read_bytes() == seal:
             return True
         if intact := bool(self.read(pack)):
@@ -102,7 +103,8 @@ class LockedPacks:
 
     def put(self, pack: Pack, draft: Path) -> Path | None:
         """Move a finished draft into the store. A changed copy may be someone's work: returns where that went."""
-        folder, trash = self.store / pack.sha256, None
+        folder = self.store / pack.sha256
+        trash = None
         if folder.exists() and not self.is_intact(pack):
             trash = self.paths.new_trash_folder(pack.name)
             shutil.move(folder, trash)

@@ -31,7 +31,8 @@ class Authorship:
         """Whether the agent is the source of the `text` that a file has after this call."""
         if any(text.strip() in written for written in self._written) or text == _edited(approved, call):
             return True
-        before, after = Counter(_TOKEN.findall(approved)), Counter(_TOKEN.findall(text))
+        before = Counter(_TOKEN.findall(approved))
+        after = Counter(_TOKEN.findall(text))
         said = self._written[-1]
         if not set((after - before) + (before - after)) <= set(_TOKEN.findall(said + re.sub(r"\\[bnt]", " ", said))):
             return False

@@ -61,7 +61,8 @@ class Skills:
     def set_roots(self, roots: list[Root], *, retry: bool = False) -> None:
         """Say where the next refresh looks. With `retry`, skills that did not load get another try."""
         if retry or roots != self.roots:
-            self.roots, self._scan = roots, None
+            self.roots = roots
+            self._scan = None
         if retry:
             self.vetting.retry_after = time.time()
             for skill in self.all:

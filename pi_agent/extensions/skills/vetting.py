@@ -107,7 +107,9 @@ class Vetting:
 
     async def _approve_own_files(self, version: Candidate, call: ToolCall) -> None:
         """Approve the files that this call wrote, and no others."""
-        found, bundle, previous = version.found, version.bundle, version.previous
+        found = version.found
+        bundle = version.bundle
+        previous = version.previous
         approved = previous if previous and self._is_approved(found, previous) else self._trust.last_approved(found.key)
         own = []
         for name in self._trust.unapproved(bundle):

@@ -223,7 +223,8 @@ class EditorSession:
 
 def _read_prompt(blocks: list[Any]) -> tuple[str, list[Content]]:
     """Words and links make up the text, and whatever is embedded is attached to it."""
-    words, attachments = [], []
+    words = []
+    attachments = []
     for block in blocks:
         content = to_content(block)
         if isinstance(content, Text) and block.type in ("text", "resource_link"):

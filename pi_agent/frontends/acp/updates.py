@@ -35,7 +35,8 @@ _LIVE_OUTPUT = 4_000  # characters; each update replaces the one before
 
 class Translator:
     def __init__(self, cwd: Path, shows_notices: bool) -> None:
-        self._cwd, self._shows_notices = cwd, shows_notices
+        self._cwd = cwd
+        self._shows_notices = shows_notices
         self._calls: dict[str, ToolCall] = {}  # those that await a result
         self._output: dict[str, str] = {}  # of those that are running
         self._in_question: set[str] = set()
@@ -72,7 +73,8 @@ class Translator:
                 yield from self.replay(result)
             case events.Done():
                 yield from (schema.ToolCallProgress(tool_call_id=call_id, status="failed") for call_id in self._calls)
-                self._calls, self._output = {}, {}
+                self._calls = {}
+                self._output = {}
             case events.Retry(reason, attempt, delay):
                 yield self._notice(f"{reason} Retry {attempt} in {delay:g} s starts the reply again.", "warning")
             case events.SkillChanged(status=status):
@@ -106,7 +108,8 @@ class Translator:
     def asking(self, question: events.Question, send: Callable[[Any], None]) -> Iterator[schema.ToolCallUpdate]:
         """The protocol asks only about tool calls. Any other question is shown as a call of its own."""
         call = self._calls.get(question.call_id) if question.kind == "permission" else None
-        call_id, title = call.id if call else f"question-{question.id}", one_line(question.title, 500)
+        call_id = call.id if call else f"question-{question.id}"
+        title = one_line(question.title, 500)
         diffs = self._diffs(call, question.detail) if call and question.syntax == "diff" else []
         detail: list[Any] = [_literal(Text(question.detail), question.syntax)] if question.detail else []
         if not call:
@@ -122,7 +125,8 @@ class Translator:
     def _announce(self, call: ToolCall) -> schema.ToolCallStart:
         call = in_our_shape(call)
         self._calls[call.id] = call
-        path, offset = self._path(call), call.arguments.get("offset")
+        path = self._path(call)
+        offset = call.arguments.get("offset")
         line = offset if isinstance(offset, int) and 0 < offset < 2**31 else None
         return schema.ToolCallStart(
             tool_call_id=call.id,
@@ -158,7 +162,8 @@ class Translator:
 
     def _diffs(self, call: ToolCall, diff: str) -> list[Any]:
         """An editor wants the text before and after, which each hunk of a unified diff holds."""
-        path, diffs = self._path(call), []
+        path = self._path(call)
+        diffs = []
         for start, body in re.findall(r"(?m)^@@ -(\d+).*((?:\n[ +-].*)*)", diff) if path else ():
             old, new = ("".join(re.findall(f"(?m)^[ {sign}](.*\n)", f"{body}\n")) for sign in "-+")
             diffs.append(schema.FileEditToolCallContent(path=path, old_text=old if int(start) else None, new_text=new))

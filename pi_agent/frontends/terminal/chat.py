@@ -221,7 +221,9 @@ class Chat:
         """It may outlast the run that it began beside, and Esc must still reach it."""
         if not (command := line[1:].removeprefix("!").strip()):
             raise AgentError("Put a command after the !, such as !git status.")
-        call, code, output = ToolCall(os.urandom(6).hex(), "!", {"command": command}), None, "Interrupted."
+        call = ToolCall(os.urandom(6).hex(), "!", {"command": command})
+        code = None
+        output = "Interrupted."
         self._show(events.ToolStarted(call))
         try:
             code, output = await self.agent.shell(

@@ -76,7 +76,8 @@ class AgentCommands:
     async def effort(self, level: str) -> str | None:
         """Choose how hard the model thinks."""
         agent = self._chat.agent
-        levels, now = ["auto", *(item for item in EFFORTS if item in agent.model.efforts)], agent.effort
+        levels = ["auto", *(item for item in EFFORTS if item in agent.model.efforts)]
+        now = agent.effort
         if not agent.model.efforts:
             raise AgentError(f"{agent.model.name} has no levels of effort.")
         if cycling := level == "next":
@@ -104,8 +105,10 @@ class AgentCommands:
     @command
     async def context(self) -> str:
         """Show what fills the context window."""
-        agent, sizes = self._chat.agent, Counter[str]()
-        history, tools = agent.history, agent.tools
+        agent = self._chat.agent
+        sizes = Counter[str]()
+        history = agent.history
+        tools = agent.tools
         for source, text in history.sections.items():
             sizes[f"Instructions: {agent.paths.short(Path(source))}"] += estimate_tokens(Text(text))
         for name, spec in history.tools.items():
@@ -145,7 +148,8 @@ class AgentCommands:
     @command
     async def show(self, which: str) -> None:
         """Show a tool's result in full."""
-        transcript, session = self._chat.transcript, self._chat.agent.session
+        transcript = self._chat.transcript
+        session = self._chat.agent.session
         if which == "last" and transcript.folded:
             transcript.result(*transcript.folded.pop(), whole=True)
             return

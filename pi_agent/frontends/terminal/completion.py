@@ -24,7 +24,9 @@ class Completer:
     """The list of files is made in a thread, and `changed` is called when a new one is ready."""
 
     def __init__(self, cwd: Path, commands: Callable[[], Mapping[str, Command]], changed: Callable[[], None]) -> None:
-        self._cwd, self._commands, self._changed = cwd, commands, changed
+        self._cwd = cwd
+        self._commands = commands
+        self._changed = changed
         self._files: list[str] = []
         self._fuzzy = Fuzzy([])
         self._listing: asyncio.Task[None] | None = None

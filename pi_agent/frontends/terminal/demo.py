@@ -29,7 +29,8 @@ _CONNECT = [
 
 
 async def play_demo(console: Console, given: Path | None, *, pace: bool) -> None:
-    folder, transcript = _fresh_project(given), Transcript(console)
+    folder = _fresh_project(given)
+    transcript = Transcript(console)
     transcript.heading("Demo, with a scripted model")
     transcript.note("The replies are a script. The loop, the skill and its error are real.")
 

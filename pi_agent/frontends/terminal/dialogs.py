@@ -91,7 +91,9 @@ class Dialog:
 
     def __init__(self, screen: Screen, title: str, choices: Sequence[Choice]) -> None:
         self.deaf_until = 0.0
-        self._screen, self._title, self._choices = screen, title, choices
+        self._screen = screen
+        self._title = title
+        self._choices = choices
         self._selected: int | None = 0
         self._answer: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
         self._windows: list[Window] = []
@@ -221,7 +223,8 @@ class _Picker(InputDialog):
         ):
             holding = [item for item in self._all if all(word in self._full_text(item.value) for word in words)]
             found = list(dict.fromkeys([*holding, *found]))
-        self._choices, self._selected = found if buffer.text else self._all, 0
+        self._choices = found if buffer.text else self._all
+        self._selected = 0
 
     def _draw_preview(self, preview: Callable[[str], str]) -> StyleAndTextTuples:
         text = preview(self._choices[self._selected or 0].value) if self._choices else ""

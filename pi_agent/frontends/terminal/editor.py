@@ -32,7 +32,8 @@ _SHORTCUTS: dict[tuple[str, ...], tuple[Action, str]] = {
     ("c-v",): ("paste_image", ""),
 }
 _TWICE_SECONDS = 1.0
-_LONG_PASTE_LINES, _LONG_PASTE_CHARACTERS = 10, 1_000
+_LONG_PASTE_LINES = 10
+_LONG_PASTE_CHARACTERS = 1_000
 _PASTE_MARK = re.compile(r"\[paste #\d+: [\d,]+ \w+\]")
 
 # Shift-Enter, in the two forms in which terminals can report it.
@@ -91,7 +92,8 @@ class Editor:
         self._selected = None
 
     def _bind_keys(self) -> KeyBindings:
-        keys, menu_is_open = KeyBindings(), Condition(lambda: bool(self._menu()))
+        keys = KeyBindings()
+        menu_is_open = Condition(lambda: bool(self._menu()))
         for sequence, action in _SHORTCUTS.items():
             keys.add(*sequence)(lambda _, action=action: self.actions.put_nowait(action))
         keys.add("enter")(self._enter)

@@ -45,7 +45,8 @@ def inline(source: str) -> Text:
     """A link's address is shown, so that its words cannot disguise it."""
     if not _MARKUP.search(source):
         return Text(source)
-    text, opened = Text(), []
+    text = Text()
+    opened = []
     for token in _PARSER.parseInline(source)[0].children or ():
         if token.markup == "__":  # far more often a name, such as __init__, than emphasis
             text.append("__")
@@ -77,7 +78,8 @@ class MarkdownStream:
         self.gap = True  # a blank row is owed, if anything follows
 
     def feed(self, text: str) -> list[Text]:
-        rows, text = [], printable(text)
+        rows = []
+        text = printable(text)
         for start in range(0, len(text), _LONGEST_PROSE):
             *ended, self._line = (self._line + text[start : start + _LONGEST_PROSE]).split("\n")
             for line in ended:
@@ -102,7 +104,8 @@ class MarkdownStream:
         fence = None if self._begun else _FENCE.match(line)
         if self._code:
             if fence and fence[1].startswith(self._fence) and not fence[2]:
-                self._code, self.gap = None, True
+                self._code = None
+                self.gap = True
                 return []
             return self._spaced(
                 [Text("  ") + self._code.line(line)]
@@ -113,7 +116,8 @@ class MarkdownStream:
             self._table.append(line.strip())
             if len(self._table) < _LONGEST_TABLE:
                 return []
-            header, rows = self._table[:2], self._end_table()
+            header = self._table[:2]
+            rows = self._end_table()
             self._table = header if _TABLE_RULE.fullmatch(header[1]) else []
             return rows
         rows = self._end_table()
@@ -139,9 +143,11 @@ class MarkdownStream:
     def _shorten_line(self) -> list[Text]:
         """Draw the start of a long line, but hold back its last row, so that no seam shows."""
         if self._code or self._is_indented_code(self._line):
-            line, self._line = self._line, ""
+            line = self._line
+            self._line = ""
             return self._end_line(line)
-        cut, rows = _place_to_cut(self._line), self._end_table()
+        cut = _place_to_cut(self._line)
+        rows = self._end_table()
         text, first, margin = self._prose(self._line[:cut])
         *full, last = hang(self._console, text, first, margin)
         self._follow_list(self._line)
@@ -169,7 +175,8 @@ class MarkdownStream:
         return text, margin + marker, margin + " " * len(marker)
 
     def _end_table(self) -> list[Text]:
-        lines, self._table = self._table, []
+        lines = self._table
+        self._table = []
         if len(lines) < 2 or not _TABLE_RULE.fullmatch(lines[1]):
             return self._spaced([row for line in lines for row in hang(self._console, inline(line))])
         header, rules, *body = (re.split(r"(?<!\\)\|", line[1:].removesuffix("|")) for line in lines)
@@ -183,7 +190,8 @@ class MarkdownStream:
 
     def _spaced(self, rows: list[Text]) -> list[Text]:
         if rows and self.gap:
-            rows, self.gap = [Text(), *rows], False
+            rows = [Text(), *rows]
+            self.gap = False
         return rows
 
 

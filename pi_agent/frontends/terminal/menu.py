@@ -22,7 +22,8 @@ class Fuzzy:
 
     def find(self, query: str, limit: int | None = None) -> list[int]:
         """Positions of the texts whose last path segment begins with the query, that hold it, or hold its letters."""
-        texts, query = self._texts, query[:200].lower().strip()
+        texts = self._texts
+        query = query[:200].lower().strip()
         holding = [index for index, text in enumerate(texts) if query in text]
         leading = (index for index in holding if texts[index].startswith(query, texts[index].rfind("/", 0, -1) + 1))
         found = dict.fromkeys([*islice(leading, limit), *holding[:limit]])

@@ -124,7 +124,8 @@ class Screen:
         self.app.invalidate()
 
     def _begin_frame(self, _: object) -> None:
-        self._next_frame, self._output.in_frame = None, True
+        self._next_frame = None
+        self._output.in_frame = True
         self._output.write_raw(_BEGIN_FRAME)
         if self._finished and not self.cover:
             self.app.renderer.erase()
@@ -141,7 +142,8 @@ class Screen:
 
 
 def _terminal_size() -> Size:
-    columns, rows = 0, 0
+    columns = 0
+    rows = 0
     with suppress(OSError):
         columns, rows = os.get_terminal_size(sys.stdout.fileno())
     return Size(rows or 24, columns or 80)

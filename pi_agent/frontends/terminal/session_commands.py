@@ -140,7 +140,8 @@ class SessionCommands:
         return f"Exported to {paths.short(output)}"
 
     async def choose_session(self, reference: str = "", *, fork: bool = False) -> bool:
-        agent, now = self._chat.agent, time.time()
+        agent = self._chat.agent
+        now = time.time()
         agent.require_idle()
         if not reference:
             found = list_sessions(agent.paths, warn=lambda text: self._chat.transcript.note(text, "!", "yellow"))

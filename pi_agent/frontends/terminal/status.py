@@ -21,7 +21,8 @@ class Activity:
         self.start()
 
     def start(self) -> None:
-        self._since, self._doing = time.monotonic(), "Working"
+        self._since = time.monotonic()
+        self._doing = "Working"
 
     def follow(self, event: Event) -> None:
         if event.parent_call:
@@ -58,7 +59,9 @@ class Activity:
 
 def status_line(agent: Agent, context_tokens: int, from_skills: Iterable[str], width: int) -> StyleAndTextTuples:
     """On a narrow terminal it takes a second row, rather than leave anything out."""
-    usage, mode, filled = agent.session.usage, agent.permissions, context_tokens / agent.model.context
+    usage = agent.session.usage
+    mode = agent.permissions
+    filled = context_tokens / agent.model.context
     effort = f" ({agent.effort or 'auto'})" if agent.model.efforts else ""
     parts = [
         ("dim", agent.model.name.removeprefix("anthropic/") + effort),
@@ -73,7 +76,8 @@ def status_line(agent: Agent, context_tokens: int, from_skills: Iterable[str], w
     used = 0
     for style, text in ((style, one_line(text, width - 3)) for style, text in parts if text):
         if used and used + len(text) + 3 >= width:
-            line, used = [*line, ("", "\n")], 0
+            line = [*line, ("", "\n")]
+            used = 0
         line += [("dim", " · " if used else "  "), (style, text)]
         used += len(text) + 3
     return line

@@ -19,7 +19,9 @@ from pi_agent.frontends.terminal.markdown import MarkdownStream, hang, rows_of
 from pi_agent.session.entries import Compaction, TreeEntry
 
 _OUTPUT_LINES, _SHELL_LINES, _DIFF_LINES, _PROMPT_LINES = 4, 30, 16, 12  # shown before the rest is folded
-_REPLAYED_PROMPTS, _REPLAYED_ENTRIES, _REPLAYED_CHARACTERS = 3, 40, 8_000
+_REPLAYED_PROMPTS = 3
+_REPLAYED_ENTRIES = 40
+_REPLAYED_CHARACTERS = 8_000
 _EXPLANATION_CHARACTERS = 600  # an error this short is wrapped, where other output is cropped
 _DIFF_STYLES = {"+": "green", "-": "red"}
 _SKILL_LINES = {
@@ -151,7 +153,8 @@ class Transcript:
         for row in rows:
             table.add_row(*(Text(printable(cell)) for cell in row))
         for column in table.columns[1:]:
-            column.overflow, column.justify = "fold", "right" if numbers else "left"
+            column.overflow = "fold"
+            column.justify = "right" if numbers else "left"
         self.write(rows_of(self.console, table))
 
     def detail(self, question: Question) -> int:
@@ -171,13 +174,16 @@ class Transcript:
         lines = printable(text).rstrip().split("\n")[2 * shows_diff :] if text.strip() else []
         if shows_diff:
             added, removed = (sum(line.startswith(sign) for line in lines) for sign in "+-")
-            summary, limit = f"+{added} -{removed}", 0 if result.diff == self._reviewed else _DIFF_LINES
+            summary = f"+{added} -{removed}"
+            limit = 0 if result.diff == self._reviewed else _DIFF_LINES
             lines = lines if whole else lines[1:]
         elif call.name == "read" and not result.is_error:
             is_image = any(isinstance(block, Image) for block in result.content)
-            summary, limit = "image" if is_image else _lines(len(lines)), 0
+            summary = "image" if is_image else _lines(len(lines))
+            limit = 0
         else:
-            summary, limit = "", _SHELL_LINES if call.name == "!" else _OUTPUT_LINES
+            summary = ""
+            limit = _SHELL_LINES if call.name == "!" else _OUTPUT_LINES
         from_end = call.name in ("bash", "!")  # where a command says how it went
         shown = lines if whole or len(lines) <= limit else lines[-limit:] if from_end else lines[:limit]
         explains = result.is_error and sum(map(len, shown)) < _EXPLANATION_CHARACTERS
@@ -219,11 +225,13 @@ class Transcript:
     def _feed(self, text: str, *, thinking: bool) -> None:
         if thinking != self._thinking:
             self._end_stream()
-        self._stream, self._thinking = self._stream or MarkdownStream(self.console), thinking
+        self._stream = self._stream or MarkdownStream(self.console)
+        self._thinking = thinking
         self._print(self._styled(self._stream.feed(text)))
 
     def _end_stream(self) -> bool:
-        stream, self._stream = self._stream, None
+        stream = self._stream
+        self._stream = None
         self._print(self._styled(stream.close()) if stream else [])
         return bool(stream)
 
