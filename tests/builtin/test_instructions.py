@@ -56,7 +56,7 @@ def test_a_context_file_cannot_be_a_link_to_a_credential(pi, server, project, ho
 
 
 def test_the_model_can_read_the_guide_that_the_prompt_names(pi, server):
-    server.script(lambda _: call("read", path=server.system().split("commands, read ")[1].split("\n")[0]), "Done.")
+    server.script(lambda _: call("read", path=server.system().split("first read ")[1].split("\n")[0]), "Done.")
     pi("-p", "go")
     assert server.results()[0].text.startswith("# Writing a skill")
 
