@@ -34,7 +34,7 @@ def test_an_installed_copy_writes_a_skill_and_keeps_it(kind, pi, server, env, sc
         write("skills/words.py", WORD_COUNT), call("word_count", text="a b c"), lambda _: server.results()[0].text
     )
     assert pi("-p", "count").stdout == "3\n"
-    guide = server.system().split("commands, read ")[1].split("\n")[0]
+    guide = server.system().split("first read ")[1].split("\n")[0]
     server.script([call("word_count", text="a b"), call("read", path=guide)], "Done.")
     assert pi("-p", "again").returncode == 0
     assert [result.text[:17] for result in server.results()] == ["2", "# Writing a skill"]
