@@ -95,6 +95,7 @@ def test_soak(project, monkeypatch):
     assert set(stored) <= Session.read(path).entries.keys()
     assert processes_in(project) == []
     assert late[0] <= early[0] + 2
+    gc.collect()  # the claim on the cache ends with the last object that holds it
     assert len(os.listdir("/proc/self/fd")) <= descriptors
     # The history is held as entries, as turns, as encoded turns and as a request on its way out.
     assert late[1] - early[1] < 10 * (late[2] - early[2])
