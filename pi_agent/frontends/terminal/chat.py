@@ -25,6 +25,7 @@ from pi_agent.frontends.terminal.dialogs import Dialogs
 from pi_agent.frontends.terminal.editor import Action
 from pi_agent.frontends.terminal.history import append_history, load_history
 from pi_agent.frontends.terminal.menu import Choice
+from pi_agent.frontends.terminal.model_commands import ModelCommands
 from pi_agent.frontends.terminal.panels import Panels
 from pi_agent.frontends.terminal.restore_dialog import ask_to_restore
 from pi_agent.frontends.terminal.screen import Screen
@@ -61,7 +62,7 @@ class Chat:
         self.transcript.console.width = self.screen.size.columns
         sessions = SessionCommands(self)
         ours: Options = {"ask": self._ask, "on_event": self._show, "plugins": [AgentCommands(self), sessions]}
-        ours["plugins"] = [*ours["plugins"], TryCommand(self), *away.schedule_plugins(options)]
+        ours["plugins"] = [*ours["plugins"], ModelCommands(self), TryCommand(self), *away.schedule_plugins(options)]
         greet(self.transcript, options)
         async with Agent.open(**options | ours) as self.agent:
             self._is_open = True
