@@ -39,7 +39,8 @@ async def branch(
     if summarise and moved.moved and moved.left:
         live.budget.start_prompt()
         summary = await replies.summarise(scope, moved.left, "Summarising the branch")
-        scope.conversation.append(Note(f"The user went back to here. On the branch that they left:\n{summary}"))
+        text = f"The user went back to here. On the branch that they left:\n{summary}"
+        scope.conversation.append(Note(text, title="A summary of the branch that you left"))
     await load_skills(scope)
     return moved
 

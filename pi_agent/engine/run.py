@@ -170,7 +170,7 @@ class Run:
         if prompt and (self._replies or self._has_moved):
             self._unchecked = None
             if note := await note_on_drift(self._conversation.session, self._live.checkpoints, prompt):
-                self._conversation.append(Note(self._live.checkout.clean(note)))
+                self._conversation.append(Note(self._live.checkout.clean(note), kind="drift"))
 
     def _has_message(self) -> bool:
         """Whether a message should keep a run going that has its answer. For a skill, that counts as waking."""
@@ -233,4 +233,4 @@ class Run:
         if said.strip():
             model = self._conversation.model
             self._conversation.append(Assistant([Text(said)], provider=model.provider, model=model.id))
-            self._conversation.append(Note("The user interrupted that reply."))
+            self._conversation.append(Note("The user interrupted that reply.", title="Interrupted"))

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from pi_agent.core.events import ChangedFile, Outcome
 from pi_agent.core.messages import Entry, Usage
 from pi_agent.session.entries import Checkpoint, Label, Line, Move, Note, Spend, TreeEntry
+from pi_agent.session.notes import note_kind
 from pi_agent.session.session import Session, new_session_id
 
 MAX_ATTEMPTS = 16
@@ -74,17 +75,17 @@ def best(attempts: Sequence[Attempt]) -> Attempt | None:
 def last_note(attempt: Attempt) -> Note:
     """The entry that ends its branch, and holds its files."""
     if attempt.state != "finished":
-        return Note(f"Attempt {attempt.number} did not finish. {attempt.reason}")
+        return Note(f"Attempt {attempt.number} did not finish. {attempt.reason}", kind="attempt")
     if attempt.passed is None:
-        return Note(f"Attempt {attempt.number} finished.", silent=True)
+        return Note(f"Attempt {attempt.number} finished.", silent=True, kind="attempt")
     if attempt.passed:
-        return Note(f"Attempt {attempt.number} passed the check.")
-    return Note(f"Attempt {attempt.number} failed the check:\n{attempt.check_output or 'No output.'}")
+        return Note(f"Attempt {attempt.number} passed the check.", kind="attempt")
+    return Note(f"Attempt {attempt.number} failed the check:\n{attempt.check_output or 'No output.'}", kind="attempt")
 
 
 def ends_an_attempt(entry: TreeEntry) -> bool:
     """Whether the entry is a `last_note`."""
-    return isinstance(entry, Note) and bool(re.match(r"Attempt \d+ ", entry.text))
+    return note_kind(entry) == "attempt"
 
 
 def next_number(session: Session) -> int:

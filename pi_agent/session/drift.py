@@ -10,7 +10,8 @@ from pi_agent.session.checkpoints.points import checkpoint_for
 from pi_agent.session.checkpoints.recorder import Checkpoints
 from pi_agent.session.comparing import is_prompt, run_end
 from pi_agent.session.diffs import changed_files
-from pi_agent.session.entries import Note, TreeEntry
+from pi_agent.session.entries import TreeEntry
+from pi_agent.session.notes import note_kind
 from pi_agent.session.session import Session
 
 _OPENING = "When this prompt was sent, these files were not as the conversation above left them"
@@ -38,7 +39,7 @@ async def note_on_drift(session: Session, checkpoints: Checkpoints, prompt: Tree
 
 
 def is_drift_note(entry: TreeEntry) -> bool:
-    return isinstance(entry, Note) and entry.text.startswith(_OPENING)
+    return note_kind(entry) == "drift"
 
 
 def _known_states(session: Session, prompt: TreeEntry) -> list[str | None]:

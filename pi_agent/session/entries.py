@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 
 from pi_agent.config.settings import Mode
+from pi_agent.core.events import Outcome
 from pi_agent.core.messages import Assistant, Entry, ToolResult, ToolSpec, Usage, User
 from pi_agent.core.provider import Remedy
 
@@ -38,10 +39,17 @@ class Tools(Entry, tag="tools"):
 
 
 class Note(Entry, tag="note"):
-    """Something that the harness tells the model or, if `silent`, only the user."""
+    """Something that the harness tells the model or, if `silent`, only the user.
+
+    Attributes:
+        kind: What it is about. Read it with `notes.note_kind`, which lists the kinds, as older notes have none.
+        title: What the user sees in the tree, if `text` is worded for the model.
+    """
 
     text: str
     silent: bool = False
+    kind: str = ""
+    title: str = ""
 
 
 class ModelChange(Entry, tag="model"):
@@ -119,5 +127,25 @@ class Spend(Mark, tag="spend"):
     session: str | None = None
 
 
+class Subagent(Mark, tag="subagent"):
+    """A sub-agent, which has a session of its own. It is stored as it starts, and again with its `outcome`.
+
+    Attributes:
+        target: The entry at which it started.
+        call_id: The tool call that started it.
+        task: The start of its task, on one line.
+        reason: Why it did not finish.
+    """
+
+    session: str
+    target: str | None = None
+    call_id: str = ""
+    task: str = ""
+    outcome: Outcome | None = None
+    reason: str = ""
+    seconds: float = 0
+    cost: float | None = None
+
+
 TreeEntry = User | Assistant | ToolResult | Instructions | Tools | Note | ModelChange | Recovery | Compaction | State
-Line = TreeEntry | Name | Label | Permissions | Successor | Move | Checkpoint | Spend
+Line = TreeEntry | Name | Label | Permissions | Successor | Move | Checkpoint | Spend | Subagent

@@ -110,9 +110,9 @@ class _Converter:
         if record["type"] == "compaction":
             return Compaction(record["summary"], self._kept(record["id"], record.get("firstKeptEntryId")))
         if record["type"] == "branch_summary":
-            return Note(record["summary"])
+            return Note(record["summary"], kind="other")
         if record["type"] == "custom_message":
-            return Note(text_of(_blocks(record["content"])))
+            return Note(text_of(_blocks(record["content"])), kind="other")
         return _message(record["message"]) if record["type"] == "message" else None
 
     def _kept(self, compaction: str, first: str | None) -> list[str]:
@@ -144,7 +144,7 @@ def _message(message: Json) -> TreeEntry | None:
         return ToolResult(message["toolCallId"], message["toolName"], content, message.get("isError", False), diff)
     if role == "bashExecution" and not message.get("excludeFromContext"):
         return Note(f"The user ran `{message['command']}` (exit code {message.get('exitCode')}):\n{message['output']}")
-    return Note(text_of(_blocks(message["content"]))) if role in ("custom", "hookMessage") else None
+    return Note(text_of(_blocks(message["content"])), kind="other") if role in ("custom", "hookMessage") else None
 
 
 def _blocks(content: str | list[Json]) -> list[Any]:

@@ -23,6 +23,7 @@ from pi_agent.session.entries import (
     Name,
     Permissions,
     Spend,
+    Subagent,
     Successor,
     TreeEntry,
 )
@@ -49,6 +50,7 @@ class Session:
         self.labels: dict[str, str] = {}
         self.checkpoints: dict[str, str] = {}
         self.first_checkpoints: dict[str, str] = {}  # as a run left the files, before any edits that its tip took
+        self.subagents: dict[str, Subagent] = {}  # by the ids of their sessions
         self.usage = Usage()  # of every branch
         self._writer: LogWriter | None = None
         self._unwritten: list[bytes] | None = None
@@ -120,6 +122,7 @@ class Session:
         lines += [
             Checkpoint(*item) for item in dict.fromkeys([*self.first_checkpoints.items(), *self.checkpoints.items()])
         ]
+        lines += self.subagents.values()
         if self.narrowed_mode:
             lines.append(Permissions(self.narrowed_mode))
         name = name or self.name
@@ -180,6 +183,10 @@ class Session:
         elif isinstance(line, Checkpoint):
             self.checkpoints[line.target] = line.tree
             self.first_checkpoints.setdefault(line.target, line.tree)
+        elif isinstance(line, Subagent):
+            self.subagents[line.session] = line
+        elif isinstance(line, Spend) and line.session:  # all that an older file says of a sub-agent
+            self.subagents.setdefault(line.session, Subagent(line.session, self.head, cost=line.usage.cost))
         elif isinstance(line, Label):
             self.labels[line.target] = line.label
             if not line.label:

@@ -14,6 +14,7 @@ from pi_agent.session.checkpoints.listing import first_few, is_folder
 from pi_agent.session.checkpoints.recorder import Checkpoints
 from pi_agent.session.checkpoints.rewind import TAKE, TAKE_ALL, Rewind
 from pi_agent.session.entries import Checkpoint, Note, TreeEntry
+from pi_agent.session.notes import note_kind
 from pi_agent.session.session import Session
 
 _OPENING = "The user took files from another point of this session"
@@ -74,7 +75,8 @@ async def take(
         raise AgentError(f"Only some files were taken: {explain(error)}.\n{remedy}") from None
     taken = [change for change in rewind.changes if not change.kept]
     names = _names(taken)
-    note = session.append(Note(f"{_OPENING}, {source}: {names}. Read them again before you rely on them."))
+    text = f"{_OPENING}, {source}: {names}. Read them again before you rely on them."
+    note = session.append(Note(text, kind="take", title=f"Took from {source}: {names}"))
     if rewind.result:
         session.append(Checkpoint(note.id, rewind.result))
     return Took(f"Took from {source}: {names}.{remark}\n{remedy}", taken, kept, way_back)
@@ -82,7 +84,7 @@ async def take(
 
 def is_take(entry: TreeEntry) -> bool:
     """Whether the entry records a `take`. Its parent then holds the files from before."""
-    return isinstance(entry, Note) and entry.text.startswith(_OPENING)
+    return note_kind(entry) == "take"
 
 
 def in_project(names: Sequence[str], cwd: Path, project: Path) -> list[bytes]:
@@ -94,7 +96,7 @@ def _hold_present(session: Session, tree: str) -> str:
     """Make the position an entry whose files are the present ones."""
     here = session.entries.get(session.head or "")
     if not here or isinstance(here, User) or session.checkpoints.get(here.id) != tree:
-        here = session.append(Note("This entry holds the files from before some were taken.", silent=True))
+        here = session.append(Note("The files from before some were taken", silent=True, kind="files"))
         session.append(Checkpoint(here.id, tree))
     session.sync()
     return here.id

@@ -42,7 +42,7 @@ async def _report(child: Scope, tree: str, diff: Diff) -> str:
     if not diff.files:
         return "It worked in a copy of the project, and changed no file."
     live = child.live
-    entry = set_aside(live.session, live.session.head, tree, "This entry holds the files of an isolated sub-agent.")
+    entry = set_aside(live.session, live.session.head, tree, "The files of an isolated sub-agent")
     text = diff.patch.decode(errors="replace")
     shown = live.checkout.clean(text)
     lines = [f"It worked in a copy, and the project is unchanged. Its changes:\n{diff.stat()}"]

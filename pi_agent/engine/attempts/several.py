@@ -91,11 +91,11 @@ async def _store_prompt(scope: Scope, message: Message, check: str) -> tuple[Use
         raise AgentError("The prompt was taken back.")
     scope.live.checkpoints.begin(session, opening.id)
     if has_moved and (drift := await note_on_drift(session, scope.live.checkpoints, opening)):
-        session.append(Note(scope.live.checkout.clean(drift)))
+        session.append(Note(scope.live.checkout.clean(drift), kind="drift"))
     text = "For this prompt you work in a copy of the project. Changes to files are kept, but commits are not."
     if check:
         text += f" This command then checks the result: {scope.live.checkout.clean(check)}"
-    note = session.append(Note(text))
+    note = session.append(Note(text, kind="copy"))
     session.append(Move(opening.parent, with_files=True))
     conversation.follow_head()
     return opening, note.id

@@ -24,6 +24,7 @@ from pi_agent.frontends.terminal.completion import Completer
 from pi_agent.frontends.terminal.dialogs import Dialogs
 from pi_agent.frontends.terminal.editor import Action
 from pi_agent.frontends.terminal.history import append_history, load_history
+from pi_agent.frontends.terminal.live_area import LiveArea
 from pi_agent.frontends.terminal.menu import Choice
 from pi_agent.frontends.terminal.model_commands import ModelCommands
 from pi_agent.frontends.terminal.panels import Panels
@@ -37,11 +38,15 @@ from pi_agent.frontends.terminal.welcome import connect_a_model, greet
 from pi_agent.session.checkpoints.rewind import RestoreQuestion
 
 Work = Coroutine[Any, Any, object]
-_QUEUED_ROWS = 3
-_BLANK_ROW = " "
 
 
 class Chat:
+    """Joins the screen to an agent. The built-in commands reach both through it.
+
+    Attributes:
+        agent: It is there once `run` has opened it.
+    """
+
     agent: Agent
 
     def __init__(self, screen: Screen) -> None:
@@ -51,14 +56,15 @@ class Chat:
         self.dialogs = Dialogs(screen, self.transcript)
         self._activity = Activity()
         self._panels = Panels(self.transcript)
+        self._live_area = LiveArea(screen, self.transcript, self._panels, self._activity)
         self._tasks: set[asyncio.Task[object]] = set()  # all that the keys have started, queued or not
         self._beside: set[asyncio.Task[object]] = set()  # those that run at once, beside the queue
         self._context_tokens = 0
         self._is_open = False
-        self._tick: asyncio.TimerHandle | None = None
 
     async def run(self, options: Options, prompt: str, *, pick: bool) -> None:
-        self.screen.live = self._live
+        """Talk until the user leaves. With `pick`, they first choose a session to resume."""
+        self.screen.live = self._live_area.draw
         self.transcript.console.width = self.screen.size.columns
         sessions = SessionCommands(self)
         ours: Options = {"ask": self._ask, "on_event": self._show, "plugins": [AgentCommands(self), sessions]}
@@ -66,15 +72,22 @@ class Chat:
         greet(self.transcript, options)
         async with Agent.open(**options | ours) as self.agent:
             self._is_open = True
+            self._live_area.agent = self.agent
             self._equip_editor()
             self._enqueue(lambda: self._begin(sessions, pick=pick, fork=options.get("fork", False)))
             if prompt.strip():
                 self._queue(prompt)
             try:
-                while (action := await self.editor.actions.get())[0] != "quit":
-                    self._act(*action)
+                await self._follow_keys()
             finally:
                 await self._leave()
+
+    async def _follow_keys(self) -> None:
+        while True:
+            action, text = await self.editor.actions.get()
+            if action == "quit":
+                return
+            self._act(action, text)
 
     async def _ask(self, question: events.Question) -> str | None:
         if isinstance(question, RestoreQuestion):
@@ -82,8 +95,10 @@ class Chat:
         return await self.dialogs.ask(question)
 
     async def _begin(self, sessions: SessionCommands, *, pick: bool, fork: bool) -> None:
+        """Show the conversation so far, and see that there is a model to talk to."""
         agent = self.agent
-        if not (pick and await sessions.choose_session(fork=fork)):
+        has_picked = pick and await sessions.choose_session(fork=fork)
+        if not has_picked:
             self.transcript.replay(agent.session.path_to(agent.session.head))
         away.announce_news(self.transcript, agent.paths)
         if agent.providers[agent.model.provider].needs:
@@ -132,6 +147,7 @@ class Chat:
         self.screen.app.invalidate()
 
     def _send(self, text: str, *, follow_up: bool) -> None:
+        """Carry out a line from the editor: beside the run if there is one, and otherwise in its turn."""
         try:
             append_history(self.agent.paths.home / "history", self.agent.clean(text))
         except OSError as error:
@@ -173,12 +189,13 @@ class Chat:
         self._watch(task)
 
     def _watch(self, task: asyncio.Task[object]) -> None:
-        """Show its failure, if it fails."""
+        """Keep track of a task until it ends, and show its error if it fails."""
 
         def ended(_: object) -> None:
             self._tasks.discard(task)
             self._beside.discard(task)
-            if not task.cancelled() and (error := task.exception()):
+            error = None if task.cancelled() else task.exception()
+            if error:
                 text = explain(error) if isinstance(error, OSError) else describe_exception(error)
                 self.transcript.note(text, "✗", "red")
             self._context_tokens = self.agent.history.tokens
@@ -193,7 +210,8 @@ class Chat:
             return
         if text.startswith("/"):
             await self.agent.load_skills()
-        if prompt := await self._command(text):
+        prompt = await self._command(text)
+        if prompt:
             await self.agent.prompt(prompt.text, await self._attachments(prompt.text))
 
     async def _command(self, text: str, *, echo: bool = True) -> Prompt | None:
@@ -240,8 +258,9 @@ class Chat:
 
     async def _search_history(self) -> None:
         texts = dict.fromkeys(reversed(self.editor.buffer.history.get_strings()))
-        if text := await self.dialogs.pick("History", [Choice(text, one_line(text, 500)) for text in texts]):
-            self.editor.put_back(text)
+        chosen = await self.dialogs.pick("History", [Choice(text, one_line(text, 500)) for text in texts])
+        if chosen:
+            self.editor.put_back(chosen)
 
     async def _paste_image(self) -> None:
         path = await asyncio.to_thread(clipboard.save_image, self.agent.paths.cache / "pasted")
@@ -263,30 +282,3 @@ class Chat:
                 self.editor.put_back(printable(text))
             case events.Done(outcome) if outcome != "finished":
                 self._put_back(self.agent.take_queued())
-
-    def _live(self) -> str:
-        """All that is drawn between the scrollback and the editor."""
-        console = self.transcript.console
-        height, width = self.screen.size
-        console.width = width
-        if self.screen.dialog:
-            return _BLANK_ROW  # so that nothing stands between a question and its detail
-        rows = [*self.transcript.unfinished()[-max(2, height // 3) :], Text()]
-        rows += self._panels.rows(max(2, height // 3))
-        is_busy = self._is_open and self.agent.busy
-        if is_busy or self._activity.long_work:
-            rows.append(self._activity.line(width, can_interrupt=is_busy or not self._is_open))
-            if self._tick:
-                self._tick.cancel()
-            self._tick = asyncio.get_running_loop().call_later(0.1, self.screen.app.invalidate)
-        if is_busy:
-            rows += [Text(f"  {one_line(text, width - 3)}", "dim") for text in self._queued_lines()]
-        with console.capture() as capture:
-            console.print(Text("\n").join(rows), soft_wrap=True, end="")
-        return capture.get() or _BLANK_ROW
-
-    def _queued_lines(self) -> list[str]:
-        lines = [f"steer: {text}" for text in self.agent.steering] + [f"next: {text}" for text in self.agent.waiting]
-        if len(lines) > _QUEUED_ROWS:
-            return [*lines[:_QUEUED_ROWS], f"and {len(lines) - _QUEUED_ROWS} more"]
-        return lines

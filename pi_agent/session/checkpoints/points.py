@@ -39,7 +39,7 @@ def holder_of(session: Session, tree: str) -> str:
     here = session.head
     if here and session.checkpoints.get(here) == tree and not isinstance(session.entries[here], User):
         return here
-    return set_aside(session, here, tree, "This entry holds the files from before a restore.")
+    return set_aside(session, here, tree, "The files from before a restore")
 
 
 def _is_own_tip(session: Session, checkpoints: Checkpoints) -> bool:
@@ -58,13 +58,13 @@ def _update_tip(session: Session, tree: str) -> None:
     tip = session.entries[session.head or ""]
     earlier = session.checkpoints.get(tip.id, tree)
     if earlier != tree:
-        set_aside(session, tip.parent, earlier, f"This entry holds earlier files of {tip.id}.")
+        set_aside(session, tip.parent, earlier, f"Earlier files of {tip.id}")
     session.append(Checkpoint(tip.id, tree))
 
 
 def set_aside(session: Session, parent: str | None, tree: str, text: str) -> str:
     back = Move(session.head, session.with_files)
     session.append(Move(parent))
-    note = session.append(Note(text, silent=True))
+    note = session.append(Note(text, silent=True, kind="files"))
     session.extend([Checkpoint(note.id, tree), back])
     return note.id
