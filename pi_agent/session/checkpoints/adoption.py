@@ -7,17 +7,20 @@ are copied into the store, so nothing that later happens to the repository can h
 import os
 import re
 import struct
+from binascii import hexlify
 from contextlib import suppress
 from pathlib import Path
+
+import msgspec
 
 from pi_agent.core.errors import AgentError
 from pi_agent.session.checkpoints import scan
 from pi_agent.session.checkpoints.git import Git, quoted
 from pi_agent.session.checkpoints.layout import Found
 from pi_agent.session.checkpoints.repositories import content_of, git_folder, shared_folder
+from pi_agent.session.checkpoints.stat_index import HEADER
 
 _MIN_INDEX_BYTES = 20_000  # about 200 files, below which reading them is quicker
-_HEADER = struct.Struct(">4sII")
 _ENTRY = struct.Struct(">IIII4xI12xI20sH")  # ctime, mtime, inode, size, blob and flags
 _EXTENDED = 0x4000
 _SECOND = 1_000_000_000
@@ -28,6 +31,15 @@ _HIDDEN_CONVERSION = re.compile(rb'filter=(?!lfs\s)|\bident\b|working-tree-encod
 _LFS_POINTER_SIZES = range(100, 1024)
 
 
+class _Entry(msgspec.Struct, gc=False):
+    """A file as git's index has it. `stamp` is the one that a scan gives the file if it has not changed since."""
+
+    path: bytes
+    stamp: int
+    blob: bytes
+    size: int
+
+
 class Adoption:
     """Call `copy_blobs`, which can run beside the scan, and then `blobs_for`."""
 
@@ -36,41 +48,50 @@ class Adoption:
         self._project = project
         self._shared = shared_folder(project)
         self._index = git_folder(project) / "index"
-        self._entries: dict[bytes, tuple[int, bytes, int]] = {}  # by path: the scan's stamp, the blob and the size
-        self._copied: set[bytes] = set()  # each is a blob and its size
-        with suppress(OSError, struct.error, ValueError):
-            self._entries = _read_index(self._index)
+        self._entries: list[_Entry] = []
+        self._copied: list[_Entry] = []
 
     def copy_blobs(self) -> None:
-        """If that fails, as in a damaged repository, every file is read."""
-        wanted = {blob: size for _, blob, size in self._entries.values() if size <= scan.MAX_FILE_BYTES}
-        if not wanted or len(wanted) > scan.MAX_FILES or sum(wanted.values()) > scan.MAX_TOTAL_BYTES:
+        """Copy the blobs that git has packed. If that fails, as in a damaged repository, every file is read."""
+        with suppress(OSError, struct.error, ValueError):
+            self._entries = _read_index(self._index)
+        if not self._entries or len(self._entries) > scan.MAX_FILES:
+            return
+        loose = self._loose_objects()  # each takes longer to copy than its file takes to read
+        wanted = [entry for entry in self._entries if entry.size <= scan.MAX_FILE_BYTES and entry.blob not in loose]
+        if not wanted or sum(entry.size for entry in wanted) > scan.MAX_TOTAL_BYTES:
             return
         with suppress(AgentError):
-            check = ["cat-file", "--buffer", "--batch-check=%(objectname) %(objectsize)"]
-            sizes = self._run(check, list(wanted)).splitlines()
-            usable = {b"%s %d" % pair for pair in wanted.items()}.intersection(sizes)
-            pack = ["pack-objects", "--quiet", "--window=0", "--compression=1", "objects/pack/pack"]
+            sizes = self._run(["cat-file", "--buffer", "--batch-check=%(objectsize)"], wanted).splitlines()
+            usable = [entry for entry, size in zip(wanted, sizes, strict=True) if size == b"%d" % entry.size]
             if usable:
-                self._run(pack, [line[:40] for line in sizes if line in usable])
+                self._run(["pack-objects", "--quiet", "--window=0", "--compression=1", "objects/pack/pack"], usable)
             self._copied = usable
 
     def blobs_for(self, found: dict[bytes, Found]) -> dict[bytes, bytes]:
         """By path, the blobs in the store that hold these files' exact bytes."""
+
+        def unchanged(entries: list[_Entry]) -> list[_Entry]:
+            return [entry for entry in entries if found.get(entry.path, (0, 0))[1] == entry.stamp]
+
         if not self._copied:
             return {}
-        unchanged = {path for path, entry in self._entries.items() if found.get(path, (0, 0))[1] == entry[0]}
-        if any(path.endswith(_ATTRIBUTES) for path in self._entries.keys() - unchanged):
+        tracked_rules = [entry for entry in self._entries if entry.path.endswith(_ATTRIBUTES)]
+        if unchanged(tracked_rules) != tracked_rules:
             return {}  # so the rules under which git read the files are not known
         rules = self._rules([path for path in found if path.endswith(_ATTRIBUTES)])
         if _HIDDEN_CONVERSION.search(rules):
             return {}
         doubtful_sizes = _LFS_POINTER_SIZES if b"filter=lfs" in rules else ()
-        return {
-            path: blob
-            for path, (_, blob, size) in self._entries.items()
-            if path in unchanged and b"%s %d" % (blob, size) in self._copied and size not in doubtful_sizes
-        }
+        return {entry.path: entry.blob for entry in unchanged(self._copied) if entry.size not in doubtful_sizes}
+
+    def _loose_objects(self) -> set[bytes]:
+        found: set[bytes] = set()
+        for folder in (self._shared / "objects").glob("[0-9a-f][0-9a-f]"):
+            with suppress(OSError):
+                prefix = folder.name.encode()
+                found.update(prefix + name for name in os.listdir(bytes(folder)))
+        return found
 
     def _rules(self, attribute_files: list[bytes]) -> bytes:
         """The text of every file that can have told git to convert something."""
@@ -82,26 +103,30 @@ class Adoption:
         files.append(self._git.user_file("core.attributesFile", "attributes"))
         return b"\n".join([own_settings, *map(content_of, files), b""])
 
-    def _run(self, arguments: list[str], lines: list[bytes]) -> bytes:
+    def _run(self, arguments: list[str], entries: list[_Entry]) -> bytes:
+        """Run git on these entries' blobs, with the project's objects in sight."""
         with self._git.start(*arguments, GIT_ALTERNATE_OBJECT_DIRECTORIES=quoted(self._shared / "objects")) as process:
-            return process.communicate(b"\n".join(lines) + b"\n")[0]
+            return process.communicate(b"\n".join([entry.blob for entry in entries]) + b"\n")[0]
 
 
-def _read_index(index: Path) -> dict[bytes, tuple[int, bytes, int]]:
-    """The entries of formats 2 and 3. A file that is no older than the index may have changed within the same tick."""
+def _read_index(index: Path) -> list[_Entry]:
+    """The entries of an index in format 2 or 3. Raises struct.error if it is too small to be worth reading."""
     status = index.stat()
     data = content_of(index) if status.st_size >= _MIN_INDEX_BYTES else b""
-    signature, version, count = _HEADER.unpack_from(data)
+    signature, version, count = HEADER.unpack_from(data)
     if signature != b"DIRC" or version not in (2, 3):
-        return {}
-    entries = {}
-    start = _HEADER.size
+        return []
+    written = status.st_mtime_ns
+    entries = []
+    start = HEADER.size
     for _ in range(count):
         changed, changed_ns, modified, modified_ns, inode, size, blob, flags = _ENTRY.unpack_from(data, start)
         name = start + _ENTRY.size + (2 if flags & _EXTENDED else 0)
         end = data.index(0, name)
         changed = changed * _SECOND + changed_ns
         stamp = hash((inode, size, modified * _SECOND + modified_ns, changed))
-        entries[data[name:end]] = (stamp if changed < status.st_mtime_ns else _NO_STAMP, blob.hex().encode(), size)
+        if changed >= written:  # it may have changed again within the same tick
+            stamp = _NO_STAMP
+        entries.append(_Entry(data[name:end], stamp, hexlify(blob), size))
         start += (end - start + 8) & ~7  # each is padded to a multiple of eight bytes
     return entries

@@ -5,13 +5,13 @@ import stat
 from pathlib import Path
 
 from pi_agent.core.messages import ToolResult, User
+from pi_agent.session.checkpoints.git import EMPTY_BLOB
 from pi_agent.session.checkpoints.journal import Event, Journal, Noticed, Span, Taken, Verdict
 from pi_agent.session.checkpoints.listing import Listing, folders_above
 from pi_agent.session.checkpoints.store import Store
 from pi_agent.session.session import Session
 
 _SECOND = 1_000_000_000
-_EMPTY_BLOB = b"e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
 
 
 class Judge:
@@ -91,7 +91,7 @@ def verdicts_in(events: list[Event]) -> dict[bytes, Verdict]:
 def moved_work_of_others(journal: Journal, tree: str, now: Listing, then: Listing) -> list[bytes]:
     """Files that hold what someone else wrote after a checkpoint, though the session may have renamed them since."""
     theirs = {blob for event in journal.since(tree) if isinstance(event, Taken) for blob in event.blobs}
-    theirs -= {_EMPTY_BLOB, *(item.blob for item in then.values())}
+    theirs -= {EMPTY_BLOB, *(item.blob for item in then.values())}
     return [path for path, item in now.items() if item.blob in theirs and stat.S_ISREG(item.mode)]
 
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from zlib import crc32
 
-from pi_agent.session.checkpoints.layout import Clock, Found, Layout
-from pi_agent.session.checkpoints.listing import LARGE, SPECIAL
+from pi_agent.session.checkpoints.layout import Clock, Files, Found, Layout, digest_of
+from pi_agent.session.checkpoints.listing import LARGE, SPECIAL, folder_of
+from pi_agent.session.checkpoints.stat_index import entries_for
 
 
 @dataclass
@@ -45,6 +46,16 @@ class Scan:
             self.found[path] = (mode, self.clock.stamp(status))
             self.size += status.st_size
 
+    def add_ordinary_files(self, folder: bytes, statuses: dict[bytes, os.stat_result], others: list[bytes]) -> None:
+        """Add a folder's small, regular files at once. `others` are the rest of its names."""
+        stamp = self.clock.stamp
+        self.found |= {folder + name: (status.st_mode, stamp(status)) for name, status in statuses.items()}
+        size = sum([status.st_size for status in statuses.values()])
+        self.size += size
+        files = Files(b"/".join(statuses), others, len(statuses), size, digest_of(statuses.values()))
+        files.index_entries = entries_for(folder, statuses.items(), self.clock.coarsely_settled)
+        self.layout.files[folder] = files
+
     def pin(self, project: Path, path: bytes) -> None:
         """Add a file whatever its size and place, if it exists."""
         if self.is_packed(path):
@@ -54,7 +65,7 @@ class Scan:
 
     def is_packed(self, path: bytes) -> bool:
         """Whether it is among the files that were found unchanged."""
-        folder = path[: path.rfind(b"/") + 1]
+        folder = folder_of(path)
         return folder in self.unchanged and path in self.layout.files[folder].unpack()
 
     def pack(self) -> None:

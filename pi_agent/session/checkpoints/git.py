@@ -12,6 +12,7 @@ from pathlib import Path
 from pi_agent.core.errors import AgentError
 from pi_agent.core.text import one_line
 
+EMPTY_BLOB = b"e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
 _NEARLY_FULL = 100_000  # bytes
 _READERS = {"ls-tree", "diff-tree", "cat-file", "mktree"}
 

@@ -4,11 +4,12 @@ import os
 import subprocess
 import tempfile
 import time
+from collections.abc import Collection
 from pathlib import Path
 
 from pi_agent.core.errors import AgentError
 from pi_agent.session.checkpoints.git import Git
-from pi_agent.session.checkpoints.listing import QUIET, REBUILDABLE
+from pi_agent.session.checkpoints.listing import QUIET, REBUILDABLE, names_by_folder
 from pi_agent.session.checkpoints.repositories import content_of, git_folder, shared_folder
 
 _DEPENDENCIES = {b"node_modules", b"bower_components", b".venv", b".tox", b".nox", b"__pypackages__", b"Pods"}
@@ -36,6 +37,7 @@ class Ignores:
     def __init__(self, git: Git, root: bytes, seconds: float) -> None:
         self.ignored: set[bytes] = set()
         self.tracked: set[bytes] = set()  # with the folders that lead to them
+        self._names: dict[bytes, set[bytes]] = {}  # `ignored` again, by folder
         self._git = git
         self._root = root
         self._deadline = time.monotonic() + seconds
@@ -46,7 +48,17 @@ class Ignores:
         tree = Path(os.fsdecode(self._root + folder))
         return [bytes(git_folder(tree) / "index"), bytes(shared_folder(tree) / "info" / "exclude")]
 
+    def names_in(self, folder: bytes) -> set[bytes]:
+        """The names in this folder that are ignored."""
+        return self._names.get(folder, set())
+
+    def add(self, ignored: Collection[bytes]) -> None:
+        self.ignored.update(ignored)
+        for folder, names in names_by_folder(ignored).items():
+            self._names[folder] = self.names_in(folder) | names
+
     def read(self, folder: bytes) -> None:
+        """Ask git about the repository whose work tree is this folder."""
         tree = Path(os.fsdecode(self._root + folder))
         index = git_folder(tree) / "index"
         with tempfile.NamedTemporaryFile(dir=self._git.folder) as excludes:
@@ -55,7 +67,7 @@ class Ignores:
             options = ["-C", str(tree), "--work-tree=.", "-c", f"core.excludesFile={excludes.name}"]
             status = self._list(*options, "status", "--porcelain", "--ignored=matching", "--untracked-files=normal")
             ignored = [folder + line[3:].removesuffix(b"/") for line in status if line.startswith(b"!! ")]
-            self.ignored.update(ignored)
+            self.add(ignored)
             if ignored and index.is_file():
                 self._read_tracked(folder, options, index)
 

@@ -7,6 +7,9 @@ from operator import attrgetter
 
 import msgspec
 
+from pi_agent.session.checkpoints.git import Git
+from pi_agent.session.checkpoints.stat_index import entries_for, unchanged_folders
+
 Found = tuple[int, int]  # a mode, and a stamp that changes whenever the content does
 UNSURE = -1  # the stamp of something so new that it could change again within the same tick
 _SECOND = 1_000_000_000
@@ -20,40 +23,60 @@ class Clock:
 
     def __init__(self) -> None:
         now = time.time_ns()
-        self._coarsely_settled = now - 2 * _SECOND  # the tick of the coarsest file system
+        self.coarsely_settled = now - 2 * _SECOND  # the tick of the coarsest file system
         self._finely_settled = now - _FINE_TICK
 
     def stamp(self, status: os.stat_result) -> int:
         """A number that changes whenever the content does."""
         changed = status.st_ctime_ns
-        if changed >= (self._finely_settled if changed % _SECOND else self._coarsely_settled):
+        if changed >= (self._finely_settled if changed % _SECOND else self.coarsely_settled):
             return UNSURE
         return hash((status.st_ino, status.st_size, status.st_mtime_ns, changed))
 
 
 class Files(msgspec.Struct, array_like=True, gc=False):
-    """The ordinary files of one folder. They stay packed for as long as none of them changes."""
+    """The ordinary files of one folder. They stay packed for as long as none of them changes.
 
-    names: bytes  # joined by slashes
-    others: list[bytes]  # the rest of the folder's names
+    Attributes:
+        names: Joined by slashes.
+        others: The rest of the folder's names.
+        digest: Of the files' statuses.
+        index_entries: The same statuses, for git to compare. Empty while any file is too new for that.
+    """
+
+    names: bytes
+    others: list[bytes]
     count: int
     size: int
     digest: int
     packed: bytes = b""
+    index_entries: bytes = b""
 
     def pack(self, found: dict[bytes, Found]) -> None:
         self.packed = msgspec.msgpack.encode(found)
         if any(not mode or stamp == UNSURE for mode, stamp in found.values()):
             self.digest = UNSURE
+            self.index_entries = b""
 
     def unpack(self) -> dict[bytes, Found]:
         return _FOUND.decode(self.packed)
 
-    def are_unchanged(self, folder: bytes) -> bool:
+    def has_any(self, names: set[bytes]) -> bool:
+        return bool(names) and not names.isdisjoint(self.names.split(b"/"))
+
+    def if_unchanged(self, root: bytes, folder: bytes, clock: Clock) -> "Files | None":
+        """Look at each file. If none has changed, return them, with index entries once they are old enough."""
+        names = self.names.split(b"/")
         try:
-            return digest_of(statuses_in(folder, self.names.split(b"/"))) == self.digest
+            statuses = statuses_in(root + folder, names)
         except OSError:
-            return False
+            return None
+        if digest_of(statuses) != self.digest:
+            return None
+        if self.index_entries:
+            return self
+        entries = entries_for(folder, zip(names, statuses, strict=True), clock.coarsely_settled)
+        return msgspec.structs.replace(self, index_entries=entries)
 
 
 def statuses_in(folder: bytes, names: list[bytes]) -> list[os.stat_result]:
@@ -92,7 +115,14 @@ class Layout(msgspec.Struct):
         """Call it before the path is read, so that a change in between shows."""
         self.stamps[path] = _stamp_of(root, path, clock)
 
+    def unchanged_for_git(self, git: Git, root: bytes) -> set[bytes]:
+        """The folders in which git finds every ordinary file as it was. The others may be unchanged too."""
+        indexed = {folder: files for folder, files in self.files.items() if files.index_entries}
+        entries = {folder: files.index_entries for folder, files in indexed.items()}
+        return unchanged_folders(git, root, entries, sum(files.count for files in indexed.values()))
+
     def changed(self, root: bytes, clock: Clock) -> set[bytes]:
+        """The watched paths that have changed, or may have."""
         return {path for path, stamp in self.stamps.items() if stamp == UNSURE or stamp != _stamp_of(root, path, clock)}
 
 

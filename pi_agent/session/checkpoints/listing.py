@@ -1,6 +1,7 @@
 """What a checkpoint says about each path of the project."""
 
 import stat
+from collections.abc import Iterable
 from typing import NamedTuple
 
 # Why a path was not stored. The note of such a path begins with one of these, and an empty note gives no reason.
@@ -36,6 +37,19 @@ def folders_above(path: bytes) -> list[bytes]:
     """The nearest comes first."""
     parts = path.split(b"/")
     return [b"/".join(parts[:end]) for end in range(len(parts) - 1, 0, -1)]
+
+
+def folder_of(path: bytes) -> bytes:
+    """With its slash at the end. That of the project itself is empty."""
+    return path[: path.rfind(b"/") + 1]
+
+
+def names_by_folder(paths: Iterable[bytes]) -> dict[bytes, set[bytes]]:
+    names: dict[bytes, set[bytes]] = {}
+    for path in paths:
+        folder = folder_of(path)
+        names.setdefault(folder, set()).add(path[len(folder) :])
+    return names
 
 
 def was_left_out(listing: Listing, path: bytes) -> bool:

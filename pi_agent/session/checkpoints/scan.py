@@ -1,9 +1,11 @@
 """Lists what a checkpoint holds. git only says what is ignored: it sees no modes, folders or nested repositories."""
 
 import os
+import re
 import stat
 import subprocess
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -15,8 +17,8 @@ from pi_agent.core.files import DRAFT_PREFIX, remove_stale_draft
 from pi_agent.session.checkpoints.findings import Scan
 from pi_agent.session.checkpoints.git import Git
 from pi_agent.session.checkpoints.ignores import Ignores, why_rebuildable
-from pi_agent.session.checkpoints.layout import Files, Layout, digest_of, statuses_in
-from pi_agent.session.checkpoints.listing import CROWDED, QUIET, SPECIAL
+from pi_agent.session.checkpoints.layout import Files, Layout, statuses_in
+from pi_agent.session.checkpoints.listing import CROWDED, QUIET, SPECIAL, names_by_folder
 from pi_agent.session.checkpoints.repositories import SETTINGS, is_linked_worktree, shared_folder
 from pi_agent.session.log import is_session_file
 
@@ -29,7 +31,8 @@ MAX_IGNORED_FOLDER_BYTES = 50_000_000
 MAX_IGNORED_FILES = 10_000
 MAX_IGNORED_BYTES = 100_000_000
 _DRAFT = DRAFT_PREFIX.encode()
-_TO_LOOK_INTO = (b".jsonl", b".git")  # may be a session, or lead to a repository
+# A name that may be a session, lead to a repository, or be a draft. It is also found among names joined by slashes.
+_ODD_NAME = re.compile(rb"\.(jsonl|git)(/|$)|" + re.escape(_DRAFT))
 
 
 class TooLarge(AgentError):
@@ -45,7 +48,8 @@ def scan(git: Git, paths: Paths, pinned: Collection[bytes], earlier: Layout | No
     if Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(paths.project):
         raise HoldsHome("it holds all of your home folder")
     try:
-        result = _Walk(git, paths, earlier or Layout()).run()
+        with ThreadPoolExecutor(1) as beside:
+            result = _Walk(git, paths, earlier or Layout(), beside).run()
     except subprocess.TimeoutExpired:
         raise TooLarge(f"listing its files takes over {MAX_SECONDS} s") from None
     for path in pinned:
@@ -56,21 +60,23 @@ def scan(git: Git, paths: Paths, pinned: Collection[bytes], earlier: Layout | No
 class _Walk:
     """Takes all that git does not ignore, and then as much of the rest as fits, the smallest first."""
 
-    def __init__(self, git: Git, paths: Paths, earlier: Layout) -> None:
+    def __init__(self, git: Git, paths: Paths, earlier: Layout, beside: ThreadPoolExecutor) -> None:
         self._git = git
         self._project = paths.project
         self._root = os.path.join(bytes(paths.project), b"")
         self._private = {bytes(path).removeprefix(self._root) for path in (paths.home, paths.cache, *paths.private)}
-        self._ignores = Ignores(git, self._root, MAX_SECONDS)
+        self._private_names = names_by_folder(self._private)
         self._ignored: dict[bytes, os.stat_result] = {}
         self._result = Scan(MAX_FILE_BYTES)
         self._unchanged_count = 0
         self._earlier = earlier
+        self._unchanged_for_git = beside.submit(earlier.unchanged_for_git, git, self._root)
+        self._ignores = Ignores(git, self._root, MAX_SECONDS)
         self._changed = earlier.changed(self._root, self._result.clock)
         self._knows_ignores = bool(earlier.stamps) and not self._changed
         self._knows_ignores &= earlier.user_rules == self._ignores.user_rules
         if self._knows_ignores:
-            self._ignores.ignored = earlier.ignored
+            self._ignores.add(earlier.ignored)
             self._ignores.tracked = earlier.tracked
 
     def run(self) -> Scan:
@@ -144,10 +150,13 @@ class _Walk:
     def _add_unchanged_files(self, folder: bytes) -> Files | None:
         """The folder's ordinary files, if the last scan's word about them still holds."""
         files = self._earlier.files.get(folder)
-        if not files or folder in self._changed or not files.are_unchanged(self._root + folder):
+        if files is None or folder in self._changed:
             return None
-        paths = (folder + name for name in files.names.split(b"/"))
-        if not self._knows_ignores and not self._ignores.ignored.isdisjoint(paths):
+        if folder not in self._unchanged_for_git.result():
+            files = files.if_unchanged(self._root, folder, self._result.clock)
+            if files is None:
+                return None
+        if not self._knows_ignores and files.has_any(self._ignores.names_in(folder)):
             return None
         self._result.layout.files[folder] = files
         self._result.unchanged.add(folder)
@@ -157,28 +166,25 @@ class _Walk:
 
     def _add_ordinary_files(self, folder: bytes, names: list[bytes]) -> dict[bytes, os.stat_result]:
         """Does what `_add` would for nearly every path, at a fraction of the cost. Returns the others."""
-        found = self._result.found
-        stamp = self._result.clock.stamp
-        ignored = self._ignores.ignored
-        private = self._private
-        ordinary = {}
-        others = {}
-        for path, status in self._look_at(self._result, folder, names).items():
-            name = path[len(folder) :]
-            is_small_file = S_ISREG(status.st_mode) and status.st_size <= MAX_FILE_BYTES
-            is_odd = path in ignored or path in private or name.endswith(_TO_LOOK_INTO) or name.startswith(_DRAFT)
-            if is_small_file and not is_odd:
-                found[path] = (status.st_mode, stamp(status))
-                ordinary[name] = status
-            else:
-                others[path] = status
+        result = self._result
+        statuses = self._statuses(result, folder, names)
+        odd = self._odd_names(folder, names)
+        ordinary = {
+            name: status
+            for name, status in statuses.items()
+            if S_ISREG(status.st_mode) and status.st_size <= MAX_FILE_BYTES and name not in odd
+        }
+        rest = [name for name in names if name not in ordinary]
         if ordinary:
-            size = sum(status.st_size for status in ordinary.values())
-            rest = [name for name in names if name not in ordinary]
-            files = Files(b"/".join(ordinary), rest, len(ordinary), size, digest_of(ordinary.values()))
-            self._result.layout.files[folder] = files
-            self._result.size += size
-        return others
+            result.add_ordinary_files(folder, ordinary, rest)
+        return {folder + name: statuses[name] for name in rest if name in statuses}
+
+    def _odd_names(self, folder: bytes, names: list[bytes]) -> set[bytes]:
+        """The names in a folder that `_add` must see, whatever their status."""
+        odd = self._private_names.get(folder, set()) | self._ignores.names_in(folder)
+        if _ODD_NAME.search(b"/".join(names)):
+            odd.update(filter(_ODD_NAME.search, names))
+        return odd
 
     def _is_ignored(self, path: bytes) -> bool:
         return path in self._ignores.ignored and path not in self._ignores.tracked
@@ -222,6 +228,8 @@ class _Walk:
 
     def _list(self, result: Scan, folder: bytes, limit: int | None = None) -> list[bytes]:
         try:
+            if limit is None:
+                return os.listdir(self._root + folder)
             with os.scandir(self._root + folder) as items:
                 return [item.name for item in islice(items, limit)]
         except OSError:
@@ -232,16 +240,20 @@ class _Walk:
 
     def _look_at(self, result: Scan, folder: bytes, names: list[bytes]) -> dict[bytes, os.stat_result]:
         """The status of each name, by path."""
+        return {folder + name: status for name, status in self._statuses(result, folder, names).items()}
+
+    def _statuses(self, result: Scan, folder: bytes, names: list[bytes]) -> dict[bytes, os.stat_result]:
+        """The status of each name that has one. The others are noted in `result`."""
         self._git.check()
         with suppress(OSError):
-            return dict(zip([folder + name for name in names], statuses_in(self._root + folder, names), strict=True))
-        items = {}
-        for path in (folder + name for name in names):  # one by one, to find which cannot be read
+            return dict(zip(names, statuses_in(self._root + folder, names), strict=True))
+        statuses = {}
+        for name in names:  # one by one, to find which cannot be read
             try:
-                items[path] = os.lstat(self._root + path)
+                statuses[name] = os.lstat(self._root + folder + name)
             except OSError:
-                result.skip(path, SPECIAL)
-        return items
+                result.skip(folder + name, SPECIAL)
+        return statuses
 
     def _add(self, result: Scan, path: bytes, status: os.stat_result) -> bool:
         """Returns whether it is a folder to go into."""

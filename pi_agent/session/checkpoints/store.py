@@ -24,7 +24,7 @@ from pi_agent.session.checkpoints.commits import Mirrors, Refs
 from pi_agent.session.checkpoints.findings import Scan
 from pi_agent.session.checkpoints.git import Git
 from pi_agent.session.checkpoints.layout import UNSURE, Found, Layout
-from pi_agent.session.checkpoints.listing import Listing, Sides, Stored
+from pi_agent.session.checkpoints.listing import Listing, Sides, Stored, folder_of
 from pi_agent.session.checkpoints.repositories import content_of
 from pi_agent.session.checkpoints.scan import scan
 from pi_agent.session.checkpoints.writing import Base, write_tree
@@ -123,7 +123,7 @@ class Store:
     def covers(self, tree: str, path: bytes) -> bool:
         """Whether a checkpoint holds this file's content. False too if that cannot be told at once."""
         last = self._read_last()
-        files = last.layout.files.get(path[: path.rfind(b"/") + 1])
+        files = last.layout.files.get(folder_of(path))
         found = last.unpacked | (files.unpack() if files else {})
         return last.tree == tree and found.get(path, (0, 0))[0] != 0
 
