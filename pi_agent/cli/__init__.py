@@ -10,6 +10,7 @@ SUBCOMMANDS = {
     "mcp": "Add MCP servers, see their state, and sign in to them.",
     "trust": "Approve or revoke this project's code and settings.",
     "models": "List the models that can be used.",
+    "config": "Get, set or unset a setting in your own file.",
     "doctor": "Check the set-up, and say how to mend it.",
     "clean": "Free the disk space that nothing needs.",
     "pair": "Let someone chat with the agent, or list who may.",

@@ -51,7 +51,8 @@ def validate(shape: type[T], data: object, source: object) -> T:
         return adapter.validate_python(data)
     except pydantic.ValidationError as error:
         problem = error.errors()[0]
-        key = ".".join(map(str, problem["loc"]))
+        # pydantic ends the place with the member of a union that it tried, such as `literal['a','b']`.
+        key = re.sub(r"\.(literal\[.*|str)$", "", ".".join(map(str, problem["loc"])))
         if problem["type"] not in ("extra_forbidden", "unexpected_keyword_argument"):
             raise AgentError(f"{source}: {key or 'the content'}: {problem['msg']}.") from None
         schema = adapter.json_schema()

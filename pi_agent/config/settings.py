@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Literal, get_args
 
 from pi_agent.config.documents import load_toml, parse_toml, validate, without_version
@@ -17,7 +18,7 @@ Effort = Literal["low", "medium", "high", "xhigh", "max"]
 MODES: tuple[Mode, ...] = get_args(Mode)  # from narrowest to widest
 EFFORTS: tuple[Effort, ...] = get_args(Effort)
 
-_ENVIRONMENT = {"PI_AGENT_MODEL": "model", "PI_AGENT_EFFORT": "effort", "PI_AGENT_PERMISSIONS": "permissions"}
+VARIABLES = {"PI_AGENT_MODEL": "model", "PI_AGENT_EFFORT": "effort", "PI_AGENT_PERMISSIONS": "permissions"}
 _CHOICES = {"effort": EFFORTS, "permissions": MODES}
 _STRICT = {"extra": "forbid"}
 
@@ -83,6 +84,10 @@ class Settings:
     stall_timeout: float = 300.0
     cache_ttl: Literal["5m", "1h"] = "5m"
     session_dir: str | None = None
+    notify: Literal["both", "bell", "desktop", "off"] | bool = "both"
+    notify_after: float = 10.0
+    editing_mode: Literal["emacs", "vi"] = "emacs"
+    keys: dict[str, str | tuple[str, ...]] = field(default_factory=dict)
     endpoints: dict[str, Endpoint] = field(default_factory=dict)
     serve: Serve = Serve()
     given: frozenset[str] = frozenset()  # not a setting: the names of those that were set
@@ -103,13 +108,29 @@ def checked_effort(name: str | None) -> str | None:
     return name.lower()
 
 
+def user_file(paths: Paths) -> Path:
+    return paths.home / "config.toml"
+
+
+def user_settings(data: dict[str, Any], source: object) -> Settings:
+    """The defaults, with the content of the user's file in their place. Raises AgentError if that is not valid."""
+    settings = _apply(Settings(), data, source)
+    if settings.keys:
+        from pi_agent.config.key_bindings import bindings_from
+
+        try:
+            bindings_from(settings.keys)
+        except AgentError as error:
+            raise AgentError(f"{source}: {error}") from None
+    return settings
+
+
 def load_settings(paths: Paths, project_text: str | None = None, **flags: Any) -> Settings:
     """`project_text` is the content of the project's file, given only once that content is trusted."""
-    user_file = paths.home / "config.toml"
-    settings = _apply(Settings(), load_toml(user_file, VERSION), user_file)
+    settings = user_settings(load_toml(user_file(paths), VERSION), user_file(paths))
     if project_text is not None:
         settings = _apply_project(settings, project_text, paths)
-    for variable, key in _ENVIRONMENT.items():
+    for variable, key in VARIABLES.items():
         if value := os.environ.get(variable):
             settings = _apply(settings, {key: value}, variable)
     if passed := flags.get("pass_env"):  # the flag adds to the setting
@@ -131,6 +152,8 @@ def _with(settings: Settings, values: dict[str, Any], source: object) -> Setting
     for key, value in values.items():
         if key in ("max_turns", "max_cost", "stall_timeout") and not value > 0:
             raise AgentError(f"{source}: {key} must be above zero.")
+        if key == "notify_after" and not value >= 0:
+            raise AgentError(f"{source}: notify_after cannot be negative.")
         if key in _CHOICES and value not in _CHOICES[key]:
             raise AgentError(f"{source}: {key} cannot be {value!r}. {suggest(value, list(_CHOICES[key]))}")
     if not all(re.fullmatch(r"[\w*]+", str(name)) for name in values.get("pass_env", ())):
@@ -152,6 +175,7 @@ def _apply_project(user: Settings, text: str, paths: Paths) -> Settings:
         "readable": "readable" in data,
         "pass_env": "pass_env" in data,
         "sockets": "sockets" in data,
+        **{key: key in data for key in ("notify", "notify_after", "editing_mode", "keys")},
         "permissions": MODES.index(merged.permissions) > MODES.index(user.permissions),
         "network": merged.network and not user.network,
         "max_cost": (merged.max_cost or 0) > (user.max_cost or float("inf")),
