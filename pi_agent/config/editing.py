@@ -36,11 +36,15 @@ class SettingsFile:
         self._paths = paths
         self.path = user_file(paths)
 
+    def settings(self) -> Settings:
+        """What the file says, with no flag, variable or project applied."""
+        return self._checked(self._read())
+
     def values(self) -> dict[str, Any]:
         """Every setting, as the file gives it or else by default. None stands for one that has no value."""
-        values = asdict(self._checked(self._read()))
+        values = asdict(self.settings())
         del values["given"]
-        values["keys"] = {name: action.default_keys for name, action in ACTIONS.items()} | values["keys"]
+        values["keys"] = {name: _one_or_all(action.default_keys) for name, action in ACTIONS.items()} | values["keys"]
         return values
 
     def get(self, key: str) -> Any:
@@ -162,6 +166,10 @@ def flattened(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
         else:
             flat[key] = value
     return flat
+
+
+def _one_or_all(keys: tuple[str, ...]) -> object:
+    return keys[0] if len(keys) == 1 else keys
 
 
 def _names_in(key: str) -> list[str]:

@@ -239,7 +239,8 @@ def test_escape_sequences_never_reach_the_terminal(terminal, server, project):
     screen.send(ctrl("o"), ctrl("o"))
     screen.expect("command: cat bad.txt")
     screen.enter("/tree", "Go to")
-    assert not re.search("\x1b]|\x1b\\[2J|\x1b\\[\\?1049|\x9b|\x07", screen.raw)
+    without_title = re.sub(r"\x1b]2;project: \w+ · pi-agent\x1b\\", "", screen.raw)
+    assert not re.search("\x1b]|\x1b\\[2J|\x1b\\[\\?1049|\x9b|\x07", without_title)
 
 
 @pytest.mark.parametrize(("ending", "code"), [(None, 0), (signal.SIGTERM, 130), (signal.SIGHUP, 130)])
@@ -265,7 +266,7 @@ def test_bad_settings_end_the_run_with_one_line(terminal, paths):
 def test_no_color_on_a_narrow_terminal(terminal, server):
     server.script(call("write", path="a.py", content="x = 1\n"), "```python\nimport os\n```\n\n- " + "word " * 30)
     screen = terminal("Go", columns=40, env={"NO_COLOR": "1"})
-    screen.expect("import os", "cached")
+    screen.expect("import os")
     screen.idle()
     screen.send("/")
     screen.expect("❯ /help")

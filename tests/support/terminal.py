@@ -26,8 +26,8 @@ def terminal(project, env):
     """Starts the command with these arguments. It is ended with the test."""
     started, base = [], env
 
-    def start(*arguments, env=None, **size):
-        started.append(Terminal(arguments, project, base | (env or {}), **size))
+    def start(*arguments, env=None, cwd=project, **size):
+        started.append(Terminal(arguments, cwd, base | (env or {}), **size))
         return started[-1]
 
     yield start

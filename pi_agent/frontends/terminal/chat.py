@@ -19,6 +19,8 @@ from pi_agent.engine.agent import Agent
 from pi_agent.engine.options import Options
 from pi_agent.frontends.mentions import attachments_for
 from pi_agent.frontends.terminal import away, clipboard
+from pi_agent.frontends.terminal.activity import Activity
+from pi_agent.frontends.terminal.attention import Attention
 from pi_agent.frontends.terminal.commands import AgentCommands
 from pi_agent.frontends.terminal.completion import Completer
 from pi_agent.frontends.terminal.dialogs import Dialogs
@@ -28,10 +30,11 @@ from pi_agent.frontends.terminal.live_area import LiveArea
 from pi_agent.frontends.terminal.menu import Choice
 from pi_agent.frontends.terminal.model_commands import ModelCommands
 from pi_agent.frontends.terminal.panels import Panels
+from pi_agent.frontends.terminal.preferences import Preferences
 from pi_agent.frontends.terminal.restore_dialog import ask_to_restore
 from pi_agent.frontends.terminal.screen import Screen
 from pi_agent.frontends.terminal.session_commands import SessionCommands
-from pi_agent.frontends.terminal.status import Activity, status_line
+from pi_agent.frontends.terminal.status import status_line
 from pi_agent.frontends.terminal.transcript import Transcript, new_console
 from pi_agent.frontends.terminal.try_command import TryCommand
 from pi_agent.frontends.terminal.welcome import connect_a_model, greet
@@ -52,8 +55,10 @@ class Chat:
     def __init__(self, screen: Screen) -> None:
         self.screen = screen
         self.editor = screen.editor
-        self.transcript = Transcript(new_console(cast(IO[str], screen), force_terminal=True), fold_hint=" (Ctrl-O)")
+        self.transcript = Transcript(new_console(cast(IO[str], screen), force_terminal=True))
         self.dialogs = Dialogs(screen, self.transcript)
+        self.attention = Attention(screen)
+        self.preferences = Preferences(self)
         self._activity = Activity()
         self._panels = Panels(self.transcript)
         self._live_area = LiveArea(screen, self.transcript, self._panels, self._activity)
@@ -67,13 +72,22 @@ class Chat:
         self.screen.live = self._live_area.draw
         self.transcript.console.width = self.screen.size.columns
         sessions = SessionCommands(self)
-        ours: Options = {"ask": self._ask, "on_event": self._show, "plugins": [AgentCommands(self), sessions]}
-        ours["plugins"] = [*ours["plugins"], ModelCommands(self), TryCommand(self), *away.schedule_plugins(options)]
+        plugins = [
+            AgentCommands(self),
+            sessions,
+            ModelCommands(self),
+            self.preferences,
+            TryCommand(self),
+            *away.schedule_plugins(options),
+        ]
+        ours: Options = {"ask": self._ask, "on_event": self._show, "plugins": plugins}
         greet(self.transcript, options)
         async with Agent.open(**options | ours) as self.agent:
             self._is_open = True
             self._live_area.agent = self.agent
             self._equip_editor()
+            self.preferences.apply(self.agent.settings)
+            self.attention.watch(self.agent)
             self._enqueue(lambda: self._begin(sessions, pick=pick, fork=options.get("fork", False)))
             if prompt.strip():
                 self._queue(prompt)
@@ -90,9 +104,10 @@ class Chat:
             self._act(action, text)
 
     async def _ask(self, question: events.Question) -> str | None:
-        if isinstance(question, RestoreQuestion):
-            return await ask_to_restore(self.screen, self.dialogs, question)
-        return await self.dialogs.ask(question)
+        with self.attention.waiting_for(question.title):
+            if isinstance(question, RestoreQuestion):
+                return await ask_to_restore(self.screen, self.dialogs, question)
+            return await self.dialogs.ask(question)
 
     async def _begin(self, sessions: SessionCommands, *, pick: bool, fork: bool) -> None:
         """Show the conversation so far, and see that there is a model to talk to."""
@@ -275,6 +290,7 @@ class Chat:
         self.screen.refresh()
 
     def _follow(self, event: Event) -> None:
+        self.attention.follow(event)
         match event:
             case events.Reply() | events.Moved():
                 self._context_tokens = self.agent.history.tokens

@@ -21,25 +21,6 @@ from pi_agent.session.history import estimate_tokens
 if TYPE_CHECKING:
     from pi_agent.frontends.terminal.chat import Chat
 
-_KEYS = {
-    "Enter": "Send. While the agent works, steer it.",
-    "Alt-Enter": "Queue a follow-up.",
-    "Alt-Up": "Take queued text back.",
-    "Esc": "Interrupt. Twice, open /tree.",
-    "Ctrl-J": "New line. So are Shift-Enter and \\ Enter.",
-    "Ctrl-R": "Search the history.",
-    "Ctrl-G": "Write in $EDITOR.",
-    "Ctrl-V": "Paste an image.",
-    "Ctrl-O": "Show the last result in full. Again, the one before.",
-    "Ctrl-T": "Hide or show thinking.",
-    "Shift-Tab": "Next effort.",
-    "Alt-P": "Choose a model.",
-    "Ctrl-C": "Interrupt, or clear the editor. Twice, leave.",
-    "Ctrl-D": "Leave.",
-    "@FILE": "Attach a file or an image.",
-    "!COMMAND": "Run it yourself, and show the model its output.",
-    "!!COMMAND": "The same, unseen by the model.",
-}
 _MODES = {
     "read-only": "Nothing can be changed.",
     "ask": "Every change and command needs your approval.",
@@ -57,7 +38,7 @@ class AgentCommands:
         """List the commands and the keys."""
         commands = sorted(self._chat.agent.commands.items())
         rows = [(f"/{name}", one_line(item.description, 120)) for name, item in commands]
-        self._chat.transcript.table([*rows, ("", ""), *_KEYS.items()])
+        self._chat.transcript.table([*rows, ("", ""), *self._chat.editor.keymap.help_rows()])
 
     @command
     async def permissions(self, mode: str) -> str | None:

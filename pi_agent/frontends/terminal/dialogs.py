@@ -83,7 +83,7 @@ class Dialogs:
     ) -> str | None:
         """`full_text` gives a choice's text in lower case, which is searched when no row holds what was typed."""
         async with self._turn:
-            return await _Picker(self._screen, title, choices, start, preview, full_text).run()
+            return await Picker(self._screen, title, choices, start, preview, full_text).run()
 
 
 class Dialog:
@@ -190,7 +190,7 @@ class InputDialog(Dialog):
         self._buffer.open_in_editor()
 
 
-class _Picker(InputDialog):
+class Picker(InputDialog):
     hint = "Type to search · Enter · Esc"
 
     def __init__(

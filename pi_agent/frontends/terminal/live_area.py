@@ -6,9 +6,9 @@ from rich.text import Text
 
 from pi_agent.core.text import one_line
 from pi_agent.engine.agent import Agent
+from pi_agent.frontends.terminal.activity import Activity
 from pi_agent.frontends.terminal.panels import Panels
 from pi_agent.frontends.terminal.screen import Screen
-from pi_agent.frontends.terminal.status import Activity
 from pi_agent.frontends.terminal.transcript import Transcript
 
 _QUEUED_ROWS = 3
@@ -53,7 +53,8 @@ class LiveArea:
         if self._tick:
             self._tick.cancel()
         self._tick = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._screen.app.invalidate)
-        return self._activity.line(self._screen.size.columns, can_interrupt=can_interrupt)
+        key = self._screen.editor.keymap.label("interrupt") or "Ctrl-C"
+        return self._activity.line(self._screen.size.columns, interrupt_key=key if can_interrupt else "")
 
 
 def _queued_lines(agent: Agent) -> list[str]:

@@ -1,87 +1,160 @@
-"""What the agent is doing now, and the status line."""
+"""The line under the editor. It never takes a second row: where room is short, the least useful parts go first."""
 
-import time
+import os
 from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import IntEnum, auto
+from pathlib import Path
 
 from prompt_toolkit.formatted_text import StyleAndTextTuples
-from rich.text import Text
+from rich.cells import cell_len, set_cell_size
 
-from pi_agent.core import events
-from pi_agent.core.events import Event
 from pi_agent.core.messages import Usage
 from pi_agent.core.text import one_line
 from pi_agent.engine.agent import Agent
+from pi_agent.session.checkpoints.repositories import git_folder
 
-_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_MARGIN = "  "
+_SEPARATOR = " · "
+_SHORT = 16  # columns to which a name, or a skill's part, may be cut
 
 
-class Activity:
-    def __init__(self) -> None:
-        self.long_work = ""  # such as an install, which can also happen between prompts
-        self.start()
+class Worth(IntEnum):
+    """How useful a part is, from the first to go to the last."""
 
-    def start(self) -> None:
-        self._since = time.monotonic()
-        self._doing = "Working"
+    CACHED = auto()
+    SESSION_NAME = auto()
+    USUAL_MODE = auto()
+    FOLDER = auto()  # the title has it too
+    COST = auto()
+    BRANCH = auto()
+    SKILL = auto()
+    JOBS = auto()
+    MODEL = auto()
+    CONTEXT = auto()
+    UNUSUAL_MODE = auto()
 
-    def follow(self, event: Event) -> None:
-        if event.parent_call:
-            return
-        match event:
-            case events.Started():
-                self.start()
-            case events.ThinkingDelta():
-                self._doing = "Thinking"
-            case events.TextDelta():
-                self._doing = "Writing"
-            case events.ToolCallBegun(name):
-                self._doing = f"Preparing {name}"
-            case events.ToolStarted(call):
-                self._doing = f"Running {call.name}"
-            case events.ToolProgress("", text):  # from a command, which has no line of its own
-                self._doing = text
-            case events.Retry():
-                self._doing = "Waiting to retry"
-            case events.ToolFinished():
-                self._doing = "Working"
-            case events.Status(text):
-                self.long_work = text
 
-    def line(self, width: int, *, can_interrupt: bool) -> Text:
-        seconds = time.monotonic() - self._since
-        minutes, rest = divmod(int(seconds), 60)
-        tail = f" {minutes}m {rest}s" if minutes else f" {rest}s"
-        if can_interrupt and width >= 50:
-            tail += " · Esc interrupts"
-        doing = one_line(self.long_work or self._doing, max(8, width - len(tail) - 3))
-        return Text.assemble((_SPINNER[int(seconds * 10) % len(_SPINNER)], "cyan"), f" {doing}", (tail, "dim"))
+@dataclass(eq=False)
+class Part:
+    """One part of the line. It is shown as `text`, or as `fuller` where there is room.
+
+    With `may_be_cut`, as much of `fuller` is shown as fits.
+    """
+
+    worth: Worth
+    text: str
+    fuller: str = ""
+    style: str = "dim"
+    may_be_cut: bool = False
 
 
 def status_line(agent: Agent, context_tokens: int, from_skills: Iterable[str], width: int) -> StyleAndTextTuples:
-    """On a narrow terminal it takes a second row, rather than leave anything out."""
-    usage = agent.session.usage
-    mode = agent.permissions
-    filled = context_tokens / agent.model.context
-    effort = f" ({agent.effort or 'auto'})" if agent.model.efforts else ""
-    parts = [
-        ("dim", agent.model.name.removeprefix("anthropic/") + effort),
-        ("ansired", "full access") if mode == "full" else ("dim", mode),
-        ("ansired" if filled > 0.8 else "dim", f"{filled:.0%} context"),
-        ("dim", f"{usage.cache_read / usage.prompt:.0%} cached" if usage.prompt else ""),
-        ("dim", dollars(usage) if usage.cost else ""),
-        ("dim", agent.session.name),
-        *(("ansicyan", text) for text in from_skills),
-    ]
-    line: StyleAndTextTuples = []
-    used = 0
-    for style, text in ((style, one_line(text, width - 3)) for style, text in parts if text):
-        if used and used + len(text) + 3 >= width:
-            line = [*line, ("", "\n")]
-            used = 0
-        line += [("dim", " · " if used else "  "), (style, text)]
-        used += len(text) + 3
-    return line
+    parts = [*_place(agent), _model(agent), _mode(agent), *_spending(agent, context_tokens)]
+    parts.append(_cuttable(Worth.SESSION_NAME, agent.session.name))
+    parts += [_cuttable(Worth.SKILL, text, "ansicyan") for text in from_skills]
+    return _drawn(fitted([part for part in parts if part.text], width - 1))
+
+
+def fitted(parts: list[Part], width: int) -> list[Part]:
+    """Drop parts until the rest fit, and then give the room that is left to the most useful."""
+    kept = list(parts)
+    while len(kept) > 1 and _width_of(kept) > width:
+        kept.remove(min(reversed(kept), key=lambda part: part.worth))
+    for part in sorted(kept, key=lambda part: -part.worth):
+        room = width - _width_of(kept) + cell_len(part.text)
+        if part.fuller and cell_len(part.fuller) <= room:
+            part.text = part.fuller
+        elif part.may_be_cut:
+            part.text = _cut(part.fuller, room)
+    return kept
 
 
 def dollars(usage: Usage) -> str:
-    return "unknown" if usage.cost is None else f"${usage.cost:,.{2 if usage.cost >= 0.1 else 4}f}"
+    if usage.cost is None:
+        return "unknown"
+    decimals = 2 if usage.cost >= 0.1 else 4
+    return f"${usage.cost:,.{decimals}f}"
+
+
+def with_tilde(path: Path) -> str:
+    """A path as the user would type it."""
+    home = Path.home()
+    return str("~" / path.relative_to(home) if path.is_relative_to(home) else path)
+
+
+def branch_of(project: Path) -> str:
+    """The branch that is checked out, or else the commit. Reading HEAD is cheap enough for every frame."""
+    head_file = git_folder(project) / "HEAD"
+    try:
+        with open(os.open(head_file, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
+            head = (file.read(300) or b"").decode(errors="replace").strip()
+    except OSError:
+        return ""
+    if head == "ref: refs/heads/.invalid":  # a reftable repository, which only git can read
+        return ""
+    if head.startswith("ref: "):
+        return head.removeprefix("ref: ").removeprefix("refs/heads/")
+    return head[:7]
+
+
+def _place(agent: Agent) -> list[Part]:
+    cwd = agent.paths.cwd
+    folder = Part(Worth.FOLDER, _cut(cwd.name or "/", _SHORT), one_line(with_tilde(cwd), 200))
+    return [folder, _cuttable(Worth.BRANCH, branch_of(agent.paths.project))]
+
+
+def _model(agent: Agent) -> Part:
+    model = agent.model
+    effort = f" ({agent.effort or 'auto'})" if model.efforts else ""
+    short_id = _cut(model.id.rpartition("/")[2], 30)
+    return Part(Worth.MODEL, short_id + effort, one_line(model.name.removeprefix("anthropic/")) + effort)
+
+
+def _mode(agent: Agent) -> Part:
+    match agent.permissions:
+        case "full":
+            return Part(Worth.UNUSUAL_MODE, "full access", style="ansired")
+        case "workspace":
+            return Part(Worth.USUAL_MODE, "workspace")
+        case mode:
+            return Part(Worth.UNUSUAL_MODE, mode)
+
+
+def _spending(agent: Agent, context_tokens: int) -> list[Part]:
+    """How full the window is, and the session's cache hits and cost."""
+    usage = agent.session.usage
+    filled = context_tokens / agent.model.context
+    parts = [Part(Worth.CONTEXT, f"{filled:.0%} context", style="ansired" if filled > 0.8 else "dim")]
+    if usage.prompt:
+        parts.append(Part(Worth.CACHED, f"{usage.cache_read / usage.prompt:.0%} cached"))
+    if usage.cost:
+        parts.append(Part(Worth.COST, dollars(usage)))
+    return parts
+
+
+def _cuttable(worth: Worth, text: str, style: str = "dim") -> Part:
+    return Part(worth, _cut(text, _SHORT), one_line(text, 200), style, may_be_cut=True)
+
+
+def _cut(text: str, columns: int) -> str:
+    text = one_line(text, 200)
+    if cell_len(text) <= columns:
+        return text
+    return set_cell_size(text, columns - 1).rstrip() + "…"
+
+
+def _width_of(parts: list[Part]) -> int:
+    return sum(cell_len(fragment[1]) for fragment in _drawn(parts))
+
+
+def _drawn(parts: list[Part]) -> StyleAndTextTuples:
+    line: StyleAndTextTuples = []
+    for part in parts:
+        gap = _SEPARATOR
+        text = part.text
+        if part.worth == Worth.BRANCH:  # it reads as one with the folder
+            gap = " "
+            text = f"({text})"
+        line += [("dim", gap if line else _MARGIN), (part.style, text)]
+    return line

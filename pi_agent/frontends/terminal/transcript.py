@@ -43,7 +43,7 @@ class Transcript:
         self.console = console
         self.show_thinking = True
         self.folded: deque[tuple[ToolCall, ToolResult]] = deque(maxlen=100)
-        self._fold_hint = fold_hint
+        self.fold_hint = fold_hint
         self._stream: MarkdownStream | None = None
         self._thinking = False
         self._running: dict[str, tuple[ToolCall, str]] = {}  # each call, with the end of its output
@@ -189,7 +189,7 @@ class Transcript:
         explains = result.is_error and sum(map(len, shown)) < _EXPLANATION_CHARACTERS
         rows = self._output(shown, diff=shows_diff, wrap=whole or explains)
         if shown and (hidden := len(lines) - len(shown)):
-            rows.insert(0 if from_end else len(rows), self._cropped(f"… {_lines(hidden, 'more ')}{self._fold_hint}"))
+            rows.insert(0 if from_end else len(rows), self._cropped(f"… {_lines(hidden, 'more ')}{self.fold_hint}"))
         if whole and not shows_diff:
             rows[:0] = [Text(printable(f"  {name}: {value}")) for name, value in call.arguments.items()]
         if not whole:

@@ -64,5 +64,4 @@ async def _use_local_server(chat: "Chat") -> None:
     server = await chat.dialogs.pick("Which server?", [Choice(*item) for item in _LOCAL_SERVERS.items()])
     if server and (model := await chat.dialogs.ask(Question("Which model does it serve?"))):
         chat.agent.set_model(f"{server}/{model}")
-        settings = chat.agent.paths.home / "config.toml"
-        chat.transcript.note(f'To keep this choice, put model = "{chat.agent.model.name}" in {settings}.', style="")
+        chat.transcript.note(f"To keep this choice: /settings model {chat.agent.model.name}", style="")

@@ -1,0 +1,102 @@
+"""Tells a user who looks elsewhere how things stand: with the title, the bell and a notification."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pi_agent.config.settings import Settings
+from pi_agent.core import events
+from pi_agent.core.text import one_line
+from pi_agent.engine.agent import Agent
+from pi_agent.frontends.terminal.markdown import inline
+from pi_agent.frontends.terminal.notifications import notification
+from pi_agent.frontends.terminal.screen import Screen
+
+_JUST_NOW_SECONDS = 2.0  # a command's question that follows a key this closely is no news
+_ENDINGS = {"finished": "done", "failed": "failed", "limit": "stopped"}
+
+
+class Attention:
+    """Follows the runs and the questions. It does nothing until `watch` has given it the agent."""
+
+    def __init__(self, screen: Screen) -> None:
+        self.settings = Settings()
+        self._screen = screen
+        self._agent: Agent | None = None
+        self._questions = 0  # that are waiting
+        self._began: float | None = None  # when the first of the runs that follow each other began
+        self._last_run: events.Done | None = None
+        self._unseen_ending = ""  # stays in the title until the next key
+        self._last_key = 0.0
+        self._sending: set[asyncio.Task[None]] = set()
+
+    def watch(self, agent: Agent) -> None:
+        self._agent = agent
+        self._screen.before_frame = lambda: self._update(agent)
+        self._screen.app.key_processor.before_key_press += self._see_key
+
+    def follow(self, event: events.Event) -> None:
+        """Takes the session's own events, and none of a sub-agent's."""
+        if isinstance(event, events.Started) and self._began is None:
+            self._began = time.monotonic()
+        elif isinstance(event, events.Done):
+            self._last_run = event
+
+    @contextmanager
+    def waiting_for(self, question: str) -> Iterator[None]:
+        """Holds for as long as the user is needed."""
+        is_news = time.monotonic() - self._last_key > _JUST_NOW_SECONDS
+        if self._agent and (self._agent.running or is_news):
+            self._notify(self._agent, f"Needs you: {question}")
+        self._questions += 1
+        try:
+            yield
+        finally:
+            self._questions -= 1
+
+    def _see_key(self, _: object) -> None:
+        self._last_key = time.monotonic()
+        self._unseen_ending = ""
+
+    def _update(self, agent: Agent) -> None:
+        if self._began is not None and not agent.busy:  # so a queued follow-up counts as more of the same work
+            self._end_work(agent, time.monotonic() - self._began)
+        self._screen.title = f"{one_line(agent.paths.project.name, 40)}: {self._state(agent)} · pi-agent"
+
+    def _state(self, agent: Agent) -> str:
+        if self._questions:
+            return "needs you"
+        is_choosing = self._screen.dialog or self._screen.cover  # a picker keeps the agent busy, too
+        if agent.running or (agent.busy and not is_choosing):
+            return "working"
+        return self._unseen_ending or "ready"
+
+    def _end_work(self, agent: Agent, seconds: float) -> None:
+        done = self._last_run
+        self._began = None
+        self._last_run = None
+        if not done or done.outcome == "interrupted":  # whoever interrupted it is there
+            return
+        self._unseen_ending = _ENDINGS[done.outcome]
+        if seconds >= self.settings.notify_after:
+            self._notify(agent, _summary(done))
+
+    def _notify(self, agent: Agent, text: str) -> None:
+        how = self.settings.notify
+        if how in (True, "both", "bell"):
+            self._screen.alert("\a")
+        if how in (True, "both", "desktop") and self._screen.has_window:
+            task = asyncio.create_task(self._send(f"pi-agent · {agent.paths.project.name}", agent.clean(text)))
+            self._sending.add(task)
+            task.add_done_callback(self._sending.discard)
+
+    async def _send(self, title: str, body: str) -> None:
+        self._screen.alert(await asyncio.to_thread(notification, title, body))
+
+
+def _summary(done: events.Done) -> str:
+    """How the run ended, and the first line of its answer or of the reason."""
+    ending = _ENDINGS[done.outcome].capitalize()
+    first_line = (done.reason or done.text).strip().partition("\n")[0].lstrip("# ")
+    return f"{ending}: {inline(first_line[:1_000]).plain}" if first_line else ending

@@ -1,0 +1,140 @@
+"""`/settings`, and how the user's settings take effect in the terminal."""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from prompt_toolkit.enums import EditingMode
+
+from pi_agent.api.decorators import command
+from pi_agent.config.settings import Settings
+from pi_agent.core.text import words_of
+from pi_agent.frontends.terminal.dialogs import InputDialog
+from pi_agent.frontends.terminal.keymap import Keymap
+from pi_agent.frontends.terminal.menu import Choice
+from pi_agent.frontends.terminal.model_commands import model_choices
+from pi_agent.frontends.terminal.status import with_tilde
+
+if TYPE_CHECKING:
+    from pi_agent.config.editing import SettingsFile
+    from pi_agent.frontends.terminal.chat import Chat
+
+_DEFAULT = "default"  # as a value, it takes the setting out of the file
+_TAKE_EFFECT_AT_ONCE = ("model", "effort", "notify", "notify_after", "editing_mode", "keys")
+_ABOUT = {
+    "model": "The model that a new session starts with.",
+    "effort": "How hard the model thinks.",
+    "max_turns": "Model replies for each prompt.",
+    "max_cost": "US dollars at which the agent stops to ask.",
+    "permissions": "What tools may do. /permissions changes it for this session.",
+    "network": "Whether commands may use the network.",
+    "writable": "More folders that tools may change.",
+    "hidden": "More paths that tools may not read.",
+    "readable": "Hidden paths that tools may read after all.",
+    "pass_env": "Credentials in the environment that commands may use.",
+    "sockets": "Local services that commands may reach.",
+    "checkpoints": "Whether files are recorded, for /undo and /diff.",
+    "stall_timeout": "Seconds of silence after which a reply is requested again.",
+    "cache_ttl": "How long Claude's prompt cache lasts.",
+    "session_dir": "Where sessions are stored, relative to the project.",
+    "notify": "How you are told that a long run has ended, or that a question waits.",
+    "notify_after": "Seconds from which a run counts as long.",
+    "editing_mode": "The keys that edit text.",
+    "keys": "A key such as ctrl-k, alt-enter or f2, or [] for none.",
+    "endpoints": "A model server of your own.",
+    "serve": "A limit or the heartbeat of unattended work.",
+}
+
+
+class Preferences:
+    """Changes the user's file. The code for that loads on first use, so that the launch does not wait for it."""
+
+    def __init__(self, chat: "Chat") -> None:
+        self._chat = chat
+
+    def apply(self, settings: Settings) -> None:
+        """Put the terminal's own settings into effect."""
+        chat = self._chat
+        chat.attention.settings = settings
+        chat.editor.use_keys(Keymap(settings.keys))
+        chat.screen.use_editing_mode(EditingMode(settings.editing_mode.upper()))
+        key = chat.editor.keymap.label("show_result")
+        chat.transcript.fold_hint = f" ({key or '/show'})"
+
+    async def save(self, key: str, value: object) -> str:
+        """Write a setting, or take it out if the value is None. Returns the sentence that tells the user."""
+        file = self._file()
+        if value is None:
+            await asyncio.to_thread(file.unset, key)
+        else:
+            await asyncio.to_thread(file.set, key, value)
+        return f"Saved in {with_tilde(file.path)}. {file.overridden_by(key)}".strip()
+
+    @command
+    async def settings(self, text: str) -> str | None:
+        """Change your settings: /settings [KEY [VALUE]]. The value `default` takes one out."""
+        key, _, typed = text.partition(" ")
+        key = key or await self._choose_key()
+        if not key:
+            return None
+        typed = typed.strip() or await self._ask_for_value(key)
+        if not typed:
+            return None
+        return await self._change(key, typed)
+
+    def _file(self) -> "SettingsFile":
+        from pi_agent.config.editing import SettingsFile
+
+        return SettingsFile(self._chat.agent.paths)
+
+    async def _choose_key(self) -> str:
+        from pi_agent.config.editing import as_text, flattened
+
+        file = self._file()
+        choices = [Choice(key, key, as_text(value) or "not set") for key, value in flattened(file.values()).items()]
+        return await self._chat.dialogs.pick(f"Settings in {with_tilde(file.path)}", choices, preview=_about) or ""
+
+    async def _ask_for_value(self, key: str) -> str:
+        from pi_agent.config.editing import as_text, choices_for
+
+        chat = self._chat
+        now = as_text(self._file().get(key))
+        choices = [Choice(value, value) for value in choices_for(key)]
+        if key == "model":
+            choices = model_choices(chat.agent)
+            now = next((choice.value for choice in choices if choice.value.endswith(f"/{now}")), now)
+        title = f"{key}: {_about(key)}"
+        if choices:
+            choices.append(Choice(_DEFAULT, _DEFAULT, "Take it out of the file"))
+            return await chat.dialogs.pick(title, choices, now or _DEFAULT) or ""
+        title += f"\nIt is {now or 'not set'}. Type a new value, or `{_DEFAULT}`."
+        return await chat.dialogs.show(InputDialog(chat.screen, title, [])) or ""
+
+    async def _change(self, key: str, typed: str) -> str:
+        from pi_agent.config.editing import as_text, value_from
+
+        agent = self._chat.agent
+        value = None
+        if typed != _DEFAULT:
+            is_toml = typed.startswith(("[", "{"))
+            value = value_from(key, [typed] if is_toml else words_of(typed))
+        if key == "model":
+            agent.set_model(str(value or Settings().model))  # first, as it refuses a provider that does not exist
+        saved = await self.save(key, value)
+        if key == "effort":
+            agent.set_effort(value)
+        change = f"{key} has its default." if value is None else f"{key} = {as_text(value)}."
+        if key == "model":
+            change = agent.describe_model()
+        if _table_of(key) not in _TAKE_EFFECT_AT_ONCE:
+            return f"{change} {saved} It applies from the next start."
+        self.apply(self._file().settings())
+        return f"{change} {saved}"
+
+
+def _table_of(key: str) -> str:
+    """The table that holds a setting, or else the setting itself."""
+    return key.partition(".")[0]
+
+
+def _about(key: str) -> str:
+    return _ABOUT.get(_table_of(key), "")
