@@ -28,7 +28,8 @@ def pair(code: str | None, owner: bool, remove: str | None, as_json: bool) -> No
     from pi_agent.frontends.serve.channels.pairing import Pairing
     from pi_agent.frontends.serve.database import Database
 
-    if sum(map(bool, (code, remove, as_json))) > 1:
+    actions = [given for given in (code, remove, as_json) if given]
+    if len(actions) > 1:
         raise click.UsageError("Give only one of CODE, --remove and --json.")
     if owner and not code:
         raise click.UsageError("--owner needs a CODE.")
@@ -39,7 +40,8 @@ def pair(code: str | None, owner: bool, remove: str | None, as_json: bool) -> No
             with database.transaction():
                 sender = pairing.approve(code, as_owner=owner)
                 outbox.put(Address(sender["channel"], sender["chat"]), "You are paired. What can I do for you?")
-            click.echo(f"Paired {_describe(sender)}{', as an owner' if sender['owner'] else ''}.")
+            role = ", as an owner" if sender["owner"] else ""
+            click.echo(f"Paired {_describe(sender)}{role}.")
         elif remove:
             click.echo(printable(f"Removed {pairing.remove(remove)}."))
         elif as_json:
@@ -51,10 +53,15 @@ def pair(code: str | None, owner: bool, remove: str | None, as_json: bool) -> No
 
 def _list(pairing: "Pairing") -> None:
     lines = [f"waiting  {_describe(row)}: pi-agent pair {row['code']}" for row in pairing.waiting()]
-    lines += [f"{'owner' if row['owner'] else 'paired':<7}  {_describe(row)}" for row in pairing.paired()]
+    for row in pairing.paired():
+        role = "owner" if row["owner"] else "paired"
+        lines.append(f"{role:<7}  {_describe(row)}")
     click.echo("\n".join(lines) or "Nobody yet. Write to your bot while `pi-agent serve` runs here, to get a code.")
 
 
 def _describe(row: sqlite3.Row) -> str:
-    name = f" ({row['name']})" if row["name"] not in ("", row["sender"]) else ""
-    return printable(f"{row['channel']}:{row['sender']}{name}")
+    """A sender's address, and their name if that says more."""
+    text = f"{row['channel']}:{row['sender']}"
+    if row["name"] not in ("", row["sender"]):
+        text += f" ({row['name']})"
+    return printable(text)

@@ -19,6 +19,7 @@ from pi_agent.frontends.serve.job_access import open_jobs
 from pi_agent.frontends.serve.lock import is_serving
 
 _LOGGED_RUNS = 30
+_ALL_RUNS = -1
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 job_argument = click.argument("job_id", metavar="ID")
@@ -40,8 +41,7 @@ def schedule() -> None:
 def add(words: tuple[str, ...], gate: str, tool: str, **when: str | None) -> None:
     """Add a job, and show its next three times."""
     paths = Paths.find()
-    text = " ".join(words)
-    task = Task(tool=tool, arguments=_parse_arguments(text), gate=gate) if tool else Task(text, gate=gate)
+    task = _parse_task(" ".join(words), tool, gate)
     task.check()
     job = Job(Timing.parse(time.time(), **when), task)
     if tool or gate:
@@ -69,11 +69,7 @@ def list_jobs(as_json: bool) -> None:
     if not listed:
         click.echo("There are no jobs. Add one with `pi-agent schedule add`.")
         return
-    rows = [["ID", "STATE", "WHEN", "NEXT", "TASK"]]
-    for job in listed:
-        next_time = job.timing.show(job.next_time) if job.state == "active" and job.next_time else ""
-        rows.append([job.id, job.state, str(job.timing), next_time, one_line(str(job.task), 60)])
-    print_table(rows)
+    print_table([["ID", "STATE", "WHEN", "NEXT", "TASK"], *map(_job_as_row, listed)])
     for job in listed:
         if job.reason:
             click.echo(printable(f"Job {job.id} has paused itself: {job.reason}"))
@@ -88,7 +84,9 @@ def log(job_id: str | None, as_json: bool) -> None:
     from pi_agent.cli.console import print_table
 
     with open_jobs(Paths.find()) as jobs:
-        runs = jobs.runs(jobs.get(job_id).id if job_id else None, limit=-1 if as_json else _LOGGED_RUNS)
+        if job_id:
+            jobs.get(job_id)  # raises if there is no such job
+        runs = jobs.runs(job_id or None, limit=_ALL_RUNS if as_json else _LOGGED_RUNS)
     if as_json:
         click.echo(json.dumps(msgspec.to_builtins(runs), indent=2))
     elif runs:
@@ -159,21 +157,25 @@ def remove(job_id: str) -> None:
     click.echo(f"Removed job {job_id}.")
 
 
-def _parse_arguments(text: str) -> Json:
+def _parse_task(text: str, tool: str, gate: str) -> Task:
+    """`text` is a prompt, or with a tool its arguments."""
+    if not tool:
+        return Task(text, gate=gate)
     try:
-        return msgspec.json.decode(text or "{}", type=Json)
+        arguments = msgspec.json.decode(text or "{}", type=Json)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise AgentError(f"With --tool, give no prompt, and the tool's arguments as a JSON object. {error}") from None
+    return Task(tool=tool, arguments=arguments, gate=gate)
 
 
 async def _required_parameters() -> dict[str, list[str]]:
-    """Of each tool that a job would find."""
+    """The required parameters of each tool that a job would find, by the tool's name."""
     from pi_agent.core.events import Event, Notice
     from pi_agent.frontends.serve.server import open_host
     from pi_agent.frontends.stderr import report
 
     def report_problems(event: Event) -> None:
-        """That the server is open in this folder too is no news."""
+        """Leave out plain notices, such as that the server is open in this folder too."""
         if not isinstance(event, Notice) or event.level == "warning":
             report(event)
 
@@ -206,6 +208,13 @@ def _job_as_json(job: Job) -> Json:
         "failures": job.failures,
         "reason": job.reason,
     }
+
+
+def _job_as_row(job: Job) -> list[str]:
+    next_time = ""
+    if job.state == "active" and job.next_time:
+        next_time = job.timing.show(job.next_time)
+    return [job.id, job.state, str(job.timing), next_time, one_line(str(job.task), 60)]
 
 
 def _run_as_row(run: Run) -> list[str]:

@@ -46,7 +46,7 @@ def end_blanket_trust(paths: Paths) -> None:
 
 
 class _PlainLines(logging.Formatter):
-    """Outside text can neither control the terminal, nor pass for a line of the log."""
+    """Formats the log so that outside text can neither control the terminal, nor pass for a line of its own."""
 
     def format(self, record: logging.LogRecord) -> str:
         return printable(super().format(record)).rstrip().replace("\n", "\n    ")

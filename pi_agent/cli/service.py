@@ -19,7 +19,7 @@ from pi_agent.frontends.serve.service import CARRIED, service_for
 from pi_agent.frontends.stderr import warn
 
 _NOT_RUNNING = 3  # as systemctl says it
-_SETS_UP_A_SERVICE = re.compile(r"(ANTHROPIC|OPENAI|TELEGRAM|MATRIX)_\w+")
+_PROVIDER_OR_CHANNEL = re.compile(r"(ANTHROPIC|OPENAI|TELEGRAM|MATRIX)_\w+")
 
 
 @click.group()
@@ -54,7 +54,8 @@ def status() -> int:
     paths = Paths.find()
     manager = service_for(paths)
     is_running = is_serving(paths)
-    click.echo(printable(f"pi-agent serve is {'running' if is_running else 'not running'} for {paths.project}."))
+    state = "running" if is_running else "not running"
+    click.echo(printable(f"pi-agent serve is {state} for {paths.project}."))
     if manager.file.exists():
         click.echo(printable(f"The service is installed, as {manager.file}.\nIts log: {manager.log_command}"))
     else:
@@ -77,16 +78,16 @@ def remove() -> None:
 
 
 def _variables_left_behind(paths: Paths) -> list[str]:
+    """The shell's variables that `serve` would use, but that the service does not get."""
     settings = load_settings(paths)
     keys = Keys(paths, settings).variables
     wanted = {*keys, *settings.pass_env, *_skills_variables(paths)}
-    return sorted(
-        name for name in os.environ if name not in CARRIED and (name in wanted or _SETS_UP_A_SERVICE.fullmatch(name))
-    )
+    used = [name for name in os.environ if name in wanted or _PROVIDER_OR_CHANNEL.fullmatch(name)]
+    return sorted(name for name in used if name not in CARRIED)
 
 
 def _skills_variables(paths: Paths) -> list[str]:
-    """Those that skills declare. Any of them may be a secret, so they cannot go in the service."""
+    """The variables that skills declare. Any of them may be a secret, so they cannot go in the service."""
     names: list[str] = []
     for found in Scan(own_roots(paths)).skills:
         with suppress(AgentError, OSError):  # the server reports a skill that cannot be read

@@ -11,6 +11,7 @@ from pi_agent.core.errors import AgentError
 
 VERSION = 1
 _BUSY_SECONDS = 10  # to wait for another process's transaction
+_CACHE_KB = 200  # the default would fill 2 MB with old messages, which the system caches anyway
 
 
 def database_file(paths: Paths) -> Path:
@@ -18,7 +19,7 @@ def database_file(paths: Paths) -> Path:
 
 
 class Database:
-    """Each part adds its own tables. Several processes may have it open. Use it from one thread only.
+    """A connection, for one thread. Each part adds its own tables, and several processes may have the file open.
 
     A statement outside `transaction` is saved at once. SQLite's failures are raised as AgentError.
     """
@@ -32,6 +33,7 @@ class Database:
         self._connection.row_factory = sqlite3.Row
         try:
             self._check_version()
+            self.run(f"PRAGMA cache_size = -{_CACHE_KB}")
         except AgentError:
             self.close()
             raise
@@ -56,6 +58,7 @@ class Database:
             return self._connection.execute(statement, values).fetchall()
 
     def first(self, statement: str, *values: Any) -> sqlite3.Row | None:
+        """Run one statement, and return its first row if it has any."""
         rows = self.run(statement, *values)
         return rows[0] if rows else None
 
@@ -77,6 +80,7 @@ class Database:
             raise
 
     def _check_version(self) -> None:
+        """Refuse a newer format, and set up a new file."""
         version = self.run("PRAGMA user_version")[0][0]
         if version > VERSION:
             raise AgentError(f"{self.file} has format {version}, from a newer pi-agent. Upgrade to open it.")

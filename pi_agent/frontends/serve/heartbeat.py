@@ -1,4 +1,4 @@
-"""The heartbeat: an ordinary job, which the settings make, and whose prompt is HEARTBEAT.md as it is at each run."""
+"""The heartbeat: a job that the settings make. At each run, it reads its prompt from HEARTBEAT.md."""
 
 import re
 from contextlib import suppress
@@ -16,32 +16,40 @@ _MEMORY_FILES = ("SOUL.md", "MEMORY.md")
 
 
 def follow_setting(jobs: Jobs, setting: str | None, paths: Paths, now: float) -> None:
-    """Make the job agree with the setting, which is an interval or a cron line. An unchanged one keeps its state."""
-    known = jobs.find(HEARTBEAT)
+    """Make the job agree with the setting, which is an interval or a cron line. If it does, it keeps its state."""
     if not setting:
         jobs.forget(HEARTBEAT)
         return
     try:
-        timing = Timing.parse(now, cron=setting) if " " in setting.strip() else Timing.parse(now, every=setting)
+        timing = _parse_timing(setting, now)
     except AgentError as error:
         raise AgentError(f"{paths.home / 'config.toml'}: heartbeat under [serve]: {error}") from None
-    with suppress(FileExistsError):  # the sandbox can keep commands only from a file that exists
+    with suppress(FileExistsError):  # the sandbox can protect only a file that exists
         write_new(paths.project / HEARTBEAT_FILE, _TEMPLATE, 0o644)
+    known = jobs.find(HEARTBEAT)
     if not known or str(known.timing) != str(timing):
         jobs.forget(HEARTBEAT)
         jobs.add(Job(timing, Task(f"Work through {HEARTBEAT_FILE}."), HEARTBEAT), now)
 
 
 def heartbeat_prompt(paths: Paths, *, memory_is_loaded: bool) -> str:
-    """Empty if the file lists nothing. Without the memory skill, the prompt brings the lasting memory itself."""
+    """The prompt for a beat, or "" if the file lists nothing. It holds the memory files, unless a skill loads them."""
     checklist = _read(paths, HEARTBEAT_FILE)
     if not _NOT_A_TASK.sub("", checklist).strip():
         return ""
     parts = [f"This is the heartbeat. Work through {HEARTBEAT_FILE}, which follows.", checklist]
-    for name in () if memory_is_loaded else _MEMORY_FILES:
-        if text := _read(paths, name):
-            parts.append(f"Your memory, from {name}:\n{text}")
+    if not memory_is_loaded:
+        for name in _MEMORY_FILES:
+            text = _read(paths, name)
+            if text:
+                parts.append(f"Your memory, from {name}:\n{text}")
     return "\n\n".join(parts)
+
+
+def _parse_timing(setting: str, now: float) -> Timing:
+    if " " in setting.strip():
+        return Timing.parse(now, cron=setting)
+    return Timing.parse(now, every=setting)
 
 
 def _read(paths: Paths, name: str) -> str:

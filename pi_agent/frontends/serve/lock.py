@@ -9,14 +9,15 @@ from pi_agent.core.files import locked
 
 
 class AlreadyServing(AgentError):
-    pass
+    """Another process holds the project's lock."""
 
 
 @contextmanager
 def hold_lock(paths: Paths) -> Iterator[None]:
+    """Be the project's server during the block. Raises AlreadyServing if there is one."""
     with ExitStack() as stack:
         try:
-            with locked(paths.serve):  # so that someone who only looks is not taken for a server
+            with locked(paths.serve):  # waits out `is_serving`, which holds the lock for a moment
                 stack.enter_context(locked(paths.serve / "lock", wait=False))
         except BlockingIOError:
             raise AlreadyServing(f"pi-agent serve is already running for {paths.project}.") from None
@@ -24,6 +25,7 @@ def hold_lock(paths: Paths) -> Iterator[None]:
 
 
 def is_serving(paths: Paths) -> bool:
+    """Whether a server runs for this project."""
     try:
         with locked(paths.serve), locked(paths.serve / "lock", wait=False):
             return False

@@ -18,6 +18,8 @@ CREATE TABLE IF NOT EXISTS news (
 
 
 class News(NamedTuple):
+    """A message that waits for the terminal, because no chat could take it."""
+
     time: float
     text: str
     session: str
@@ -37,7 +39,7 @@ class Route(Protocol):
 
 
 class Owner:
-    """With no `route`, a message waits for the terminal's next start, and a question has no answer."""
+    """Tells and asks the owner by `route`. With none, a message waits for the terminal, and nobody is asked."""
 
     def __init__(self, database: Database) -> None:
         database.add_tables(_TABLES)
@@ -45,7 +47,7 @@ class Owner:
         self._database = database
 
     def tell(self, text: str, session: str = "") -> None:
-        """`session` is the id of the session that the text comes from, if it has one."""
+        """Send a message, or keep it as news. `session` is the id of the session that it comes from, if any."""
         if self.route and self.route.tell(text, session):
             return
         self._database.run("INSERT INTO news (time, text, session) VALUES (?, ?, ?)", time.time(), text, session)
@@ -56,4 +58,6 @@ class Owner:
         return sorted(News(*row) for row in self._database.run("DELETE FROM news RETURNING time, text, session"))
 
     async def ask(self, question: Question) -> str | None:
-        return await self.route.ask(question) if self.route else None
+        if not self.route:
+            return None
+        return await self.route.ask(question)

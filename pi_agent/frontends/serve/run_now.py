@@ -18,18 +18,19 @@ _LOOK_SECONDS = 0.1
 
 
 async def run_now(paths: Paths, job_id: str) -> Run:
-    """Wait for a new run of the job to end. One that is under way ends first."""
+    """Ask for a run of the job, and wait for it to end. If one is under way, the new one follows it."""
     with open_jobs(paths) as jobs:
         if job_id == HEARTBEAT and not is_serving(paths):
             heartbeat.follow_setting(jobs, load_settings(paths).serve.heartbeat, paths, time.time())
-        earlier = max((run.id for run in jobs.runs(jobs.get(job_id).id, limit=1)), default=0)
+        job = jobs.get(job_id)
+        last_run_id = max((run.id for run in jobs.runs(job.id, limit=1)), default=0)
         jobs.request(job_id)
         try:
             while True:
                 for run in jobs.runs(job_id, limit=5):
-                    if run.id > earlier and run.outcome != "running":
+                    if run.id > last_run_id and run.outcome != "running":
                         return run
-                jobs.get(job_id)  # it may have been removed
+                jobs.get(job_id)  # raises if it has been removed
                 try:
                     await _run_here(paths, job_id)
                 except AlreadyServing:
@@ -40,7 +41,9 @@ async def run_now(paths: Paths, job_id: str) -> Run:
 
 
 async def _run_here(paths: Paths, job_id: str) -> None:
+    """Be the server for this one run. Raises AlreadyServing if there is another."""
     async with open_server({"cwd": paths.cwd, "home": paths.home}, []) as server:
-        if task := Scheduler(server).start(job_id, time.time()):
+        task = Scheduler(server).start(job_id, time.time())
+        if task:
             await asyncio.wait([task])
             task.result()

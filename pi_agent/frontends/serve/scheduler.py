@@ -30,7 +30,7 @@ async def run_schedules(server: Server) -> AsyncIterator[None]:
 
 
 class Scheduler:
-    """Only the process that holds the server's lock may have one."""
+    """Runs a project's jobs. Only the process that holds the server's lock may have one."""
 
     def __init__(self, server: Server) -> None:
         self.jobs = Jobs(server.database)
@@ -43,11 +43,13 @@ class Scheduler:
         heartbeat.follow_setting(self.jobs, server.host.settings.serve.heartbeat, server.paths, time.time())
 
     async def keep_time(self) -> None:
+        """Start what is due, then sleep until the next job is due or a run ends, and so on."""
         while True:
             now = time.time()
             self.start_due(now)
             wait = _LOOK_SECONDS
-            if due := self.jobs.next_due(now):
+            due = self.jobs.next_due(now)
+            if due:
                 wait = min(wait, due - time.time())
             self._run_has_ended.clear()
             with suppress(TimeoutError):
@@ -64,6 +66,7 @@ class Scheduler:
         return [task for task in started if task]
 
     def start(self, job_id: str, now: float) -> asyncio.Task[None] | None:
+        """Start a run of this job. Returns None if it may not run now."""
         claimed = self.jobs.claim(job_id, now, new_session_id())
         if not claimed:
             return None
@@ -74,6 +77,7 @@ class Scheduler:
         return task
 
     async def _run(self, job: Job, run: Run) -> None:
+        """Carry out a run, and record it however it ends."""
         log.info("Job %s has started.", job.id)
         result = Result("interrupted", _CUT_OFF)
         try:
@@ -85,7 +89,7 @@ class Scheduler:
             self._finish(job, run, result)
 
     def _finish(self, job: Job, run: Run, result: Result) -> None:
-        """The result and its message are saved together, so a crash can neither lose nor double the message."""
+        """Save a run's result and the owner's message together, so that a crash can neither lose nor double that."""
         run.outcome = result.outcome
         run.text = self._server.host.clean(result.text)
         run.ended = time.time()
@@ -94,30 +98,41 @@ class Scheduler:
             message = self._judge(job, run, is_hopeless=result.is_hopeless)
             if message:
                 self._server.owner.tell(message, run.session)
-        problem = "" if run.outcome in ("finished", "quiet") else one_line(run.text, 500)
-        log.info("Job %s has ended: %s. %s", job.id, run.outcome, problem)
+        if run.outcome in ("finished", "quiet"):
+            log.info("Job %s has ended: %s.", job.id, run.outcome)
+        else:
+            log.info("Job %s has ended: %s. %s", job.id, run.outcome, one_line(run.text, 500))
 
     def _judge(self, claimed: Job, run: Run, *, is_hopeless: bool) -> str:
-        """Count a failure, and pause a job that keeps failing. Returns what the owner should hear, if anything."""
+        """Count the run for or against its job. Returns what the owner should hear, if anything."""
         name = f"Job {claimed.id} ({one_line(str(claimed.task), 60)})"
         if run.outcome == "interrupted":
             return f"{name}: {run.text}"
         if run.outcome == "limit" and self._is_capped():  # which is no fault of the job's
-            return f"{name} was stopped by the daily cap." if claimed.state == "done" else ""
-        has_failed = run.outcome in ("failed", "limit")
+            will_run_again = claimed.state != "done"
+            return "" if will_run_again else f"{name} was stopped by the daily cap."
         job = self.jobs.find(claimed.id)  # the owner may have changed or removed it meanwhile
+        if run.outcome in ("failed", "limit"):
+            return self._count_failure(job, name, run.text, is_hopeless=is_hopeless)
         if job:
-            job.failures = job.failures + 1 if has_failed else 0
+            job.failures = 0
             self.jobs.save(job)
-        if not has_failed:
-            return run.text if run.outcome == "finished" else ""
+        return run.text if run.outcome == "finished" else ""
+
+    def _count_failure(self, job: Job | None, name: str, cause: str, *, is_hopeless: bool) -> str:
+        """Pause a job that keeps failing. The owner hears of a failure only if the job will not try again."""
+        if job:
+            job.failures += 1
+            self.jobs.save(job)
         if not job or job.state == "done":
-            return f"{name} has failed: {run.text}"
+            return f"{name} has failed: {cause}"
         if job.state != "active" or not (is_hopeless or job.failures >= MAX_FAILURES):
             return ""
-        self.jobs.pause(job.id, one_line(run.text, 300))
-        why = "" if is_hopeless else f" after {job.failures} failures in a row"
-        return f"{name} is paused{why}. {run.text}\nOnce that is mended, run `pi-agent schedule resume {job.id}`."
+        self.jobs.pause(job.id, one_line(cause, 300))
+        advice = f"Once that is mended, run `pi-agent schedule resume {job.id}`."
+        if is_hopeless:
+            return f"{name} is paused. {cause}\n{advice}"
+        return f"{name} is paused after {job.failures} failures in a row. {cause}\n{advice}"
 
     def _is_capped(self) -> bool:
         """Whether the daily cap is reached. The owner hears of that once a day."""
@@ -131,11 +146,13 @@ class Scheduler:
         return bool(refusal)
 
     def _report_cut_off_runs(self) -> None:
+        """End the runs that an earlier process left unfinished, and tell the owner."""
         for run in self.jobs.runs(outcome="running"):
             if not self._server.sessions.is_stored(run.session):
                 run.session = ""
             run.cost = None
-            if job := self.jobs.find(run.job):
+            job = self.jobs.find(run.job)
+            if job:
                 self._finish(job, run, Result("interrupted", _CUT_OFF))
             else:
                 run.outcome = "interrupted"

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 class Server:
-    """What the parts share.
+    """What the parts of `serve` share.
 
     Attributes:
         host: The agent that keeps the checkout open. Its session is never stored, and may not ask the model.
@@ -53,6 +53,7 @@ class Server:
         await self._failure
 
     async def stop_work(self) -> None:
+        """Cancel all spawned work, and whatever that spawns as it ends."""
         while self._tasks:
             for task in self._tasks:
                 task.cancel()
@@ -60,7 +61,9 @@ class Server:
 
     def _note_end(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
-        error = None if task.cancelled() else task.exception()
+        if task.cancelled():
+            return
+        error = task.exception()
         if error and not self._failure.done():
             self._failure.set_exception(error)
 
@@ -83,7 +86,7 @@ async def serve(options: Options, parts: Sequence[Part]) -> None:
 
 
 def _collect_garbage_often() -> None:
-    """The command starts with searches for garbage all but off. Each request leaves some, which would pile up."""
+    """Turn the garbage collector up again. The command starts with it nearly off, and each request leaves garbage."""
     gc.freeze()  # what was imported stays, so no search need visit it
     gc.set_threshold(_YOUNG_OBJECTS)
 
@@ -113,7 +116,7 @@ def open_host(options: Options) -> AbstractAsyncContextManager[Agent]:
 
 
 class _NoRequests:
-    """The host's meter. Skills start in its session too, and one that woke it would spend money on nobody."""
+    """A meter that refuses every request. A skill could otherwise wake the host, whose answers nobody reads."""
 
     def reserve(self, model: Model) -> str:
         return "This session belongs to no chat and no job, so it does not ask the model."
@@ -123,7 +126,9 @@ class _NoRequests:
 
 
 def _log_event(event: Event) -> None:
-    if isinstance(event, Notice):
-        log.log(logging.WARNING if event.level == "warning" else logging.INFO, "%s", event.text)
+    if isinstance(event, Notice) and event.level == "warning":
+        log.warning("%s", event.text)
+    elif isinstance(event, Notice):
+        log.info("%s", event.text)
     elif isinstance(event, SkillChanged):
         log.info("Skill %s: %s. %s", event.name, event.status, event.detail)

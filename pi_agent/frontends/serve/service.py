@@ -13,8 +13,14 @@ from pi_agent.core.errors import AgentError
 
 # All that a service takes over from the shell. None of it is secret.
 CARRIED = (
-    *("LANG", "TZ", "PI_AGENT_MODEL", "PI_AGENT_EFFORT", "PI_AGENT_PERMISSIONS"),
-    *("MATRIX_HOMESERVER", "TELEGRAM_BASE_URL", "BROWSER_PATH"),
+    "LANG",
+    "TZ",
+    "PI_AGENT_MODEL",
+    "PI_AGENT_EFFORT",
+    "PI_AGENT_PERMISSIONS",
+    "MATRIX_HOMESERVER",
+    "TELEGRAM_BASE_URL",
+    "BROWSER_PATH",
 )
 _RESTART_SECONDS = 10
 
@@ -23,6 +29,8 @@ _COMMAND = [sys.executable, "-P", "-m", "pi_agent", "serve"]
 
 
 class Systemd:
+    """The service on Linux: a user unit. `definition` is the content for `file`."""
+
     def __init__(self, paths: Paths) -> None:
         self._paths = paths
         self._unit = f"{_name(paths)}.service"
@@ -64,6 +72,8 @@ class Systemd:
 
 
 class Launchd:
+    """The service on macOS: a launchd agent. It has the same attributes and methods as `Systemd`."""
+
     def __init__(self, paths: Paths) -> None:
         self._paths = paths
         self._label = _name(paths)
@@ -106,7 +116,10 @@ def _name(paths: Paths) -> str:
 
 
 def _environment(paths: Paths) -> dict[str, str]:
-    """PATH loses its folders in the project, where a command could put a `git` of its own for the server to run."""
+    """The service's variables.
+
+    PATH loses its folders in the project, where a command could put a `git` of its own for the server to run.
+    """
     folders = [folder for folder in os.get_exec_path() if os.path.isabs(folder)]
     path = [folder for folder in folders if not Path(folder).resolve().is_relative_to(paths.project)]
     carried = {name: os.environ[name] for name in CARRIED if os.environ.get(name)}

@@ -31,8 +31,12 @@ class _Slot:
 
     @property
     def id(self) -> str:
-        """`/new` puts another stored session in an agent."""
+        """The id of the session that it holds now, which `/new` changes."""
         return self.agent.session.id if self.agent else self.first_id
+
+    def cancel_idle_timer(self) -> None:
+        if self.idle_timer:
+            self.idle_timer.cancel()
 
 
 class Sessions:
@@ -54,7 +58,6 @@ class Sessions:
     async def use(self, session_id: str, **options: Unpack[Options]) -> AsyncIterator[Agent]:
         """The agent of this session, which is resumed if it is stored, and otherwise begins under this id.
 
-        `session.session.new_session_id` makes an id.
         It stays open during the block, and afterwards until it is idle. `options`, such as `ask` and `on_event`, count
         only if it was not open yet. Raises AgentError if it cannot be opened, as when a terminal has it.
         """
@@ -65,14 +68,12 @@ class Sessions:
             async with slot.changing:
                 if not slot.agent:
                     slot.agent = await slot.exits.enter_async_context(self.open(session_id, **options))
-                if slot.idle_timer:
-                    slot.idle_timer.cancel()
+                slot.cancel_idle_timer()
             yield slot.agent
         finally:
             slot.users -= 1
             if not slot.users:
-                if slot.idle_timer:
-                    slot.idle_timer.cancel()
+                slot.cancel_idle_timer()
                 slot.idle_timer = asyncio.create_task(self._close_when_idle(slot))
 
     @asynccontextmanager
@@ -89,7 +90,7 @@ class Sessions:
             yield agent
 
     def let_go(self, session_id: str) -> None:
-        """Inside `use`: close this session as soon as its work is done, so that a terminal can open it."""
+        """Close this session as soon as its work is done, so that a terminal can open it. Call it inside `use`."""
         self._slot_for(session_id).is_wanted_elsewhere = True
 
     def is_stored(self, session_id: str) -> bool:
@@ -100,8 +101,7 @@ class Sessions:
         slots = list(self._slots)
         await asyncio.gather(*map(self._close, slots))
         for slot in slots:
-            if slot.idle_timer:
-                slot.idle_timer.cancel()
+            slot.cancel_idle_timer()
 
     def _file(self, session_id: str) -> Path:
         return self._folder / f"{session_id}.jsonl"
@@ -110,8 +110,9 @@ class Sessions:
         for slot in self._slots:
             if slot.id == session_id:
                 return slot
-        self._slots.append(_Slot(session_id))
-        return self._slots[-1]
+        slot = _Slot(session_id)
+        self._slots.append(slot)
+        return slot
 
     async def _close_when_idle(self, slot: _Slot) -> None:
         if not slot.is_wanted_elsewhere:
@@ -121,6 +122,7 @@ class Sessions:
         await asyncio.shield(self._close(slot))
 
     async def _close(self, slot: _Slot) -> None:
+        """Close a session, unless it is in use. Whoever asks for it meanwhile waits, and then opens it again."""
         async with slot.changing:
             if slot.users:
                 return

@@ -48,12 +48,14 @@ class DailyCap:
         self._database.run("INSERT INTO cap_announced VALUES (?)", self._today().isoformat())
 
     def reserve(self, model: Model) -> str | None:
+        """Called before each request. Returns why it may not be made, if that is so."""
         refusal = self.refusal()
         if not refusal and not model.price:  # counted now, so that sessions side by side cannot overshoot
             self._add(unpriced_requests=1)
         return refusal
 
     def record(self, usage: Usage, model: Model) -> None:
+        """Called after each request, to count what it cost."""
         if usage.cost:
             self._add(cost=usage.cost)
         elif usage.cost is None and model.price:  # the server gave no counts

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 
 class Address(NamedTuple):
+    """`id` is what the channel's service calls the chat or the sender."""
+
     channel: str
     id: str
 

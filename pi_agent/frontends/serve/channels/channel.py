@@ -19,6 +19,9 @@ MIN_LIMIT = 100
 FIRST_RETRY_SECONDS = 1.0
 LAST_RETRY_SECONDS = 60.0
 
+SendOutcome = float | str | None
+"""None if it was sent, else the seconds to wait before the next try, or why it can never be sent."""
+
 log = logging.getLogger(__name__)
 
 
@@ -46,7 +49,7 @@ class Channel:
         return hook in self.proxy.manifest.hooks
 
     async def call(self, hook: str, **arguments: Any) -> Any:
-        """A hook's answer. However it fails, that is an AgentError with no token in it."""
+        """Call a hook, and return its answer. Every failure is raised as an AgentError with no token in it."""
         if not self.has(hook):
             raise AgentError(f"The channel {self.name} has no {hook}.")
         arguments["tokens"] = self._tokens
@@ -56,20 +59,24 @@ class Channel:
         except (AgentError, OSError) as error:
             raise AgentError(self._host.clean(explain(error))) from None
 
-    async def send(self, hook: str, **arguments: Any) -> float | str | None:
-        """Call a hook that sends. The result is None, the seconds to wait, or why it can never be sent."""
-        outcome: float | str | None = await self.call(hook, **arguments)
-        return self._host.clean(outcome) if isinstance(outcome, str) else outcome
+    async def send(self, hook: str, **arguments: Any) -> SendOutcome:
+        """Call a hook that sends a text or a file."""
+        outcome: SendOutcome = await self.call(hook, **arguments)
+        if isinstance(outcome, str):
+            return self._host.clean(outcome)
+        return outcome
 
     async def limit(self) -> int:
         """The bytes that one message may hold."""
+        if not self.has("channel_limit"):
+            return DEFAULT_LIMIT
         if not self._limit:
-            stated = await self.call("channel_limit") if self.has("channel_limit") else None
+            stated = await self.call("channel_limit")
             self._limit = max(stated or DEFAULT_LIMIT, MIN_LIMIT)
         return self._limit
 
     def _claim_account(self) -> None:
-        """Every project loads the user's channels, and two that read one account would take each other's messages."""
+        """Lock the bot's account. Two projects that both read it would take each other's messages."""
         account = sha256(repr((self.name, self._tokens)).encode()).hexdigest()[:16]
         try:
             self._held.enter_context(locked(self._host.paths.serve.parent / f"channel-{account}.lock", wait=False))
@@ -78,10 +85,11 @@ class Channel:
 
 
 def channel_skills(host: Agent) -> Iterator[tuple[str, SkillProxy | None]]:
-    """Each skill that is a channel. One that is not the user's own, and so may not run as one, comes with None."""
+    """The name and proxy of each channel skill. Only the user's own may run, so any other comes with None."""
     for skill in host.skills:
         if skill.proxy and "channel_receive" in skill.proxy.manifest.hooks:
-            yield skill.found.name, skill.proxy if skill.found.root.rank is Rank.USER else None
+            is_own = skill.found.root.rank is Rank.USER
+            yield skill.found.name, skill.proxy if is_own else None
 
 
 class Retries:
@@ -93,11 +101,12 @@ class Retries:
         self._cause = ""
 
     def failed(self, error: AgentError) -> float:
-        """Returns the seconds to wait."""
+        """Count a failure, and return the seconds to wait before the next try."""
         if str(error) != self._cause:
             self._cause = str(error)
             log.warning("%s failed, and is tried again: %s", self._doing, error)
-        self._seconds = min(self._seconds * 2 or FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS)
+        doubled = max(2 * self._seconds, FIRST_RETRY_SECONDS)
+        self._seconds = min(doubled, LAST_RETRY_SECONDS)
         return self._seconds
 
     def succeeded(self) -> None:

@@ -1,12 +1,10 @@
 """One chat: hands its messages to its session in order, and sends back what the session says."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import TYPE_CHECKING
+from functools import partial
 
 from pi_agent.api.decorators import Draft, Prompt
 from pi_agent.core import events
@@ -17,82 +15,76 @@ from pi_agent.core.text import one_line
 from pi_agent.engine.agent import Agent
 from pi_agent.frontends.serve.channels import commands, files
 from pi_agent.frontends.serve.channels.address import Address
+from pi_agent.frontends.serve.channels.channel import Channel
 from pi_agent.frontends.serve.channels.inbox import Stored
 from pi_agent.frontends.serve.channels.questions import needs_owner
-from pi_agent.session.session import new_session_id
-
-if TYPE_CHECKING:
-    from pi_agent.frontends.serve.channels.switchboard import Switchboard
+from pi_agent.frontends.serve.channels.shared import Shared
 
 MAX_COMMAND_OUTPUT = 12_000  # characters, beyond which it goes as a file
-MAX_UNSEEN = 8_000  # characters of jobs' messages that are kept for the chat's session
 INSTRUCTIONS = (
     "The user writes to you in a chat, perhaps on a phone. They see only your final answer, as plain text, and none "
     "of your tool calls. Be brief, and use no tables."
 )
-TABLES = """
-CREATE TABLE IF NOT EXISTS chats (
-    channel TEXT NOT NULL,
-    chat TEXT NOT NULL,
-    session TEXT NOT NULL,
-    unseen TEXT NOT NULL DEFAULT '',  -- what jobs have told this chat since its last message
-    PRIMARY KEY (channel, chat)
-);
-"""
 
 log = logging.getLogger(__name__)
 
 
 class Chat:
-    def __init__(self, board: Switchboard, address: Address) -> None:
-        self._board = board
+    """Joins one chat to its session. It does nothing until it is woken, and its session is opened on demand."""
+
+    def __init__(self, shared: Shared, address: Address) -> None:
+        shared.chat_store.add(address)
+        self._shared = shared
+        self._server = shared.server
+        self._inbox = shared.inbox
         self._address = address
-        self._database = board.server.database
-        self._inbox = board.inbox
-        self._worker: asyncio.Task[None] | None = None
+        self._session = shared.chat_store.session(address)
+        self._worker: asyncio.Task[None] | None = None  # takes messages from the inbox
         self._prompt: asyncio.Task[Done] | None = None
         self._agent: Agent | None = None  # while it has messages of this chat
-        self._handed_over: list[Stored] = []
+        self._handed_over: list[Stored] = []  # the messages that the agent has, and has not yet answered
         self._early_answer = ""  # one that ends no run, because the user has written again meanwhile
-        self._speaker: Address | None = None
-        self._database.run("INSERT OR IGNORE INTO chats VALUES (?, ?, ?, '')", *address, new_session_id())
-        self._session = self._stored("session")
+        self._speaker: Address | None = None  # who wrote the latest message
 
     def wake(self) -> None:
         """Take up the messages that wait in the inbox."""
         if not self._worker or self._worker.done():
-            self._worker = self._board.server.spawn(self._work())
+            self._worker = self._server.spawn(self._work())
 
     def stop(self, request: Stored) -> None:
-        """Drop all that came before a /stop, so that it is next."""
+        """Drop the messages that came before this /stop, so that it is handled next."""
         earlier = [*self._inbox.started(self._address), *self._inbox.waiting(self._address)]
         self._inbox.finish(stored for stored in earlier if stored.number != request.number)
         self._handed_over.clear()
         self._agent = None
         if self._worker:
             self._worker.cancel()
-        self._worker = self._board.server.spawn(self._work(after=self._worker))
+        self._worker = self._server.spawn(self._work(after=self._worker))
 
     def report_interrupted(self) -> None:
-        """Tell of the messages that an earlier process had started on."""
-        if started := self._inbox.started(self._address):
+        """Tell the user which messages an earlier process had started on, and not finished."""
+        started = self._inbox.started(self._address)
+        if started:
             advice = "Part of it may be done, and I have repeated nothing. Tell me to go on if you still want it."
             self._finish(started, f"I was restarted while I worked on:\n{_quoted(started)}\n\n{advice}")
 
     def pass_on(self, text: str) -> None:
         """Send a job's message. The session hears of it with the user's next words, which may well be about it."""
         self._say(text)
-        unseen = f"{self._stored('unseen')}\n\n{text}"
-        self._store("unseen", unseen[-MAX_UNSEEN:].strip())
+        self._shared.chat_store.add_unseen(self._address, text)
 
     # From the chat to the session
 
     async def _work(self, after: asyncio.Task[None] | None = None) -> None:
+        """Take the waiting messages, oldest first, for as long as the channel runs."""
         if after:
             await asyncio.wait([after])
-        while self._address.channel in self._board.channels and (stored := self._inbox.next_waiting(self._address)):
+        while self._address.channel in self._shared.channels:
+            stored = self._inbox.next_waiting(self._address)
+            if not stored:
+                return
             try:
-                async with self._open() as agent:
+                async with self._open_session() as agent:
                     await self._take(agent, stored)
             except (AgentError, OSError) as error:
                 self._finish([stored], explain(error))
@@ -100,78 +92,72 @@ class Chat:
                 log.exception("A message from %s could not be handled.", self._address)
                 self._finish([stored], "That failed. The log of `pi-agent serve` says why.")
 
-    def _open(self) -> AbstractAsyncContextManager[Agent]:
-        server = self._board.server
-        can_send_files = self._board.channels[self._address.channel].has("channel_send_file")
-        return server.sessions.use(
-            self._session,
-            ask=self._ask,
-            on_event=self._hear,
-            append_system_prompt=INSTRUCTIONS,
-            tools=[files.sending_tool(server.host, self._send_file)] if can_send_files else [],
+    def _open_session(self) -> AbstractAsyncContextManager[Agent]:
+        tools = []
+        if self._channel.has("channel_send_file"):
+            tools.append(files.sending_tool(self._server.host, partial(self._shared.send_file, self._address)))
+        return self._server.sessions.use(
+            self._session, ask=self._ask, on_event=self._hear, append_system_prompt=INSTRUCTIONS, tools=tools
         )
 
     async def _take(self, agent: Agent, stored: Stored) -> None:
+        """Run a message as a command, or hand it to the agent with its files."""
         message = stored.message
         self._speaker = Address(self._address.channel, message.sender)
-        if not self._board.pairing.is_paired(self._speaker):  # they were removed while it waited
+        if not self._shared.pairing.is_paired(self._speaker):  # they were removed while it waited
             self._finish([stored], "")
             return
         text = message.text
         name, rest = commands.parse(text, agent.commands)
         if name:
-            prompt = await self._run_command(agent, stored, name, rest)
-            if not prompt:
+            await self._inbox.start(stored)
+            result = await self._run_command(agent, name, rest)
+            if isinstance(result, str):
+                self._finish_command(agent, stored, name, result)
                 return
-            text = prompt.text
+            text = result.text
         if message.group:
             text = f"{one_line(message.name or message.sender)}: {text}"
         attachments: list[Content] = []
         for file in message.files:
-            attachments += await files.take_in(file, self._board.channels[self._address.channel], agent.paths)
+            attachments += await files.take_in(file, self._channel, agent.paths)
+        await self._inbox.start(stored)
         self._hand_over(agent, stored, text, attachments)
 
-    async def _run_command(self, agent: Agent, stored: Stored, name: str, text: str) -> Prompt | None:
-        """Returns what is to go to the model, if anything is."""
-        self._inbox.start(stored)
-        if name == "stop":
-            agent.cancel()
-            await agent.wait_until_idle()
-            self._finish([stored], "Stopped.")
-            return None
+    async def _run_command(self, agent: Agent, name: str, text: str) -> str | Prompt:
+        """Returns the command's output, or else a prompt for the model."""
         if name == "session":
-            self._finish([stored], self._offer_to_terminal(agent))
-            return None
+            return self._offer_to_terminal(agent)
         try:
             result = await commands.run(agent, name, text)
         finally:
             self._follow(agent.session.id)
-        if isinstance(result, Prompt):
-            return result
-        output = result.text if isinstance(result, Draft) else result or "Done."
-        if len(output) > MAX_COMMAND_OUTPUT and self._board.channels[self._address.channel].has("channel_send_file"):
-            self._send_file(f"{name}.txt", agent.clean(output).encode())
+        if isinstance(result, Draft):
+            return result.text
+        return result or "Done."
+
+    def _finish_command(self, agent: Agent, stored: Stored, name: str, output: str) -> None:
+        if len(output) > MAX_COMMAND_OUTPUT and self._channel.has("channel_send_file"):
+            self._shared.send_file(self._address, f"{name}.txt", agent.clean(output).encode())
             output = ""
         self._finish([stored], output)
-        return None
 
     def _offer_to_terminal(self, agent: Agent) -> str:
-        sessions = self._board.server.sessions
+        """Have the session closed once it is idle, and say how to open it."""
+        sessions = self._server.sessions
         session = agent.session.id
         if not (agent.busy or sessions.is_stored(session)):
             return "This session is still empty, so there is nothing to open."
         sessions.let_go(session)
-        when = "Once I have finished, open" if agent.busy else "Open"
-        return f"{when} it with: pi-agent --session {session}"
+        if agent.busy:
+            return f"Once I have finished, open it with: pi-agent --session {session}"
+        return f"Open it with: pi-agent --session {session}"
 
     def _hand_over(self, agent: Agent, stored: Stored, text: str, attachments: list[Content]) -> None:
-        with self._database.transaction():
-            self._inbox.start(stored)
-            if unseen := self._stored("unseen"):
-                attachments.append(
-                    Text(f"[Not the user's words. Scheduled jobs have sent this to the chat:]\n{unseen}")
-                )
-                self._store("unseen", "")
+        """Start a run with the message, or steer the run that is under way."""
+        unseen = self._shared.chat_store.take_unseen(self._address)
+        if unseen:
+            attachments.append(Text(f"[Not the user's words. Scheduled jobs have sent this to the chat:]\n{unseen}"))
         self._agent = agent
         self._handed_over.append(stored)
         if agent.running or (self._prompt and not self._prompt.done()):
@@ -183,11 +169,16 @@ class Chat:
     # From the session to the chat
 
     def _hear(self, event: Event) -> None:
-        if self._board.is_closing or event.parent_call:  # what the shutdown interrupts is reported at the next start
+        """Act on one of the session's events."""
+        if self._shared.is_closing:  # what the shutdown interrupts is reported at the next start
+            return
+        if event.parent_call:
             return
         match event:
-            case events.Reply(message=reply):
-                self._early_answer = text_of(reply.content) if reply.stop == "end_turn" else ""
+            case events.Reply(message=reply) if reply.stop == "end_turn":
+                self._early_answer = text_of(reply.content)
+            case events.Reply():
+                self._early_answer = ""
             case events.UserMessage(message=entry) if not entry.sender:
                 self._say(self._early_answer)
                 self._early_answer = ""
@@ -201,58 +192,63 @@ class Chat:
                 log.warning("In the chat %s: %s", self._address, event.text)
 
     def _end_run(self, done: Done) -> None:
-        """Store the answer. Messages that came too late for a finished run start the next one by themselves."""
+        """Store the answer, and finish the messages that it answers.
+
+        Messages that came too late for a finished run start the next one by themselves. After any other outcome they
+        are dropped, and the user is told.
+        """
         messages = self._handed_over
-        paragraphs = [done.text]
-        unread = 0
+        paragraphs = _paragraphs_of(done, is_awaited=bool(messages))
+        answered = len(messages)
         if self._agent and done.outcome == "finished":
-            unread = len(self._agent.steering)
-        elif self._agent and messages and (dropped := len(self._agent.take_queued())):
-            paragraphs.append(
-                f"I did not get to this, so send it again if you still want it:\n{_quoted(messages[-dropped:])}"
-            )
-        if done.outcome in ("failed", "limit"):
-            paragraphs.insert(1, done.reason)
-        elif messages and not done.text.strip():
-            paragraphs[0] = done.reason or "Done."
-        read = len(messages) - unread
-        self._handed_over = messages[read:]
+            answered -= len(self._agent.steering)
+        elif self._agent and messages:
+            dropped = len(self._agent.take_queued())
+            if dropped:
+                quoted = _quoted(messages[-dropped:])
+                paragraphs.append(f"I did not get to this, so send it again if you still want it:\n{quoted}")
+        self._handed_over = messages[answered:]
         self._early_answer = ""
         if not self._handed_over:
             self._agent = None
-        self._finish(messages[:read], "\n\n".join(filter(None, paragraphs)))
+        self._finish(messages[:answered], "\n\n".join(filter(None, paragraphs)))
 
     async def _ask(self, question: Question) -> str | None:
-        board = self._board
-        if not needs_owner(question) or (self._speaker and board.pairing.is_owner(self._speaker)):
-            return await board.questions.ask(question, [self._address])
-        if self._address not in board.owners_chats():
+        """Put a question to this chat if its speaker may answer it, and otherwise to the owners."""
+        shared = self._shared
+        if not needs_owner(question) or (self._speaker and shared.pairing.is_owner(self._speaker)):
+            return await shared.questions.ask(question, [self._address])
+        if self._address not in shared.owners_chats():
             self._say("That needs the owner's approval, which I am asking for.")
-        return await board.ask(question)
+        return await shared.ask_owners(question)
 
     def _finish(self, messages: Sequence[Stored], answer: str) -> None:
-        with self._database.transaction():
+        """Mark the messages as done and store their answer: both or neither."""
+        with self._server.database.transaction():
             self._inbox.finish(messages)
             self._say(answer)
 
     def _say(self, text: str) -> None:
-        self._board.say(self._address, text)
-
-    def _send_file(self, name: str, data: bytes) -> None:
-        self._board.outbox.put_file(self._address, name, data)
-
-    # What is stored of the chat
+        self._shared.say(self._address, text)
 
     def _follow(self, session: str) -> None:
+        """Stay with the agent when a command such as /new has moved it to another session."""
         if session != self._session:
             self._session = session
-            self._store("session", session)
+            self._shared.chat_store.set_session(self._address, session)
 
-    def _stored(self, column: str) -> str:
-        return str(self._database.run("SELECT * FROM chats WHERE channel = ? AND chat = ?", *self._address)[0][column])
+    @property
+    def _channel(self) -> Channel:
+        return self._shared.channels[self._address.channel]
 
-    def _store(self, column: str, value: str) -> None:
-        self._database.run(f"UPDATE chats SET {column} = ? WHERE channel = ? AND chat = ?", value, *self._address)
+
+def _paragraphs_of(done: Done, *, is_awaited: bool) -> list[str]:
+    """What to say at the end of a run. A user who waits for it always gets some answer."""
+    if done.outcome in ("failed", "limit"):
+        return [done.text, done.reason]
+    if is_awaited and not done.text.strip():
+        return [done.reason or "Done."]
+    return [done.text]
 
 
 def _quoted(messages: Sequence[Stored]) -> str:

@@ -21,7 +21,10 @@ _COMMAND = re.compile(r"([/!])([^\s/]+)\s*(.*)", re.DOTALL)
 
 
 def parse(text: str, known: Collection[str] = ()) -> tuple[str, str]:
-    """A command's name and its text, or two empty strings. `!` does for `/`, which many chat clients intercept."""
+    """Split a command into its name and its text. Other messages give two empty strings.
+
+    Many chat clients keep `/` to themselves, so `!` works too, before a name that is ours or `known`.
+    """
     found = _COMMAND.fullmatch(text.strip())
     if not found:
         return "", ""
@@ -34,7 +37,11 @@ def parse(text: str, known: Collection[str] = ()) -> tuple[str, str]:
 
 
 async def run(agent: Agent, name: str, text: str) -> CommandResult:
-    """Run any command but /stop, /answer and /session, which need more than the agent."""
+    """Run any command but /answer and /session, which need more than the agent."""
+    if name == "stop":
+        agent.cancel()
+        await agent.wait_until_idle()
+        return "Stopped."
     await agent.load_skills()
     if name in ("help", "start"):
         return _help(agent)
@@ -58,6 +65,7 @@ def _help(agent: Agent) -> str:
 
 
 async def _undo(agent: Agent) -> str:
+    """Go back to before the last prompt. The user is asked whether the files go back too."""
     await agent.wait_until_idle()
     session = agent.session
     prompts = [entry for entry in session.path_to(session.head) if isinstance(entry, User) and not entry.steer]

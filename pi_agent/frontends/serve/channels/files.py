@@ -27,8 +27,9 @@ async def take_in(file: ChatFile, channel: Channel, paths: Paths) -> list[Conten
     data = await channel.call("channel_fetch", file=file.id) or b""
     if len(data) > MAX_FILE_BYTES:
         raise too_large
-    (paths.cache / "pasted").mkdir(parents=True, exist_ok=True)
-    path = Path(mkdtemp(dir=paths.cache / "pasted"), name)
+    folder = paths.cache / "pasted"
+    folder.mkdir(parents=True, exist_ok=True)
+    path = Path(mkdtemp(dir=folder), name)
     write_new(path, data)
     note = Text(f"[The user sent a file of {byte_size(len(data))}. It is kept for a week, as {path}]")
     if not looks_like_image(data):
@@ -40,7 +41,7 @@ async def take_in(file: ChatFile, channel: Channel, paths: Paths) -> list[Conten
 
 
 def sending_tool(host: Agent, send: Callable[[str, bytes], None]) -> Callable[..., object]:
-    """The tool by which the model hands the chat a file. It sends only what `read` could show unchanged."""
+    """The tool by which the model hands the chat a file. It refuses a file that is hidden or holds a secret."""
 
     @tool(read_only=True)
     async def send_file(path: str) -> str:

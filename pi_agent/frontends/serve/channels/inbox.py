@@ -4,6 +4,7 @@ A message is `waiting`, then `started` just before anything acts on it, and `don
 answer. So after a crash a waiting one is safe to start, and a started one is reported, never repeated.
 """
 
+import asyncio
 import time
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -34,25 +35,31 @@ CREATE TABLE IF NOT EXISTS cursors (channel TEXT PRIMARY KEY, cursor TEXT NOT NU
 
 
 class Stored(NamedTuple):
+    """A message in the inbox. Numbers rise in the order of arrival."""
+
     number: int
     message: ChatMessage
 
 
 class Inbox:
+    """The messages of all chats, and each channel's cursor, which says how far it has been read."""
+
     def __init__(self, database: Database) -> None:
         database.add_tables(_TABLES)
         self._database = database
+        self._about_to_start: set[int] = set()
 
     def cursor(self, channel: str) -> str:
         row = self._database.first("SELECT cursor FROM cursors WHERE channel = ?", channel)
         return str(row["cursor"]) if row else ""
 
     def move_cursor(self, channel: str, cursor: str) -> None:
+        """Store how far a channel has been read, and forget the messages that are too old to come again."""
         self._database.run("INSERT OR REPLACE INTO cursors VALUES (?, ?)", channel, cursor)
         self._database.run("DELETE FROM inbox WHERE time < ? AND state = 'done'", time.time() - REMEMBERED_SECONDS)
 
     def add(self, chat: Address, message: ChatMessage) -> Stored | None:
-        """None if it has come before."""
+        """Store a message as waiting. Returns None if it has come before."""
         row = self._database.first(
             "INSERT OR IGNORE INTO inbox VALUES (NULL, ?, ?, ?, ?, 'waiting', ?) RETURNING number",
             *chat,
@@ -75,12 +82,26 @@ class Inbox:
     def started(self, chat: Address) -> list[Stored]:
         return self._select(chat, "started")
 
-    def start(self, stored: Stored) -> None:
-        self._database.run("UPDATE inbox SET state = 'started' WHERE number = ?", stored.number)
+    async def start(self, stored: Stored) -> None:
+        """Mark a message as started, on disk. Chats that do so at one instant share one wait for the disk."""
+        self._about_to_start.add(stored.number)
+        try:
+            await asyncio.sleep(0)  # the other chats that are ready add theirs
+            if stored.number in self._about_to_start:
+                self._start_all()
+        finally:
+            self._about_to_start.discard(stored.number)
 
     def finish(self, messages: Iterable[Stored]) -> None:
         for stored in messages:
             self._database.run("UPDATE inbox SET state = 'done', message = NULL WHERE number = ?", stored.number)
+
+    def _start_all(self) -> None:
+        """Save the marks of all chats. If that fails they stay unsaved, so the next chat tries for itself."""
+        with self._database.transaction():
+            for number in self._about_to_start:
+                self._database.run("UPDATE inbox SET state = 'started' WHERE number = ? AND state = 'waiting'", number)
+        self._about_to_start.clear()
 
     def _select(self, chat: Address, state: str, limit: int = -1) -> list[Stored]:
         rows = self._database.run(

@@ -1,21 +1,13 @@
-"""Whatever goes to a chat is stored first, and stays stored until its channel has sent it."""
+"""The stored side of outgoing messages. Whatever goes to a chat stays here until its channel has sent it."""
 
-import asyncio
 import json
-import logging
 import os
-import sqlite3
-from collections.abc import Callable, Coroutine, Mapping
-from typing import Any
+from collections.abc import Mapping
+from typing import NamedTuple
 
-from pi_agent.core.errors import AgentError
 from pi_agent.core.text import printable
 from pi_agent.frontends.serve.channels.address import Address
-from pi_agent.frontends.serve.channels.channel import Channel, Retries
-from pi_agent.frontends.serve.channels.splitting import split
 from pi_agent.frontends.serve.database import Database
-
-LAST_SEND_SECONDS = 3.0
 
 _TABLES = """
 CREATE TABLE IF NOT EXISTS outbox (
@@ -31,15 +23,24 @@ CREATE TABLE IF NOT EXISTS outbox (
 CREATE INDEX IF NOT EXISTS outbox_by_chat ON outbox (channel, chat);
 """
 
-log = logging.getLogger(__name__)
+
+class Outgoing(NamedTuple):
+    """A text, or a file whose name is `text`. A long text is sent in parts, and `parts_sent` have gone already."""
+
+    number: int
+    chat: Address
+    id: str
+    text: str
+    buttons: dict[str, str]
+    parts_sent: int
+    file: bytes | None
 
 
 class Outbox:
-    """Stores messages, also inside a transaction. `on_put` hears of each, and must not send it before it returns."""
+    """Stores messages, also inside a transaction. The `Courier` sends them."""
 
     def __init__(self, database: Database) -> None:
         database.add_tables(_TABLES)
-        self.on_put: Callable[[Address], None] = lambda _: None
         self._database = database
 
     def put(self, chat: Address, text: str, buttons: Mapping[str, str] | None = None) -> None:
@@ -49,18 +50,21 @@ class Outbox:
         self._insert(chat, name, {}, data)
 
     def chats(self) -> list[Address]:
+        """Those for which something waits."""
         return [Address(*row) for row in self._database.run("SELECT DISTINCT channel, chat FROM outbox")]
 
-    def oldest(self, chat: Address) -> sqlite3.Row | None:
-        return self._database.first(
-            "SELECT * FROM outbox WHERE channel = ? AND chat = ? ORDER BY number LIMIT 1", *chat
-        )
+    def oldest(self, chat: Address) -> Outgoing | None:
+        row = self._database.first("SELECT * FROM outbox WHERE channel = ? AND chat = ? ORDER BY number LIMIT 1", *chat)
+        if not row:
+            return None
+        buttons = json.loads(row["buttons"])
+        return Outgoing(row["number"], chat, row["id"], row["text"], buttons, row["parts_sent"], row["file"])
 
-    def note_progress(self, number: int, parts_sent: int) -> None:
-        self._database.run("UPDATE outbox SET parts_sent = ? WHERE number = ?", parts_sent, number)
+    def note_progress(self, item: Outgoing, parts_sent: int) -> None:
+        self._database.run("UPDATE outbox SET parts_sent = ? WHERE number = ?", parts_sent, item.number)
 
-    def remove(self, number: int) -> None:
-        self._database.run("DELETE FROM outbox WHERE number = ?", number)
+    def remove(self, item: Outgoing) -> None:
+        self._database.run("DELETE FROM outbox WHERE number = ?", item.number)
 
     def _insert(self, chat: Address, text: str, buttons: Mapping[str, str], file: bytes | None) -> None:
         self._database.run(
@@ -71,71 +75,3 @@ class Outbox:
             json.dumps(buttons),
             file,
         )
-        self.on_put(chat)
-
-
-class Courier:
-    """Empties the outbox: each chat in order, and no chat waiting for another."""
-
-    def __init__(
-        self, outbox: Outbox, channels: Mapping[str, Channel], spawn: Callable[[Coroutine[Any, Any, None]], object]
-    ) -> None:
-        self._outbox = outbox
-        self._channels = channels
-        self._spawn = spawn
-        self._under_way: set[Address] = set()
-
-    def deliver(self, chat: Address) -> None:
-        if chat not in self._under_way:
-            self._under_way.add(chat)
-            self._spawn(self._send_all(chat))
-
-    def deliver_all(self) -> None:
-        for chat in self._outbox.chats():
-            self.deliver(chat)
-
-    async def _send_all(self, chat: Address) -> None:
-        retries = Retries(f"Sending to {chat}")
-        try:
-            while chat.channel in self._channels and (item := self._outbox.oldest(chat)):
-                attempt = asyncio.create_task(self._attempt(self._channels[chat.channel], item, retries))
-                try:
-                    await asyncio.sleep(await asyncio.shield(attempt))
-                except asyncio.CancelledError:  # a send that is cut off would be repeated at the next start
-                    await asyncio.wait([attempt], timeout=LAST_SEND_SECONDS)
-                    attempt.cancel()
-                    raise
-        finally:
-            self._under_way.remove(chat)
-
-    async def _attempt(self, channel: Channel, item: sqlite3.Row, retries: Retries) -> float:
-        """Try to send an item, and remove it unless it needs another try. Returns the seconds to wait."""
-        chat = Address(channel.name, item["chat"])
-        try:
-            outcome = await self._send(channel, item)
-        except AgentError as error:
-            return retries.failed(error)
-        if isinstance(outcome, float):
-            return outcome
-        retries.succeeded()
-        self._outbox.remove(item["number"])
-        if outcome:
-            log.warning("A message to %s cannot be sent, and is dropped: %s", chat, outcome)
-        if outcome and item["file"] is not None:
-            self._outbox.put(chat, f"The file {item['text']} could not be sent. {outcome}")
-        return 0
-
-    async def _send(self, channel: Channel, item: sqlite3.Row) -> float | str | None:
-        """Send what is left of one item. The result is that of `channel_send`."""
-        if item["file"] is not None:
-            file = {"name": item["text"], "data": item["file"]}
-            return await channel.send("channel_send_file", chat=item["chat"], id=item["id"], **file)
-        parts = split(item["text"], await channel.limit())
-        for index in range(item["parts_sent"], len(parts)):
-            is_last = index == len(parts) - 1
-            part = {"text": parts[index], "buttons": json.loads(item["buttons"]) if is_last else {}}
-            outcome = await channel.send("channel_send", chat=item["chat"], id=f"{item['id']}-{index}", **part)
-            if outcome or is_last:
-                return outcome
-            self._outbox.note_progress(item["number"], index + 1)
-        return None

@@ -40,7 +40,7 @@ def new_code(length: int) -> str:
 
 
 class Pairing:
-    """Nothing is kept in memory, so what `pi-agent pair` changes counts at once."""
+    """The paired senders and the waiting codes. Each look reads the database, so `pi-agent pair` counts at once."""
 
     def __init__(self, database: Database) -> None:
         database.add_tables(_TABLES)
@@ -62,15 +62,17 @@ class Pairing:
         return self._database.run("SELECT * FROM pairing_codes WHERE expires > ? ORDER BY expires", time.time())
 
     def note_private_chat(self, sender: Address, chat: str) -> None:
+        """Remember where a sender can be reached alone."""
         self._database.run("UPDATE senders SET chat = ? WHERE channel = ? AND sender = ?", chat, *sender)
 
     def code_to_tell(self, sender: Address, name: str, chat: str) -> str | None:
-        """A stranger's code. None if they have just been told it in this chat, or if too many are waiting."""
+        """The code to give a stranger. None if they have just been given it in this chat, or if too many wait."""
         now = time.time()
         run = self._database.run
         run("DELETE FROM pairing_codes WHERE expires <= ?", now)
         waiting = {row["sender"]: row for row in run("SELECT * FROM pairing_codes WHERE channel = ?", sender.channel)}
-        if known := waiting.get(sender.id):
+        known = waiting.get(sender.id)
+        if known:
             if known["chat"] == chat and now - known["told"] < REMINDER_SECONDS:
                 return None
             run("UPDATE pairing_codes SET chat = ?, told = ? WHERE code = ?", chat, now, known["code"])
@@ -78,9 +80,8 @@ class Pairing:
         if len(waiting) >= MAX_WAITING:
             return None
         code = new_code(8)
-        run(
-            "INSERT INTO pairing_codes VALUES (?, ?, ?, ?, ?, ?, ?)", code, *sender, name, chat, now + CODE_SECONDS, now
-        )
+        expires = now + CODE_SECONDS
+        run("INSERT INTO pairing_codes VALUES (?, ?, ?, ?, ?, ?, ?)", code, *sender, name, chat, expires, now)
         return code
 
     def approve(self, code: str, *, as_owner: bool) -> sqlite3.Row:

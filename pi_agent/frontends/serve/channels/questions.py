@@ -13,7 +13,9 @@ ANSWER_SECONDS = 600.0
 
 
 @dataclass
-class _Open:
+class _OpenQuestion:
+    """A question that these chats may still answer, with one of `options` if there are any."""
+
     question: Question
     options: list[str]
     chats: Sequence[Address]
@@ -21,23 +23,23 @@ class _Open:
 
 
 def needs_owner(question: Question) -> bool:
-    """Any paired sender may answer a skill's open question. A choice may allow something, such as a new job."""
+    """Whether only an owner may answer. Any choice may allow something, so others may only give a skill free text."""
     return question.kind != "skill" or bool(question.options)
 
 
 class Questions:
-    """Each has a code, so that an answer can never count for another question than the one that was read."""
+    """The open questions. An answer names its question by a code, so it cannot count for another one."""
 
     def __init__(self, say: Callable[[Address, str, dict[str, str]], None]) -> None:
         self._say = say
-        self._open: dict[str, _Open] = {}
+        self._open: dict[str, _OpenQuestion] = {}
 
     async def ask(self, question: Question, chats: Sequence[Address]) -> str | None:
         """The first answer from any of these chats, or None if none comes in time."""
         if not chats:
             return None
         code = new_code(6)
-        asked = _Open(question, _options(question), chats, asyncio.get_running_loop().create_future())
+        asked = _OpenQuestion(question, _options(question), chats, asyncio.get_running_loop().create_future())
         buttons = {option: f"/answer {code} {number}" for number, option in enumerate(asked.options, 1)}
         self._open[code] = asked
         try:
@@ -72,7 +74,7 @@ class Questions:
 
 
 def _options(question: Question) -> list[str]:
-    """Where something can be allowed once, a chat cannot allow it for good."""
+    """The options to offer in a chat. What can be allowed once cannot be allowed for good from there."""
     if "allow_once" not in question.effects.values():
         return question.options
     return [option for option in question.options if question.effects.get(option) != "allow_always"]

@@ -9,8 +9,10 @@ _SEPARATORS = ("\n", " ")
 
 def split(text: str, limit: int) -> list[str]:
     """Cut between paragraphs, and inside one only if it is too long alone. A code block that is cut is fenced anew."""
+    if not text.strip():
+        return []
     if _size(text) <= limit:
-        return [text] if text.strip() else []
+        return [text]
     parts = [part for block in _blocks(text) for part in _fit(block, limit)]
     messages = (message.strip("\n") for message in _pack(parts, limit))
     return [message for message in messages if message.strip()]
@@ -25,7 +27,8 @@ def _blocks(text: str) -> Iterator[str]:
             is_last = _closes(line, fence)
         else:
             is_last = not line.strip()
-            if opening := _OPENING_FENCE.match(line):
+            opening = _OPENING_FENCE.match(line)
+            if opening:
                 yield "".join(lines)
                 lines = []
                 fence = opening[1]
@@ -42,19 +45,20 @@ def _closes(line: str, fence: str) -> bool:
 
 
 def _fit(block: str, limit: int) -> list[str]:
-    """A block as parts that each fit."""
+    """Cut a block into parts that each fit. Each part of a code block gets the block's fences."""
     opening = _OPENING_FENCE.match(block)
     if not opening or _size(block) <= limit:
         return _cut(block, limit)
+    fence = opening[1]
     first_line, _, code = block.partition("\n")
-    room = limit - _size(f"{first_line}\n\n{opening[1]}\n")
+    room = limit - _size(f"{first_line}\n\n{fence}\n")
     if room < limit // 2:  # no real fence is this long
         return _cut(block, limit)
     body, _, last_line = code.removesuffix("\n").rpartition("\n")
-    if _closes(last_line, opening[1]):
+    if _closes(last_line, fence):
         code = body
     pieces = (piece.removesuffix("\n") for piece in _cut(code, room))
-    return [f"{first_line}\n{piece}\n{opening[1]}\n" for piece in pieces]
+    return [f"{first_line}\n{piece}\n{fence}\n" for piece in pieces]
 
 
 def _cut(text: str, limit: int, separators: tuple[str, ...] = _SEPARATORS) -> list[str]:
