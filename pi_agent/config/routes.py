@@ -8,6 +8,7 @@ import httpx2
 from pi_agent.config.network import certificate_variable, proxy_for, trusted_authorities
 
 _KEEP_ALIVE = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)]
+_LIMITS = httpx2.Limits(max_connections=1_000, max_keepalive_connections=100)  # as the SDKs have them, for many chats
 
 
 class Routes(httpx2.AsyncBaseTransport):
@@ -25,7 +26,7 @@ class Routes(httpx2.AsyncBaseTransport):
             # Plain HTTP needs no authorities, and an empty context trusts nobody.
             trust = trusted_authorities() if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
             self._transports[origin] = httpx2.AsyncHTTPTransport(
-                verify=trust, proxy=proxy.url if proxy else None, socket_options=_KEEP_ALIVE
+                verify=trust, proxy=proxy.url if proxy else None, socket_options=_KEEP_ALIVE, limits=_LIMITS
             )
         return self._transports[origin]
 
