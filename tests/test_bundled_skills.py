@@ -218,7 +218,7 @@ def test_memory_loads_once_in_a_session_and_carries_over_to_the_next(pi, server,
 
 
 def test_the_search_agent_of_the_docs(pi, paths, site):
-    page = (ROOT / "docs/bundled-skills.md").read_text()
+    page = (ROOT / "docs/bundled-skills.md").read_text().partition("## A search agent")[2]
     setup = re.search(r"`pi-agent (skills add web[^`]*)`", page)[1].split()
     *options, question = shlex.split(re.search(r"```sh\npi-agent (.*?)```", page, re.DOTALL)[1].replace("\\\n", ""))
 
