@@ -14,6 +14,7 @@ import benchmarks.attempts
 import benchmarks.channels
 import benchmarks.code_mode
 import benchmarks.large_repository
+import benchmarks.packs
 import benchmarks.product
 import benchmarks.schedules
 import benchmarks.sessions
