@@ -95,6 +95,11 @@ class HookOptions(Struct):
     tryfirst: bool = False
     trylast: bool = False
 
+    @property
+    def contexts(self) -> list[str]:
+        """Those of its parameters that take a context."""
+        return [name for name in self.parameters if name == "context"]
+
 
 @dataclass(eq=False)
 class Hook:

@@ -44,7 +44,8 @@ def pack() -> None:
 def add(source: str, only: tuple[str, ...], name: str, user: bool, yes: bool) -> None:
     """Install a pack from a folder, a git URL, or OWNER/REPO on GitHub."""
     packs = _locked_packs(user)
-    added = _installer(packs, yes).add(replace(Source.parse(source, packs.file.parent), name=name, only=only))
+    wanted = replace(Source.parse(source, packs.file.parent), name=name, only=only)
+    added = _installer(packs, yes).add(wanted)
     click.echo(f"Locked {added.name} in {packs.paths.short(packs.file)}.")
     for skill, pins in added.dependencies.items():
         click.echo(printable(f"  {skill} needs {', '.join(pins)}"))
@@ -70,7 +71,8 @@ def sync(user: bool, yes: bool) -> int:
 @yes_option
 def update(target: str, user: bool, yes: bool) -> int:
     """Show what has changed at a pack's source, and lock that. With no name, do so for every pack."""
-    packs, (name, _, ref) = _locked_packs(user), target.partition("@")
+    packs = _locked_packs(user)
+    name, _, ref = target.partition("@")
     if ref and not name:
         raise click.UsageError("A ref needs a pack: NAME@REF.")
 
@@ -80,9 +82,13 @@ def update(target: str, user: bool, yes: bool) -> int:
         newer = "" if ref else installer.newer_ref(new)
         if new != old:
             outcome = f"is updated, from {new.origin}"
+        elif newer:
+            outcome = f"stays at {new.ref}"
         else:
-            outcome = f"stays at {new.ref}" if newer else "is up to date"
-        return f"{outcome}, and {newer} is newer. {_how_to_update(packs, new, newer)}" if newer else outcome
+            outcome = "is up to date"
+        if newer:
+            outcome += f", and {newer} is newer. {_how_to_update(packs, new, newer)}"
+        return outcome
 
     return _for_each(packs, name, update_one)
 
@@ -93,7 +99,7 @@ def outdated(as_json: bool) -> int:
     """Say which packs, the project's or your own, have a newer version. Nothing is changed."""
     rows = []
     code = 0
-    for packs in (_locked_packs(user=False), _locked_packs(user=True)):
+    for packs in _both_locks():
         for locked in packs.locked().values():
             try:
                 news = _installer(packs, yes=False).check(locked)
@@ -102,8 +108,7 @@ def outdated(as_json: bool) -> int:
                 code = 1
                 continue
             if news.newer_ref or news.changed:
-                scope = "user" if packs.user else "project"
-                rows.append({"name": locked.name, "scope": scope, "ref": locked.ref, **asdict(news)})
+                rows.append({"name": locked.name, "scope": packs.scope, "ref": locked.ref, **asdict(news)})
                 if not as_json:
                     click.echo(printable(_describe_news(packs, locked, news)))
     if as_json:
@@ -127,12 +132,11 @@ def remove(name: str, user: bool) -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def list_packs(as_json: bool) -> None:
     """List the project's packs and your own, with their status."""
-    rows = [
-        msgspec.structs.asdict(locked)
-        | {"scope": scope, "status": packs.status(locked), "path": str(packs.root(locked).base)}
-        for scope, packs in (("project", _locked_packs(user=False)), ("user", _locked_packs(user=True)))
-        for locked in packs.locked().values()
-    ]
+    rows = []
+    for packs in _both_locks():
+        for locked in packs.locked().values():
+            state = {"scope": packs.scope, "status": packs.status(locked), "path": str(packs.root(locked).base)}
+            rows.append(msgspec.structs.asdict(locked) | state)
     if as_json:
         click.echo(json.dumps(rows, indent=2))
     elif rows:
@@ -149,11 +153,14 @@ def list_packs(as_json: bool) -> None:
 @yes_option
 def create(folder: Path, names: tuple[str, ...], yes: bool) -> None:
     """Copy skills, with their tests, and prompts into a pack, new or not. With no names, take all of the project's."""
-    click.echo(printable("\n".join(create_pack(folder, names, Paths.find(), partial(confirm, yes=yes)))))
+    lines = create_pack(folder, names, Paths.find(), partial(confirm, yes=yes))
+    click.echo(printable("\n".join(lines)))
 
 
 def _describe_news(packs: LockedPacks, locked: Pack, news: News) -> str:
-    state = f"is at {locked.ref}, and {news.newer_ref} is newer" if news.newer_ref else "has changed at its source"
+    state = "has changed at its source"
+    if news.newer_ref:
+        state = f"is at {locked.ref}, and {news.newer_ref} is newer"
     return "\n  ".join([f"{locked.name} {state}. {_how_to_update(packs, locked, news.newer_ref)}.", *news.hidden])
 
 
@@ -167,11 +174,17 @@ def _locked_packs(user: bool) -> LockedPacks:
     return LockedPacks(paths, Trust(paths), user)
 
 
+def _both_locks() -> list[LockedPacks]:
+    return [_locked_packs(user=False), _locked_packs(user=True)]
+
+
 def _installer(packs: LockedPacks, yes: bool) -> Installer:
     return Installer(packs, partial(confirm, yes=yes), _with_launcher, report)
 
 
 def _with_launcher(work: Callable[[Launcher], Awaitable[T]], /) -> T:
+    """Run one step in an event loop of its own. Questions come between the steps, where Ctrl-C works."""
+
     async def step() -> T:
         async with open_here(quiet=True) as checkout:
             return await work(checkout.launcher)
@@ -180,14 +193,15 @@ def _with_launcher(work: Callable[[Launcher], Awaitable[T]], /) -> T:
 
 
 def _find(packs: LockedPacks, name: str) -> Pack:
-    if name not in (locked := packs.locked()):
+    locked = packs.locked()
+    if name not in locked:
         hint = suggest(name, list(locked)) if locked else "`pi-agent pack list` shows the packs."
         raise AgentError(f"{packs.file} has no pack {name!r}. {hint}")
     return locked[name]
 
 
 def _for_each(packs: LockedPacks, name: str, action: Callable[[Pack], str]) -> int:
-    """Act on the named pack, or on all. One that fails, or is declined, does not hold up the others."""
+    """Act on the named pack, or on all, and return the exit code. One that fails does not hold up the others."""
     code = 0
     chosen = [_find(packs, name)] if name else packs.locked().values()
     if not chosen:

@@ -17,7 +17,7 @@ from pi_agent.extensions.records.versions import record_key
 from pi_agent.extensions.skills import scaffold
 from pi_agent.extensions.skills.shipped import SHIPPED_ROOT, shipped
 from pi_agent.extensions.trust import Trust
-from pi_agent.extensions.workers.proxy import SkillProxy
+from pi_agent.extensions.workers.runner import SkillRunner
 from pi_agent.frontends.stderr import report, warn
 
 user_option = click.option("--user", is_flag=True, help="In your own folder, which every project loads.")
@@ -131,7 +131,7 @@ def test(name: str, trust: bool) -> None:
                 raise AgentError(
                     f"{name} is not trusted as it is now. Review it with `pi-agent trust`, or add --trust."
                 )
-            return await SkillProxy(found, bundle, checkout.skills.workers).run_tests()
+            return await SkillRunner(found, bundle, checkout.skills.workers).run_tests()
 
     click.echo(run(run_tests()))
 

@@ -31,7 +31,7 @@ from pi_agent.engine.skills_command import SkillsCommand
 from pi_agent.extensions.inprocess import load_plugin
 from pi_agent.extensions.plugin import Plugin
 from pi_agent.extensions.rank import Rank
-from pi_agent.extensions.records.opening import FailureReminder
+from pi_agent.extensions.records.reminder import FailureReminder
 from pi_agent.session.entries import Name
 from pi_agent.session.session import Session
 

@@ -122,6 +122,11 @@ class Bundle(Tree):
         return parse_toml(re.sub(r"(?m)^# ?", "", found[1]), self._header_name) if found else {}
 
     @property
+    def declared_variables(self) -> list[str]:
+        """As `needs().env`, for a header that was checked before. It spares each start the import of pydantic."""
+        return list(self.header.get("tool", {}).get("pi-agent", {}).get("env", ()))
+
+    @property
     def _header_name(self) -> str:
         return f"The `# /// script` header of {self.entry}"
 

@@ -49,9 +49,19 @@ class Found:
         return f"{self.root.label}:{self.name}"
 
     @property
+    def pins(self) -> Sequence[str]:
+        """Its locked dependencies, if it is a pack's."""
+        return self.root.pins.get(self.name, ())
+
+    @property
     def folder(self) -> Path:
         """What the names in `files` are relative to."""
-        return self.path.parent if self.path.suffix == ".py" else self.path
+        return self.path.parent if self.is_single_file else self.path
+
+    @property
+    def is_single_file(self) -> bool:
+        """Whether it is `NAME.py`, as opposed to a folder."""
+        return self.path.suffix == ".py"
 
 
 def own_roots(paths: Paths) -> list[Root]:

@@ -8,7 +8,7 @@ import pytest
 from pi_agent import call, events
 from pi_agent.api.hooks import SPECS
 from pi_agent.core.messages import text_of
-from pi_agent.extensions.workers import proxy, worker
+from pi_agent.extensions.workers import runner, worker
 from tests.support.agents import open_bench
 
 pytestmark = pytest.mark.anyio
@@ -82,8 +82,8 @@ async def test_waiting_for_the_user_does_not_count_against_a_hook(paths, monkeyp
 
 
 async def test_a_skill_with_on_start_is_restarted_with_back_off_until_it_is_given_up(paths, monkeypatch):
-    monkeypatch.setattr(proxy, "FIRST_RESTART_SECONDS", 0.01)
-    monkeypatch.setattr(proxy, "MAX_RESTARTS", 3)
+    monkeypatch.setattr(runner, "FIRST_RESTART_SECONDS", 0.01)
+    monkeypatch.setattr(runner, "MAX_RESTARTS", 3)
     source = """
         @hookimpl
         def on_start(context):

@@ -12,7 +12,7 @@ from msgspec import Struct
 from pi_agent.core.files import abandoned_drafts, locked, remove, scratch_folder
 
 RUNNING = "running"
-AGENT = "agent"  # the claim of an agent as such, to the outputs and pictures that it may make
+AGENT = "agent"  # every running agent makes this claim, which covers the outputs and pictures that it may write
 _open: weakref.WeakValueDictionary[Path, Claims] = weakref.WeakValueDictionary()
 
 
@@ -32,14 +32,17 @@ class Claims:
 
     @classmethod
     def of(cls, cache: Path) -> Claims:
+        """This process's claims in a cache."""
         return _open.get(cache) or _open.setdefault(cache, cls(cache))
 
     def keep(self, name: str, holder: object) -> None:
         """Keep the item of this name for as long as `holder` lives. Call it before looking whether the item exists."""
-        if self._folder:
-            with suppress(OSError), locked(self._cache, shared=True):
-                (self._folder / _mark(name, holder)).touch(exist_ok=False)
-                weakref.finalize(holder, self._unmark, _mark(name, holder))
+        if not self._folder:
+            return
+        mark = _mark(name, holder)
+        with suppress(OSError), locked(self._cache, shared=True):
+            (self._folder / mark).touch(exist_ok=False)
+            weakref.finalize(holder, self._unmark, mark)
 
     def release(self, name: str, holder: object) -> None:
         self._unmark(_mark(name, holder))
@@ -61,7 +64,7 @@ class InUse(Struct, frozen=True):
 
     @classmethod
     def find(cls, cache: Path) -> InUse:
-        """Hold the cache's lock from here until the answer has been acted on."""
+        """Read the claims of every running process. Hold the cache's lock until the answer has been acted on."""
         ended = set(abandoned_drafts(cache / RUNNING))
         names: set[str] = set()
         starts: list[float] = []

@@ -24,7 +24,7 @@ _LAST_CLEANED = "cleaned"
 
 
 class Cap(Struct, frozen=True):
-    """How much a folder may hold that nothing needs, and for how long. The oldest goes first."""
+    """How many bytes of unneeded items a folder may hold, and for how long. The oldest items go first."""
 
     size: int
     seconds: float
@@ -44,14 +44,14 @@ _MCP_DOWNLOADS = ("uv_cache_dir", "npm_config_cache/_cacache", "npm_config_cache
 
 
 class Housekeeping:
-    """One agent's part in the cache: it counts as running until it closes, and applies the caps."""
+    """Marks an agent as running until it closes, and cleans the cache when that is due."""
 
     def __init__(self, paths: Paths) -> None:
         self._paths = paths
         Claims.of(paths.cache).keep(AGENT, self)
 
     async def clean_if_due(self) -> None:
-        """Due after a day, or once a skill or a package has come. A failure is left for `pi-agent clean` to report."""
+        """Clean once a day, and after a skill or a package was added. Only `pi-agent clean` reports a failure."""
         paths = self._paths
         changed = max(_modified(paths.snapshots), _modified(paths.cache / "packages"))
         if _modified(paths.cache / _LAST_CLEANED) < max(changed, time.time() - DAY):
@@ -78,7 +78,7 @@ def clean_cache(paths: Paths, *, everything: bool) -> int:
             # A session that is resumed needs its record in `seen`.
             cap = _NOTHING if everything and kind != "seen" else CAPS[kind]
             for item in _over(cap, items):
-                with suppress(OSError):  # as an abandoned draft it is gone at once, however long its deletion takes
+                with suppress(OSError):  # renaming is quick, so the slow deletion can wait until the lock is free
                     item.rename(new_draft_name(item.parent).with_suffix(".locked"))
     freed = sum(map(_free, _leftovers(paths)))
     if everything and in_use.since is None:  # an agent with --trust may use a lock that no record leads to
@@ -89,6 +89,7 @@ def clean_cache(paths: Paths, *, everything: bool) -> int:
 
 
 def _unneeded_versions(paths: Paths, in_use: InUse) -> dict[str, list[Path]]:
+    """By folder, the skills' snapshots and the packages that no project and no running agent needs."""
     needed = in_use.names | needed_names(paths)
     return {
         kind: [item for item in _items(paths.cache / kind) if item.name.partition(".")[0] not in needed]
@@ -97,6 +98,7 @@ def _unneeded_versions(paths: Paths, in_use: InUse) -> dict[str, list[Path]]:
 
 
 def _unused_files(paths: Paths, in_use: InUse) -> dict[str, list[Path]]:
+    """By folder, the outputs, pictures and downloads that no running agent may be using."""
     unneeded = {}
     for kind in ("output", "pasted", "seen"):
         # Whatever came after an agent started may be that agent's.
@@ -108,6 +110,7 @@ def _unused_files(paths: Paths, in_use: InUse) -> dict[str, list[Path]]:
 
 
 def _over(cap: Cap, items: list[Path]) -> Iterator[Path]:
+    """The items that are too old, or that do not fit in the cap beside the newer ones."""
     sizes: dict[int, int] = {}  # by inode, as snapshots share their files
     total = 0
     for item in sorted(items, key=_modified, reverse=True):
@@ -120,7 +123,7 @@ def _over(cap: Cap, items: list[Path]) -> Iterator[Path]:
 
 
 def _leftovers(paths: Paths) -> Iterator[Path]:
-    """Abandoned drafts, then what only they kept alive."""
+    """What can be deleted for good: abandoned drafts, and then the files that only those drafts used."""
     cache = paths.cache
     store = paths.home / "packs"
     folders = [cache / name for name in (*CAPS, RUNNING, "packs", "mcp/npm_config_cache")]
@@ -137,6 +140,8 @@ def _leftovers(paths: Paths) -> Iterator[Path]:
 
 
 def _free(item: Path) -> int:
+    """Delete an item. Returns the bytes freed, which leaves out files that have another hard link."""
+
     def size() -> int:
         return sum(status.st_size for status in _files_in(item) if status.st_nlink == 1)
 

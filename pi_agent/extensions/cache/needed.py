@@ -17,7 +17,7 @@ from pi_agent.extensions.workers.environments import packages_folder
 
 
 def needed_names(paths: Paths) -> set[str]:
-    """The names of items in `cache/skills/`, up to their first dot, and in `cache/packages/`.
+    """The names of the needed items in `cache/packages/` and, up to their first dot, in `cache/skills/`.
 
     Raises AgentError if a record is damaged, since nothing is then known to be unneeded.
     """
@@ -40,7 +40,7 @@ def locked_packs(paths: Paths) -> Iterator[Pack]:
 
 
 def _trust_records(paths: Paths) -> Iterator[dict[str, Any]]:
-    """Those of the projects that still have a folder, each with the present path of its own."""
+    """The trust records of the projects that still exist. In each, "project" is where its folder is now."""
     folders = {folder.key: folder for folder in known_folders(paths.home)}
     alive = {folder.project for folder in folders.values() if folder.is_at_its_path()}
     for file in (paths.home / "trust").glob("*.toml"):
@@ -53,7 +53,7 @@ def _trust_records(paths: Paths) -> Iterator[dict[str, Any]]:
 
 
 def _last_good_versions(paths: Paths) -> Iterator[tuple[str, str]]:
-    """Each record's name and digest, unless it names a skill that is gone."""
+    """The name of each `.last-good` file, with the digest in it, unless its skill is gone."""
     for file in paths.snapshots.glob("*.last-good"):
         digest, _, skill = file.read_bytes().partition(b"\n")
         if not skill or os.path.exists(skill):
@@ -61,6 +61,7 @@ def _last_good_versions(paths: Paths) -> Iterator[tuple[str, str]]:
 
 
 def _dependencies(snapshot: Path) -> list[str]:
+    """What the skill in a snapshot depends on."""
     scripts = {file.name: file.read_bytes() for file in snapshot.glob("*.py") if file.is_file()}
     with suppress(AgentError):  # a skill with a bad header has no packages
         return list(Bundle("", scripts).needs().dependencies)

@@ -23,7 +23,13 @@ def digest(tree: Tree) -> str:
 
 
 class PackFolder:
-    """A folder of unknown origin. A link that stays inside counts as a copy, and anything odd is left out."""
+    """Reads a folder of unknown origin, within a pack's limits.
+
+    A link that stays inside the folder counts as a copy. Other links, and special files, are left out.
+
+    Attributes:
+        left_out: A note for the user on each file that was left out.
+    """
 
     def __init__(self, root: Path) -> None:
         self.root = root.resolve()
@@ -44,9 +50,11 @@ class PackFolder:
         return Tree.read(name, listing)
 
     def files(self, start: Path) -> Iterator[Path]:
+        """Every file under a folder, or the file itself."""
         pending = [start]
         while pending:
-            if (path := pending.pop()).is_dir():
+            path = pending.pop()
+            if path.is_dir():
                 pending += self.children(path)
             else:
                 yield path
@@ -58,6 +66,7 @@ class PackFolder:
         return next((path for path in self.children(folder) if path.name == name), None)
 
     def children(self, folder: Path | None) -> list[Path]:
+        """What a folder holds that may be part of a pack, in order of name."""
         if not (folder and folder.is_dir()):
             return []
         if folder not in self._listed:
@@ -65,10 +74,12 @@ class PackFolder:
             self._entries += len(names)
             if self._entries > MAX_FILES:
                 raise AgentError(TOO_LARGE)
-            self._listed[folder] = [path for name in names if self._is_plain(path := folder / name)]
+            paths = [folder / name for name in names]
+            self._listed[folder] = [path for path in paths if self._admit(path)]
         return self._listed[folder]
 
-    def _is_plain(self, path: Path) -> bool:
+    def _admit(self, path: Path) -> bool:
+        """Whether a file or a folder may be part of a pack. If not, the reason is noted."""
         if not (path.name.isprintable() and (path.is_file() or path.is_dir())):
             self.leave_out(path, "it is not an ordinary file with a printable name")
             return False

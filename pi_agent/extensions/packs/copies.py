@@ -1,7 +1,7 @@
-"""Gives a project its own copy of those skills of a pack that install things in their folder, as with `npm install`.
+"""Gives a project a working copy of each pack skill that installs things in its own folder, as with `npm install`.
 
-The store is shared by all projects, and closed to tools. A copy is open to them, so only its SKILL.md is ever
-loaded, and its locked files are compared with the store's at each prompt.
+Tools cannot write to the store, which all projects share. They can write to a working copy. So only its SKILL.md is
+ever loaded, and its files are compared with the store's at each prompt.
 """
 
 import os
@@ -27,6 +27,8 @@ INSTALLERS_LOCKS = {
 
 
 class WorkingCopies:
+    """One project's working copies."""
+
     def __init__(self, paths: Paths, emit: Emit) -> None:
         self._paths = paths
         self._emit = emit
@@ -45,11 +47,11 @@ class WorkingCopies:
         with locked(copy.parent.parent):
             changed = next((file for file in files if not _is_same(copy / file, stored / "skills" / file)), "")
             if changed:
-                self._retire(pack, copy, changed)
-                _make(copy, stored, names)
+                self._move_to_trash(pack, copy, changed)
+                _make_copy(copy, stored, names)
         return {name: copy / name for name in names}
 
-    def _retire(self, pack: Pack, copy: Path, changed: str) -> None:
+    def _move_to_trash(self, pack: Pack, copy: Path, changed: str) -> None:
         """Move the pack's copies, of any version, to the trash: they may hold someone's work."""
         for old in list(copy.parent.glob(f"{pack.name}@*")):
             trash = self._paths.new_trash_folder(pack.name)
@@ -60,7 +62,7 @@ class WorkingCopies:
 
 
 def installed_in_unused_copies(paths: Paths, used: Iterable[Pack]) -> Iterator[Path]:
-    """The installers' folders in every project's copies of any other pack. The rest may be someone's work."""
+    """Each `node_modules` and `.venv` in the copies of packs that are not `used`. Other files may be someone's work."""
     names = set(map(_folder_name, used))
     for copy in paths.pack_copies.parent.glob("*/*@*"):
         if copy.name in names or copy.is_symlink():  # tools write here, so a link could lead anywhere
@@ -75,7 +77,7 @@ def _folder_name(pack: Pack) -> str:
 
 
 def _files_to_copy(skills: Path) -> Iterator[str]:
-    """The files of each skill that has a SKILL.md, and a manifest for some installer."""
+    """The files of each skill that has both a SKILL.md and an installer's manifest, such as package.json."""
     for document in sorted(skills.glob("*/SKILL.md")):
         files = []
         for parent, folders, names in os.walk(document.parent):
@@ -88,12 +90,14 @@ def _files_to_copy(skills: Path) -> Iterator[str]:
 def _is_same(copy: Path, stored: Path) -> bool:
     if copy.name in INSTALLERS_LOCKS:  # an install rewrites these
         return True
-    return copy.is_file() and copy.stat().st_size == stored.stat().st_size and copy.read_bytes() == stored.read_bytes()
+    if not copy.is_file() or copy.stat().st_size != stored.stat().st_size:
+        return False
+    return copy.read_bytes() == stored.read_bytes()
 
 
-def _make(copy: Path, stored: Path, names: set[str]) -> None:
-    """The draft is made where no tool can write. The other skills are links, so that `../NAME` still leads to them."""
-    with scratch_folder(stored.parent) as scratch:
+def _make_copy(copy: Path, stored: Path, names: set[str]) -> None:
+    """Copy the named skills, and link to the others, so that a path such as `../NAME` still leads to them."""
+    with scratch_folder(stored.parent) as scratch:  # in the store, where no tool can write
         draft = scratch / "copy"
         draft.mkdir()
         for path in (stored / "skills").iterdir():

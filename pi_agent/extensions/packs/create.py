@@ -13,7 +13,7 @@ from pi_agent.core.events import Question
 from pi_agent.core.files import scratch_folder, write_atomically
 from pi_agent.extensions.discovery import Scan, own_roots
 from pi_agent.extensions.packs.contents import PackFolder
-from pi_agent.extensions.packs.layout import NotAPack, Parts, lay_out, name_of, pick
+from pi_agent.extensions.packs.layout import NotAPack, Parts, kind_and_name, lay_out, pick
 from pi_agent.extensions.packs.lock import check
 from pi_agent.extensions.packs.sources import MANIFEST, MANIFEST_VERSION, name_for
 from pi_agent.extensions.review import Proposal, question_about
@@ -29,7 +29,7 @@ class _Gathered:
 
 
 def create_pack(folder: Path, names: Sequence[str], paths: Paths, confirm: Callable[[Question], None]) -> list[str]:
-    """With no names, it takes the project's own skills/ and prompts/. Returns a report, as lines.
+    """Copy the named skills and prompts, or all of the project's, into a pack. Returns the lines of a report.
 
     `confirm` is asked before an existing pack is changed, and raises unless the user agrees.
     """
@@ -48,17 +48,21 @@ def create_pack(folder: Path, names: Sequence[str], paths: Paths, confirm: Calla
 
 
 def _own_parts(names: Sequence[str], paths: Paths) -> Parts:
+    """The named skills and prompts, be they the project's or the user's. With no names, all of the project's."""
     scan = Scan([root for root in own_roots(paths) if names or root.base == paths.project])
     parts = {f"prompts/{path.name}": path for path in reversed(scan.prompts)}
     for found in reversed(scan.skills):
-        own = [found.path] if found.path.is_dir() else map(Path, found.files.values())
-        parts |= {f"skills/{path.name}": path for path in own}
+        if found.path.is_dir():
+            parts[f"skills/{found.path.name}"] = found.path
+        else:  # a single file, and perhaps its test
+            parts |= {f"skills/{name}": Path(path) for name, path in found.files.items()}
     if not parts:
         raise AgentError("There are no skills or prompts to pack. `pi-agent skills new NAME` creates a skill.")
     return pick(parts, names)
 
 
 def _gather(name: str, parts: Parts) -> _Gathered:
+    """Read the parts into one tree."""
     files: dict[str, bytes] = {}
     executable: set[str] = set()
     notes = []
@@ -77,8 +81,9 @@ def _update(folder: Path, parts: Parts, paths: Paths, confirm: Callable[[Questio
     held = _held_parts(pack)
     places = {place: str(path.relative_to(folder)) for place, path in held.items()}
     places |= _new_places(folder, held, parts)
-    given = set(map(_identity, parts))
-    before = pack.read(folder.name, {places[place]: path for place, path in held.items() if _identity(place) in given})
+    given = set(map(kind_and_name, parts))
+    replaced = {place for place in held if kind_and_name(place) in given}
+    before = pack.read(folder.name, {places[place]: path for place, path in held.items() if place in replaced})
     gathered = _gather(folder.name, {places.get(place, place): path for place, path in parts.items()})
     after = gathered.tree
     changed = after.differences(before)
@@ -87,14 +92,17 @@ def _update(folder: Path, parts: Parts, paths: Paths, confirm: Callable[[Questio
     for name in changed:
         if (folder / name).resolve() != folder / name:
             raise AgentError(f"{folder / name} is reached through a link, so the pack was left as it is.")
-    kept = [f"It keeps {places[place]}." for place in sorted(held) if _identity(place) not in given]
+    kept = [f"It keeps {places[place]}." for place in sorted(held) if place not in replaced]
     confirm(question_about([Proposal(before, after, [*kept, *gathered.notes])], "Update"))
     trash = _replace_files(folder, changed, after, paths)
     report = [f"Updated the pack {folder}:", *(f"  {name}" for name in changed)]
-    return [*report, f"What was replaced is in {trash}."] if trash else report
+    if trash:
+        report.append(f"What was replaced is in {trash}.")
+    return report
 
 
 def _held_parts(pack: PackFolder) -> Parts:
+    """The parts that an existing pack has. Raises AgentError if the folder is something else."""
     if pack.is_skill(pack.root):
         raise AgentError(f"{pack.root} is a single skill, and was left as it is. Copy your files into it.")
     try:
@@ -106,7 +114,7 @@ def _held_parts(pack: PackFolder) -> Parts:
 
 
 def _new_places(folder: Path, held: Parts, parts: Parts) -> dict[str, str]:
-    """Where new skills go in a pack that keeps its own outside skills/. One in skills/ would hide all of those."""
+    """Where new skills go, if the pack keeps its skills outside skills/. A skill in skills/ would hide all of them."""
     homes = [path.parent.relative_to(folder) for place, path in held.items() if place.startswith("skills/")]
     if not homes or any(home.is_relative_to("skills") for home in homes):
         return {}
@@ -125,29 +133,26 @@ def _new_places(folder: Path, held: Parts, parts: Parts) -> dict[str, str]:
     return places
 
 
-def _identity(place: str) -> tuple[str, str]:
-    """The same for `skills/a`, `skills/a.py` and `skills/test_a.py`."""
-    return place.partition("/")[0], name_of(place)
-
-
 def _replace_files(folder: Path, changed: list[str], after: Tree, paths: Paths) -> Path | None:
-    """The old files may be uncommitted work, so they go to the trash. Returns that folder, if there were any."""
+    """Write the changed files. The old ones may be uncommitted work, so they go to the trash, which is returned."""
     old = [name for name in changed if (folder / name).exists()]
     trash = _move_to_trash(folder, old, paths) if old else None
     for name in changed:
         if name in after.files:
-            write_atomically(folder / name, after.files[name], 0o777 if name in after.executable else 0o666)
+            mode = 0o777 if name in after.executable else 0o666
+            write_atomically(folder / name, after.files[name], mode)
     return trash
 
 
 def _move_to_trash(folder: Path, names: list[str], paths: Paths) -> Path:
+    """Move these files of a pack to a new trash folder, and return that."""
     trash = paths.new_trash_folder(folder.name)
-    for name in sorted(names, reverse=True):  # a folder that gives way to a file comes after what it holds
+    for name in sorted(names, reverse=True):  # so that a folder's files go before the folder
         if not (folder / name).exists():
             continue
         (trash / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.move(folder / name, trash / name)
-        with suppress(OSError):
-            for parent in Path(name).parents[:-2]:  # as far as they are empty now
+        with suppress(OSError):  # stops at the first folder that is not empty
+            for parent in Path(name).parents[:-2]:
                 (folder / parent).rmdir()
     return trash

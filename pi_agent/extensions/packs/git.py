@@ -13,6 +13,7 @@ from pi_agent.extensions.packs.lock import without_credentials
 from pi_agent.sandbox.launcher import Launcher
 
 GIT_SECONDS = 300
+# Of git's own variables, only those pass that say how to reach a server. Others could point it at a repository.
 _USER_VARIABLES = re.compile(r"(?!GIT_)|GIT_(CONFIG_|SSH|SSL_|PROXY_|EXEC_PATH)")
 _UNATTENDED = {
     "GIT_ALLOW_PROTOCOL": "https:http:ssh:git:file",
@@ -28,7 +29,7 @@ _LOCAL = [*_GIT, "--git-dir=git", "-c", "core.symlinks=true", "-c", "submodule.r
 
 
 class TimedOut(AgentError):
-    pass
+    """A git command took too long."""
 
 
 async def remote_refs(url: str, scratch: Path, launcher: Launcher) -> dict[str, str]:
@@ -41,7 +42,27 @@ async def remote_refs(url: str, scratch: Path, launcher: Launcher) -> dict[str, 
 
 
 async def export(url: str, revision: str, scratch: Path, launcher: Launcher) -> tuple[str, list[str]]:
-    """Fill `scratch/tree`. Returns the commit's id, and a note for each submodule."""
+    """Write a revision's files to `scratch/tree`. Returns the commit's id, and a note for each submodule."""
+    run = partial(_run, scratch, launcher)
+    commit = await _fetch(url, revision, scratch, launcher)
+
+    # A few kilobytes of objects can describe any number of files, so they are counted before they are written.
+    await run("sh", "-c", f'"$@" | head -n {MAX_FILES + 1} > listing', "sh", *_LOCAL, "ls-tree", "-r", "-l", commit)
+    rows = [line.split(maxsplit=4) for line in (scratch / "listing").read_bytes().splitlines()]
+    total = sum(int(size) for _mode, _kind, _id, size, _name in rows if size.isdigit())
+    if len(rows) > MAX_FILES or total > MAX_BYTES:
+        raise AgentError(TOO_LARGE)
+
+    for folder in ("git/info", "tree"):
+        (scratch / folder).mkdir(exist_ok=True)
+    (scratch / "git/info/attributes").write_text("* -text -filter -ident -working-tree-encoding\n")
+    await run(*_LOCAL, "--work-tree=tree", "read-tree", "--reset", "-u", commit, failure="git refused its files")
+    submodules = [os.fsdecode(name) for _mode, kind, _id, _size, name in rows if kind == b"commit"]
+    return commit, [f"Left out {name!r}: it is a submodule." for name in submodules]
+
+
+async def _fetch(url: str, revision: str, scratch: Path, launcher: Launcher) -> str:
+    """Get a revision into a new repository, `scratch/git`. Returns the commit's id."""
     run = partial(_run, scratch, launcher)
     unreachable = f"git could not fetch {without_credentials(url)}"
     wanted = "FETCH_HEAD"
@@ -52,26 +73,16 @@ async def export(url: str, revision: str, scratch: Path, launcher: Launcher) -> 
         raise
     except AgentError:  # a short commit id, or a server that cannot send one commit alone
         shutil.rmtree(scratch / "git")
-        await run(
-            *_GIT, "clone", "--quiet", "--bare", "--no-local", "--template=", "--", url, "git", failure=unreachable
-        )
+        clone = ["clone", "--quiet", "--bare", "--no-local", "--template="]
+        await run(*_GIT, *clone, "--", url, "git", failure=unreachable)
         wanted = revision
     missing = f"{url} has no branch, tag or commit {revision}"
-    commit = (await run(*_LOCAL, "rev-parse", "--verify", f"{wanted}^{{commit}}", failure=missing)).split()[-1]
-
-    # A few kilobytes of objects can describe any number of files, so they are counted before they are written.
-    await run("sh", "-c", f'"$@" | head -n {MAX_FILES + 1} > listing', "sh", *_LOCAL, "ls-tree", "-r", "-l", commit)
-    rows = [line.split(maxsplit=4) for line in (scratch / "listing").read_bytes().splitlines()]
-    if len(rows) > MAX_FILES or sum(int(row[3]) for row in rows if row[3].isdigit()) > MAX_BYTES:
-        raise AgentError(TOO_LARGE)
-    for folder in ("git/info", "tree"):
-        (scratch / folder).mkdir(exist_ok=True)
-    (scratch / "git/info/attributes").write_text("* -text -filter -ident -working-tree-encoding\n")
-    await run(*_LOCAL, "--work-tree=tree", "read-tree", "--reset", "-u", commit, failure="git refused its files")
-    return commit, [f"Left out {os.fsdecode(row[-1])!r}: it is a submodule." for row in rows if row[1] == b"commit"]
+    output = await run(*_LOCAL, "rev-parse", "--verify", f"{wanted}^{{commit}}", failure=missing)
+    return output.split()[-1]
 
 
 async def _run(folder: Path, launcher: Launcher, *command: str, failure: str = "git failed") -> str:
+    """Run a command and return its output. If it fails, raise an AgentError that begins with `failure`."""
     environment = {name: value for name, value in os.environ.items() if _USER_VARIABLES.match(name)} | _UNATTENDED
     # Outside the sandbox, because a private repository needs the user's ssh keys and credential helpers.
     code, output = await launcher.run(command, timeout=GIT_SECONDS, cwd=folder, env=environment, confined=False)

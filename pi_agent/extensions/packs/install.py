@@ -26,6 +26,8 @@ T = TypeVar("T")
 
 
 class Runner(Protocol):
+    """Carries out one step that starts processes, and returns its result."""
+
     def __call__(self, work: Callable[[Launcher], Awaitable[T]], /) -> T: ...
 
 
@@ -34,7 +36,7 @@ class News:
     """What a pack's source has now.
 
     Attributes:
-        newer_ref: What has succeeded the locked ref, if anything.
+        newer_ref: A later tag than the locked one, or HEAD if the locked commit is no longer the newest.
         changed: Whether the content differs from the locked one.
         hidden: A sentence for each change that one of the user's own skills would hide.
     """
@@ -46,7 +48,11 @@ class News:
 
 @dataclass(frozen=True)
 class Installer:
-    """`confirm` raises unless the user agrees. `run` carries out a step that starts processes."""
+    """Adds, syncs and checks the packs of one lock.
+
+    Attributes:
+        confirm: Asks the user, and raises unless they agree.
+    """
 
     packs: LockedPacks
     confirm: Callable[[Question], None]
@@ -58,17 +64,18 @@ class Installer:
         locked = self.packs.locked()
         with scratch_folder(self.packs.store) as scratch:
             offer = self._fetch(source, scratch, None)
-            if (old := locked.get(offer.pack.name)) and old.source != offer.pack.source:
+            old = locked.get(offer.pack.name)
+            if old and old.source != offer.pack.source:
                 raise AgentError(f"{old.name} already names {old.source}. Remove that pack, or give this one a --name.")
             if old and old.only and source.only and not set(old.only) <= set(source.only):  # picks add up
                 offer = self._fetch(replace(source, only=[*{*old.only, *source.only}]), scratch, None)
-            agreed = self.packs.last_approved(old) if old else None
-            code = self._stage(offer, scratch)
-            if not agreed or offer.pack != msgspec.structs.replace(agreed, dependencies={}, hashes={}):
+            approved = self.packs.last_approved(old) if old else None
+            code = self._write_draft(offer, scratch)
+            if not approved or offer.pack != msgspec.structs.replace(approved, dependencies={}, hashes={}):
                 self._ask(offer, code, [])
             pack = self._resolve(offer.pack, code, scratch)
-            if agreed and (versions := review.version_changes(agreed, pack)):
-                self.confirm(Question("Lock these versions?", detail="\n".join(versions), syntax="diff"))
+            if approved:
+                self._ask_about_versions(approved, pack)
             hidden = self._hidden_changes(offer, old)
             self._install(pack, code, scratch)
         update_lock(self.packs.file, pack.name, pack)
@@ -78,7 +85,8 @@ class Installer:
     def sync(self, pack: Pack) -> None:
         """Make this machine hold exactly what the lock says."""
         with scratch_folder(self.packs.store) as scratch:
-            if tree := self.packs.read(pack):
+            tree = self.packs.read(pack)
+            if tree:
                 offer = Offer(pack, tree, [])
             else:
                 source = replace(Source.of(pack, self.packs.file.parent), layout=pack.layout)
@@ -86,16 +94,16 @@ class Installer:
             if (offer.pack.commit, offer.pack.sha256) != (pack.commit, pack.sha256):
                 remedy = f"`pi-agent pack update {pack.name}` shows what it holds now."
                 raise AgentError(f"{pack.origin} does not hold the locked content. {remedy}")
-            code = self._stage(offer, scratch)
-            agreed = self.packs.last_approved(pack)
+            code = self._write_draft(offer, scratch)
+            approved = self.packs.last_approved(pack)
             if not self.packs.is_approved(pack):
-                self._ask(offer, code, review.version_changes(agreed, pack))
-            hidden = self._hidden_changes(offer, agreed) if agreed else []
+                self._ask(offer, code, review.version_changes(approved, pack))
+            hidden = self._hidden_changes(offer, approved) if approved else []
             self._install(pack, code, scratch)
         self._warn(hidden)
 
     def newer_ref(self, pack: Pack) -> str:
-        """The tag that has succeeded the pack's own, or HEAD for a commit that is no longer the newest."""
+        """A later tag than the pack's own, HEAD for a commit that is no longer the newest, or nothing."""
         with scratch_folder(self.packs.store) as scratch:
             return self.run(lambda launcher: newer_ref(pack, self.packs.file.parent, scratch, launcher))
 
@@ -110,7 +118,8 @@ class Installer:
     def _hidden_changes(self, offer: Offer, old: Pack | None) -> list[str]:
         if old and old.sha256 == offer.pack.sha256:
             return []
-        return hidden_changes(self.packs.paths, self.packs.read(old) if old else None, offer.tree)
+        before = self.packs.read(old) if old else None
+        return hidden_changes(self.packs.paths, before, offer.tree)
 
     def _warn(self, lines: list[str]) -> None:
         for line in lines:
@@ -120,12 +129,18 @@ class Installer:
         self.emit(Status(f"Fetching {source.public}"))
         return self.run(lambda launcher: source.fetch(scratch, launcher, commit))
 
-    def _stage(self, offer: Offer, scratch: Path) -> dict[str, Bundle]:
+    def _write_draft(self, offer: Offer, scratch: Path) -> dict[str, Bundle]:
+        """Write the pack's files to `scratch/draft`. Returns its skills that have code."""
         offer.tree.write_to(scratch / "draft")
-        return review.code_in(replace(self.packs.root(offer.pack), base=scratch / "draft"))
+        return review.skills_with_code(replace(self.packs.root(offer.pack), base=scratch / "draft"))
 
     def _ask(self, offer: Offer, code: dict[str, Bundle], versions: list[str]) -> None:
         self.confirm(question_about([review.propose(self.packs, offer, code, versions)], "Install"))
+
+    def _ask_about_versions(self, before: Pack, after: Pack) -> None:
+        changes = review.version_changes(before, after)
+        if changes:
+            self.confirm(Question("Lock these versions?", detail="\n".join(changes), syntax="diff"))
 
     def _resolve(self, pack: Pack, code: dict[str, Bundle], scratch: Path) -> Pack:
         """The pack, with the exact versions and the hashes of its skills' dependencies."""
@@ -145,13 +160,16 @@ class Installer:
         return self.run(work)
 
     def _install(self, pack: Pack, code: dict[str, Bundle], scratch: Path) -> None:
+        """Install the dependencies, move the draft into the store, and record the user's approval."""
+        pins = pack.pins
+
         async def work(launcher: Launcher) -> None:
             for name, bundle in code.items():
-                pins = pack.pins.get(name, ())
-                await ensure_packages(bundle.needs(), pins, self.packs.paths, launcher, self.emit)
+                await ensure_packages(bundle.needs(), pins.get(name, ()), self.packs.paths, launcher, self.emit)
 
         self.run(work)
-        if trash := self.packs.put(pack, scratch / "draft"):
+        trash = self.packs.put(pack, scratch / "draft")
+        if trash:
             self.emit(Notice(f"The changed copy of {pack.name} is now in {trash}."))
         if not self.packs.user:
             self.packs.trust.answer(review.to_approve(pack, code), APPROVE)

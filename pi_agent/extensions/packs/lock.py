@@ -1,4 +1,4 @@
-"""`pi-agent.lock`. It arrives with a clone, so nothing in it is used before its form is checked."""
+"""Reads and writes `pi-agent.lock`. A lock arrives with a clone, so every value in it is checked before it is used."""
 
 import re
 from pathlib import Path
@@ -11,14 +11,18 @@ from pi_agent.core.errors import AgentError
 from pi_agent.core.files import locked, read_text
 from pi_agent.core.text import one_line
 
-VERSION = 2  # adds `layout` and `hashes`. A lock that needs neither is written as 1, which every release reads.
-LAYOUT = 2  # adds commands/ and agents/
+VERSION = 2  # A lock that uses neither `layout` nor `hashes` is written as version 1, which every release reads.
+LAYOUT = 2  # Layout 1 leaves out a source's commands/ and agents/.
 LOCK_FILE = "pi-agent.lock"
 MAX_LOCK_BYTES = 5_000_000
 
-# No part can pass for an option or a remote helper, and no password fits.
-_URL = r"(https?://|(ssh|git)://(\w[\w.-]*@)?)[\w\[][\w.:\[\]-]*/[^?#]+|(\w[\w.-]*@)?\w[\w.-]*:(?![:-]|//).+|file:///.+"
-_MARKER = r"( ; (?!(.*\s)?-)[^\\]+)?"  # in a requirements file, it can start neither an option nor another line
+# Git cannot take any part of these for an option or a remote helper, and they have no room for a password.
+_URL_WITH_SCHEME = r"(https?://|(ssh|git)://(\w[\w.-]*@)?)[\w\[][\w.:\[\]-]*/[^?#]+"
+_HOST_AND_PATH = r"(\w[\w.-]*@)?\w[\w.-]*:(?![:-]|//).+"  # git@example.com:kit
+_URL = rf"{_URL_WITH_SCHEME}|{_HOST_AND_PATH}|file:///.+"
+# An environment marker goes into a requirements file, where it must not start an option or another line.
+_MARKER = r"( ; (?!(.*\s)?-)[^\\]+)?"
+# For each kind of value: its pattern, and that pattern in words.
 _FORMS = {
     "name": (r"\w[\w.-]{0,99}", "letters, digits, ., _ and -"),
     "source": (rf"\.\.?(/.*)?|/.*|{_URL}", "a folder, or a git URL over https, http, ssh, git or file"),
@@ -34,6 +38,7 @@ _FORMS = {
 
 
 def check(kind: str, value: str) -> str:
+    """Return the value if it has the right form for its kind, such as "ref". Otherwise raise AgentError."""
     pattern, expected = _FORMS[kind]
     if not (value.isprintable() and re.fullmatch(pattern, value)):
         raise AgentError(f"{one_line(without_credentials(value), 200)!r} is not a valid {kind}: expected {expected}.")
@@ -41,8 +46,9 @@ def check(kind: str, value: str) -> str:
 
 
 def without_credentials(text: str) -> str:
-    """A token often stands in the place of a user's name, so only ssh keeps that."""
-    return re.sub(r"(ssh://[^/:@\s]+):[^/\s]*(?=@)", r"\1", re.sub(r"(?<=://)(?<!ssh://)[^/\s]*@", "", text))
+    """Remove passwords and user names from the URLs in a text. Only ssh keeps the name: elsewhere it may be a token."""
+    text = re.sub(r"(?<=://)(?<!ssh://)[^/\s]*@", "", text)
+    return re.sub(r"(ssh://[^/:@\s]+):[^/\s]*(?=@)", r"\1", text)
 
 
 class Pack(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -85,35 +91,51 @@ class Pack(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid
 
     @property
     def origin(self) -> str:
-        return self.source + (self.ref and f"@{self.ref}") + (self.commit and f" (commit {self.commit[:12]})")
+        """Where it came from, in words for the user."""
+        text = self.source
+        if self.ref:
+            text += f"@{self.ref}"
+        if self.commit:
+            text += f" (commit {self.commit[:12]})"
+        return text
 
 
 class _Lock(msgspec.Struct, forbid_unknown_fields=True):
+    """The lock file, apart from its version."""
+
     packs: list[Pack] = []
 
 
 def read_lock(file: Path) -> dict[str, Pack]:
+    """A lock's packs by name, or none if there is no such file. Raises AgentError if it is damaged."""
     if not file.is_file():
         return {}
     if file.stat().st_size > MAX_LOCK_BYTES:
         raise AgentError(f"{file} is over {MAX_LOCK_BYTES // 10**6} MB, which no lock should be.")
     data = parse_toml(read_text(file), file)
-    data = without_version(data, 1 if data.get("version") == 1 else VERSION, file)
+    version = 1 if data.get("version") == 1 else VERSION
+    data = without_version(data, version, file)
     try:
         packs = msgspec.convert(data, _Lock).packs
     except (msgspec.ValidationError, AgentError) as error:
         raise AgentError(f"{file} is damaged: {error}") from None
-    if len(named := {pack.name: pack for pack in packs}) < len(packs):
+    named = {pack.name: pack for pack in packs}
+    if len(named) < len(packs):
         raise AgentError(f"{file} is damaged: two packs have the same name.")
     return named
 
 
 def update_lock(file: Path, name: str, pack: Pack | None) -> None:
-    """Set or remove one entry, keeping whatever another command has written meanwhile."""
+    """Set one entry, or with None remove it. Whatever another command has written meanwhile is kept."""
     with locked(file.parent):
-        packs = [item for _, item in sorted({**read_lock(file), name: pack}.items()) if item]
-        if packs:
-            version = VERSION if any(item.hashes or item.layout > 1 for item in packs) else 1
-            save_toml(file, version, {"packs": msgspec.to_builtins(packs)}, 0o666)
+        named = read_lock(file)
+        if pack:
+            named[name] = pack
         else:
+            named.pop(name, None)
+        if not named:
             file.unlink(missing_ok=True)
+            return
+        packs = [named[name] for name in sorted(named)]
+        version = VERSION if any(item.hashes or item.layout > 1 for item in packs) else 1
+        save_toml(file, version, {"packs": msgspec.to_builtins(packs)}, 0o666)

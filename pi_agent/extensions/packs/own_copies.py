@@ -1,4 +1,4 @@
-"""Makes a pack's skill the user's own, and tells them when the pack changes a skill that theirs hides."""
+"""Copies a pack's skill into the user's own skills, and says when such a copy hides a change in the pack."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +9,7 @@ from pi_agent.core.errors import AgentError
 from pi_agent.core.files import publish, scratch_folder
 from pi_agent.extensions.bundle import Bundle
 from pi_agent.extensions.discovery import Root, Scan, origin_file, own_roots
-from pi_agent.extensions.packs.layout import name_of
+from pi_agent.extensions.packs.layout import kind_and_name
 from pi_agent.extensions.packs.lock import Pack
 from pi_agent.extensions.packs.store import READY, LockedPacks
 from pi_agent.extensions.rank import Rank
@@ -21,6 +21,8 @@ ORIGIN_VERSION = 1
 
 @dataclass(frozen=True)
 class PackSkill:
+    """One skill of a pack that is on this machine."""
+
     name: str
     pack: Pack
     packs: LockedPacks
@@ -31,7 +33,7 @@ class PackSkill:
         tree = self.packs.read(self.pack)
         if status != READY or not tree:
             raise AgentError(f"The pack {self.pack.name} is {status}. {self.packs.remedy}")
-        tree = tree.only(file for file in tree.files if _skill_of(file) == self.name)
+        tree = tree.only(file for file in tree.files if kind_and_name(file) == ("skills", self.name))
         places = sorted({file.split("/")[1] for file in tree.files})
         skills = base / "skills"
         for place in (self.name, f"{self.name}.py", *places):
@@ -43,18 +45,20 @@ class PackSkill:
             save_toml(origin_file(base, self.name), ORIGIN_VERSION, origin, 0o666)
             for place in places:
                 publish(scratch / "skills" / place, skills / place)
-        return skills / self.name if self.name in places else skills / f"{self.name}.py"
+        if self.name in places:
+            return skills / self.name
+        return skills / f"{self.name}.py"
 
 
 def add_own_copy(skill: PackSkill, *, user: bool) -> str:
     """Copy a skill into the project, or into the user's folder. Returns what to tell the user."""
     paths = skill.packs.paths
     place = skill.copy_to(paths.home if user else paths.project)
-    if not user:  # they have agreed to these very files, as part of the pack
+    if not user:  # the user approved these same files as part of the pack
         for found in Scan([Root(paths.project, "project", Rank.PROJECT)]).skills:
             if found.name == skill.name and found.files:
                 bundle = Bundle.of_skill(found)
-                skill.packs.trust.approve(bundle, only=bundle.code)  # a credential still needs its own yes
+                skill.packs.trust.approve(bundle, only=bundle.code)  # this approves no use of a credential
     added = f"Added {paths.short(place)}, from the pack {skill.pack.name}."
     if skill.packs.user and not user:
         return f"{added} That pack is your own, so its skill loads as well. With --user, the copy takes its place."
@@ -74,19 +78,18 @@ def pack_skills(paths: Paths) -> dict[str, PackSkill]:
 
 
 def hidden_changes(paths: Paths, before: Tree | None, after: Tree) -> list[str]:
-    """A sentence for each skill or prompt that differs between two versions of a pack, and that the user also has."""
+    """Warn of each skill or prompt that changed in a pack, where the user's own of that name hides the change."""
     scan = Scan(own_roots(paths))
-    own = {f"skills/{found.name}": found.path for found in reversed(scan.skills)}
-    own |= {f"prompts/{path.stem}": path for path in reversed(scan.prompts)}
-    files = after.differences(before) if before else after.files
-    changed = {f"{file.split('/')[0]}/{name_of(file.split('/')[1])}" for file in files}
-    verb = "changes" if before else "has"
-    return [
-        f"{after.name} {verb} {place}, but your own {paths.short(own[place])} comes first, and stays as it is."
-        for place in sorted(changed & own.keys())
-    ]
-
-
-def _skill_of(file: str) -> str:
-    kind, place = file.split("/")[:2]
-    return name_of(place) if kind == "skills" else ""
+    own = {("skills", found.name): found.path for found in reversed(scan.skills)}
+    own |= {("prompts", path.stem): path for path in reversed(scan.prompts)}
+    if before:
+        files = after.differences(before)
+        verb = "changes"
+    else:
+        files = list(after.files)
+        verb = "has"
+    warnings = []
+    for kind, name in sorted(own.keys() & map(kind_and_name, files)):
+        path = paths.short(own[kind, name])
+        warnings.append(f"{after.name} {verb} {kind}/{name}, but your own {path} comes first, and stays as it is.")
+    return warnings

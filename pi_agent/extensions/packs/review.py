@@ -8,6 +8,7 @@ from pi_agent.core.errors import AgentError
 from pi_agent.core.text import one_line
 from pi_agent.extensions.bundle import Bundle
 from pi_agent.extensions.discovery import Root, Scan
+from pi_agent.extensions.packs.layout import place_of
 from pi_agent.extensions.packs.lock import Pack
 from pi_agent.extensions.packs.sources import Offer
 from pi_agent.extensions.packs.store import LockedPacks, lock_entry
@@ -17,27 +18,35 @@ from pi_agent.extensions.tree import Tree
 from pi_agent.extensions.trust import Trust, requests_of
 
 
-def code_in(root: Root) -> dict[str, Bundle]:
+def skills_with_code(root: Root) -> dict[str, Bundle]:
     """By name, the skills whose code the agent would run."""
     bundles = {found.name: Bundle.of_skill(found) for found in Scan([root]).skills}
     return {name: bundle for name, bundle in bundles.items() if bundle.imports_pi_agent()}
 
 
 def propose(packs: LockedPacks, offer: Offer, code: dict[str, Bundle], versions: list[str]) -> Proposal:
-    """The pack, set against what the user last agreed to. `versions` are lines about its dependencies."""
+    """Describe a pack as a change from the version that the user last approved.
+
+    Args:
+        code: Its skills that have code.
+        versions: Lines that say how its dependencies have changed.
+    """
     pack = offer.pack
-    agreed = packs.last_approved(pack)
-    before = packs.read(agreed) if agreed else None
+    approved = packs.last_approved(pack)
+    before = None
     summary = [f"Pack {pack.name}, from {pack.origin}"]
-    if agreed:
-        summary.append(f"It replaces {agreed.origin}")
+    if approved:
+        before = packs.read(approved)
+        summary.append(f"It replaces {approved.origin}")
     summary += [*_overview(offer.tree, code), *offer.notes, *versions]
-    # With nothing to compare with, only the code is shown: a collection's prose runs to megabytes.
-    after = offer.tree if before else _with_code(offer.tree, code)
-    return Proposal(before or Tree(pack.name, {}), after, summary, to_approve(pack, code))
+    if before:
+        return Proposal(before, offer.tree, summary, to_approve(pack, code))
+    # Of a new pack only the code is shown, because a collection's prose runs to megabytes.
+    return Proposal(Tree(pack.name, {}), _only_code(offer.tree, code), summary, to_approve(pack, code))
 
 
 def to_approve(pack: Pack, code: dict[str, Bundle]) -> list[Bundle]:
+    """What the user approves by agreeing to a pack: each skill's code, and the lock's entry."""
     return [*code.values(), lock_entry(pack)]
 
 
@@ -48,7 +57,7 @@ def pending_packs(paths: Paths, trust: Trust) -> list[Proposal]:
     with suppress(AgentError):  # a damaged lock loads nothing, and every run says so
         for pack in packs.locked().values():
             tree = packs.read(pack)
-            code = code_in(packs.root(pack))
+            code = skills_with_code(packs.root(pack))
             if tree and not all(map(trust.covers, to_approve(pack, code))):
                 versions = version_changes(packs.last_approved(pack), pack)
                 proposals.append(propose(packs, Offer(pack, tree, []), code, versions))
@@ -56,25 +65,29 @@ def pending_packs(paths: Paths, trust: Trust) -> list[Proposal]:
 
 
 def version_changes(before: Pack | None, after: Pack) -> list[str]:
-    old = _needs(before) if before else set()
-    new = _needs(after)
+    """How a pack's dependencies have changed, as the lines of a diff."""
+    new = _dependency_lines(after)
+    if not before:
+        return [f"+{line}" for line in sorted(new)]
+    old = _dependency_lines(before)
     lines = [f"-{line}" for line in sorted(old - new)] + [f"+{line}" for line in sorted(new - old)]
     still_needed = {pin for pins in after.dependencies.values() for pin in pins}
-    for pin, hashes in before.hashes.items() if before else ():
+    for pin, hashes in before.hashes.items():
         if pin in still_needed and after.hashes.get(pin) != hashes:
             lines.append(f"+{pin} has the same version, but other files: their hashes have changed")
     return lines
 
 
-def _needs(pack: Pack) -> set[str]:
+def _dependency_lines(pack: Pack) -> set[str]:
     return {f"{skill} needs {pin}" for skill, pins in pack.dependencies.items() for pin in pins}
 
 
 def _overview(tree: Tree, code: dict[str, Bundle]) -> list[str]:
     """A line for each skill and prompt, with whatever in it can run."""
     lines = []
-    for place, count in sorted(Counter("/".join(name.split("/")[:2]) for name in tree.files).items()):
-        fields, _ = split_frontmatter(tree.text(place if place.endswith(".md") else f"{place}/SKILL.md"))
+    for place, count in sorted(Counter(map(place_of, tree.files)).items()):
+        document = place if place.endswith(".md") else f"{place}/SKILL.md"
+        fields, _ = split_frontmatter(tree.text(document))
         size = f" ({count} files)" if count > 1 else ""
         lines.append(f"  {place}{size}  {one_line(fields.get('description', ''), 70)}".rstrip())
     if tree.executable:
@@ -82,7 +95,8 @@ def _overview(tree: Tree, code: dict[str, Bundle]) -> list[str]:
     return lines + [f"{name} runs code{requests_of(bundle)}" for name, bundle in code.items()]
 
 
-def _with_code(tree: Tree, code: dict[str, Bundle]) -> Tree:
-    folders = tuple(f"skills/{name}/" for name in code)
-    singles = {f"skills/{name}" for bundle in code.values() for name in bundle.files}
-    return tree.only(name for name in tree.files if name.startswith(folders) or name in singles)
+def _only_code(tree: Tree, code: dict[str, Bundle]) -> Tree:
+    """The files of the skills that have code."""
+    folders = {f"skills/{name}" for name in code}
+    single_files = {f"skills/{name}" for bundle in code.values() for name in bundle.files}
+    return tree.only(name for name in tree.files if place_of(name) in folders or name in single_files)

@@ -13,7 +13,7 @@ from pi_agent.core.errors import AgentError
 from pi_agent.core.text import one_line
 from pi_agent.extensions.packs import git
 from pi_agent.extensions.packs.contents import PackFolder, digest
-from pi_agent.extensions.packs.layout import lay_out, pick
+from pi_agent.extensions.packs.layout import lay_out, oldest_layout, pick
 from pi_agent.extensions.packs.lock import LAYOUT, Pack, check, without_credentials
 from pi_agent.extensions.tree import Tree
 from pi_agent.sandbox.launcher import Launcher
@@ -23,10 +23,13 @@ MANIFEST_VERSION = 1
 _REGISTRY = re.compile(r"(npm|jsr|pypi|pip|cargo|gem):", re.IGNORECASE)  # git would take these for ssh hosts
 _ON_GITHUB = re.compile(r"[a-zA-Z0-9][a-zA-Z0-9-]*/\w[\w.-]*")
 _GIT_PREFIX = re.compile(r"git:([\w-]+\.[\w.-]+/|\w+@|\w+://)")
+_WITH_REF = re.compile(r"((?:[^/]*://[^/]*|[^/:]*:)?+.*[^/])@([^@]+)")  # the @ of `user@host` begins no ref
 
 
 @dataclass(frozen=True)
 class PackManifest:
+    """The content of a pack's `pi-agent-pack.toml`."""
+
     name: str = ""
     description: str = ""
 
@@ -42,7 +45,13 @@ class Offer:
 
 @dataclass(frozen=True)
 class Source:
-    """`location` is a URL, which may hold credentials, or a path from `base`, the folder of the lock."""
+    """Where a pack comes from, and which of its parts are wanted.
+
+    Attributes:
+        base: The folder of the lock.
+        location: A URL, which may hold credentials, or a path from `base`.
+        only: The skills and prompts to take, if not all.
+    """
 
     base: Path
     location: str
@@ -53,22 +62,26 @@ class Source:
 
     @classmethod
     def parse(cls, text: str, base: Path) -> "Source":
-        """`SOURCE[@REF]`. An @ that is part of a host, or of a folder that exists, begins no ref."""
-        parts = re.fullmatch(r"((?:[^/]*://[^/]*|[^/:]*:)?+.*[^/])@([^@]+)", text)
-        location, ref = parts.groups() if parts and not os.path.exists(text) else (text, "")
-        if location and os.path.isdir(path := os.path.realpath(os.path.expanduser(location))):
-            is_near = os.path.commonpath([path, base]) != "/"
-            location = re.sub(r"^(?!\.\.?(/|$))", "./", os.path.relpath(path, base)) if is_near else path
-        elif registry := _REGISTRY.match(location):
+        """Read what the user typed, which is `SOURCE[@REF]`. Raises AgentError if no pack can come from there."""
+        location = text
+        ref = ""
+        parts = _WITH_REF.fullmatch(text)
+        if parts and not os.path.exists(text):  # a folder may have an @ in its name
+            location, ref = parts.groups()
+        path = os.path.realpath(os.path.expanduser(location))
+        if location and os.path.isdir(path):
+            return cls(base, _as_locked(path, base), ref)
+        registry = _REGISTRY.match(location)
+        if registry:
             raise AgentError(
                 f"{text!r} names a package on {registry[1]}, and packs come only from git or a folder. If it has "
                 "SKILL.md files or prompts, give its repository. Extensions in TypeScript do not run in pi-agent."
             )
-        elif _GIT_PREFIX.match(location):
+        if _GIT_PREFIX.match(location):
             raise AgentError("Leave out `git:`, and give a whole URL, such as https://HOST/OWNER/NAME.")
-        elif _ON_GITHUB.fullmatch(location):
-            location = f"https://github.com/{location}"
-        elif ":" not in location:
+        if _ON_GITHUB.fullmatch(location):
+            return cls(base, f"https://github.com/{location}", ref)
+        if ":" not in location:
             raise AgentError(f"{location!r} is not a folder, OWNER/REPO, or a git URL such as https://HOST/OWNER/NAME.")
         return cls(base, location, ref)
 
@@ -78,17 +91,26 @@ class Source:
 
     @property
     def public(self) -> str:
+        """The location without credentials, which is fit to show and to lock."""
         return check("source", without_credentials(self.location))
 
     @property
     def folder(self) -> Path | None:
-        return (self.base / self.location).resolve() if self.public.startswith((".", "/")) else None
+        """None if the source is a URL."""
+        if self.public.startswith((".", "/")):
+            return (self.base / self.location).resolve()
+        return None
 
     async def fetch(self, scratch: Path, launcher: Launcher, commit: str | None = None) -> Offer:
-        """`commit` comes from a lock, where it is empty for a plain folder. None asks for whatever is there now."""
-        if (folder := self.folder) and not folder.is_dir():
+        """Get the pack's files.
+
+        Args:
+            commit: What a lock says, which is empty for a plain folder. None asks for whatever the source has now.
+        """
+        folder = self.folder
+        if folder and not folder.is_dir():
             raise AgentError(f"The folder {folder} is not on this machine. A git URL works on every machine.")
-        if not folder or self.ref or commit or ((folder / "HEAD").is_file() and (folder / "objects").is_dir()):
+        if not folder or self.ref or commit or _is_bare_repository(folder):
             return await self._from_git(commit or check("ref", self.ref) or "HEAD", scratch, launcher)
         offer = self._read(folder, "", [])
         if commit is None and (folder / ".git").exists():
@@ -104,30 +126,50 @@ class Source:
             return self._read(Path(clone, "tree"), commit, notes)
 
     def _read(self, folder: Path, commit: str, notes: list[str]) -> Offer:
+        """Make an offer of the files in a folder."""
         source = PackFolder(folder)
-        file = folder / MANIFEST
-        data = load_toml(file, MANIFEST_VERSION) if file.is_file() and not file.is_symlink() else {}
-        manifest = validate(PackManifest, data, MANIFEST) if data else PackManifest()
+        manifest = _read_manifest(folder / MANIFEST)
         name = check("name", self.name or manifest.name or name_for(str(self.folder or self.public)))
         parts = pick(lay_out(source, name, adopt=self.layout > 1), self.only)
         tree = source.read(name, parts)
-        # A pack with nothing adopted is the same under the first layout, and its lock suits every release.
-        adopted = any(not place.startswith("skills/") and path != source.root / place for place, path in parts.items())
-        has_roles = any(place.startswith("agents/") for place in parts)
         pack = Pack(
             name=name,
             source=self.public,
             ref=self.ref,
             commit=commit,
             sha256=digest(tree),
-            layout=2 if adopted or has_roles else 1,
+            layout=oldest_layout(source, parts),
             only=sorted(self.only),
         )
-        description = [one_line(manifest.description, 200)] if manifest.description else []
-        return Offer(pack, tree, [*description, *notes, *sorted(source.left_out)])
+        if manifest.description:
+            notes = [one_line(manifest.description, 200), *notes]
+        return Offer(pack, tree, [*notes, *sorted(source.left_out)])
 
 
 def name_for(location: str) -> str:
-    """The last part of a path or URL. Many collections are just called skills, so those take their owner's name too."""
+    """A pack's default name: the last part of its path or URL."""
     parts = re.split(r"[/:]", location.rstrip("/").removesuffix(".git").rstrip("/"))
-    return re.sub(r"[^\w.]+", "-", "-".join(parts[-2 if parts[-1] == "skills" else -1 :])).strip(".-")
+    name = parts[-1]
+    if name == "skills":  # many collections are called that, so their owner's name goes in front
+        name = "-".join(parts[-2:])
+    return re.sub(r"[^\w.]+", "-", name).strip(".-")
+
+
+def _as_locked(path: str, base: Path) -> str:
+    """A folder as the lock names it: relative to the lock, unless the two share only `/`."""
+    if os.path.commonpath([path, base]) == "/":
+        return path
+    relative = os.path.relpath(path, base)
+    if relative.partition("/")[0] in (".", ".."):
+        return relative
+    return f"./{relative}"
+
+
+def _is_bare_repository(folder: Path) -> bool:
+    return (folder / "HEAD").is_file() and (folder / "objects").is_dir()
+
+
+def _read_manifest(file: Path) -> PackManifest:
+    if file.is_symlink() or not file.is_file():
+        return PackManifest()
+    return validate(PackManifest, load_toml(file, MANIFEST_VERSION), MANIFEST)

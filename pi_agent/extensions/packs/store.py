@@ -45,6 +45,10 @@ class LockedPacks:
         return self.paths.home / "packs"
 
     @property
+    def scope(self) -> str:
+        return "user" if self.user else "project"
+
+    @property
     def flag(self) -> str:
         """What a command needs in order to act on this lock."""
         return " --user" if self.user else ""
@@ -57,6 +61,7 @@ class LockedPacks:
         return read_lock(self.file)
 
     def root(self, pack: Pack) -> Root:
+        """The pack's stored folder, as a place to find skills in."""
         label = f"user pack {pack.name}" if self.user else f"pack {pack.name}"
         return Root(self.store / pack.sha256, label, Rank.PACK, trusted=self.user, pins=pack.pins)
 
@@ -71,7 +76,7 @@ class LockedPacks:
         return self.user or self.trust.covers(lock_entry(pack))
 
     def last_approved(self, pack: Pack) -> Pack | None:
-        """What to show a change against. A project's lock will not do, as a pull may have changed it."""
+        """The version that the user last approved. A project's lock cannot say, as a pull may have changed it."""
         if self.user:
             return self.locked().get(pack.name)
         text = self.trust.last_approved(lock_entry(pack).name).text(LOCK_FILE)
@@ -82,7 +87,7 @@ class LockedPacks:
         folder = PackFolder(self.store / pack.sha256)
         with suppress(AgentError, OSError):
             tree = folder.read(pack.name, {"": folder.root})
-            # An install by hand, in the store, leaves a lock file of its own. Such files are the newest ones.
+            # Someone may have run an installer in the store. The lock files that it left are the newest, and go first.
             leftovers = [name for name in tree.files if os.path.basename(name) in INSTALLERS_LOCKS]
             leftovers.sort(key=lambda name: (folder.root / name).stat().st_mtime_ns)
             while digest(tree) != pack.sha256 and leftovers:
@@ -92,17 +97,21 @@ class LockedPacks:
         return None
 
     def is_intact(self, pack: Pack) -> bool:
-        """The content is hashed again only if a file or a folder has been touched since it last was."""
+        """Whether the stored files are the locked ones. They are hashed again only if one has been touched."""
         record = self.paths.cache / "packs" / pack.sha256
         seal = _seal(self.store / pack.sha256)
         if record.is_file() and record.read_bytes() == seal:
             return True
-        if intact := bool(self.read(pack)):
-            write_atomically(record, seal)
-        return intact
+        if not self.read(pack):
+            return False
+        write_atomically(record, seal)
+        return True
 
     def put(self, pack: Pack, draft: Path) -> Path | None:
-        """Move a finished draft into the store. A changed copy may be someone's work: returns where that went."""
+        """Move a finished draft into the store.
+
+        If the store held a changed copy, which may be someone's work, that goes to the trash. Returns where it went.
+        """
         folder = self.store / pack.sha256
         trash = None
         if folder.exists() and not self.is_intact(pack):
@@ -113,11 +122,12 @@ class LockedPacks:
 
 
 def lock_entry(pack: Pack) -> Bundle:
-    """A lock's entry is approved as one piece, so consent covers the content and every dependency's version."""
+    """A lock's entry as something to approve. It covers the pack's content and every dependency's version."""
     return Bundle(f"pack {pack.name}", {LOCK_FILE: msgspec.json.format(msgspec.json.encode(pack, order="sorted"))})
 
 
 def _seal(folder: Path) -> bytes:
+    """A hash of the stat of everything in a folder, which changes whenever any of it is touched."""
     stamps = []
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not NOT_CONTENT.fullmatch(name)]
@@ -128,7 +138,7 @@ def _seal(folder: Path) -> bytes:
 
 
 class Packs:
-    """What the loader sees of the two locks."""
+    """Tells the loader where the skills of the project's packs and the user's are."""
 
     def __init__(self, paths: Paths, trust: Trust, emit: Emit) -> None:
         self._locks = [LockedPacks(paths, trust, user=False), LockedPacks(paths, trust, user=True)]
@@ -137,10 +147,12 @@ class Packs:
         self._problems: list[str] = []
 
     def roots(self) -> list[Root]:
-        """Costs two stats when there is no lock. A pack that cannot load is reported once."""
+        """The folders of the packs that are ready. A pack that is not ready is reported once."""
         roots: dict[str, Root] = {}
         problems = []
-        for packs in (packs for packs in self._locks if packs.file.is_file()):
+        for packs in self._locks:
+            if not packs.file.is_file():
+                continue
             try:
                 packs.trust.reload()
                 for pack in packs.locked().values():
@@ -151,13 +163,14 @@ class Packs:
                         roots[pack.name] = self._with_copies(pack, packs.root(pack), problems)
             except (AgentError, OSError) as error:
                 problems.append(f"Skipped packs: {explain(error)}")
-        for problem in (problem for problem in problems if problem not in self._problems):
-            self._emit(Notice(problem, "warning"))
+        for problem in problems:
+            if problem not in self._problems:
+                self._emit(Notice(problem, "warning"))
         self._problems = problems
         return list(roots.values())
 
     def _with_copies(self, pack: Pack, root: Root, problems: list[str]) -> Root:
-        """Tools can damage a copy, and that must not switch off the pack, which may have guards."""
+        """The root with its working copies. A damaged copy must not switch off the pack, which may have guards."""
         try:
             return replace(root, working_copies=self._copies.of(pack, root.base))
         except OSError as error:

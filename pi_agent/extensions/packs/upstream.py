@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from packaging.version import InvalidVersion, Version
 
@@ -12,40 +13,51 @@ from pi_agent.extensions.packs.sources import Source
 from pi_agent.sandbox.launcher import Launcher
 
 
+class _Tag(NamedTuple):
+    """A tag that names a version. Its series is what comes before the number, such as `kit-`."""
+
+    series: str
+    version: Version
+
+
 async def newer_ref(pack: Pack, base: Path, scratch: Path, launcher: Launcher) -> str:
-    """What has succeeded a pack's ref, if anything: a later version's tag or, for a commit, the source's HEAD."""
+    """A ref that is newer than the pack's: a later version's tag or, for a commit, HEAD. Empty if there is none."""
     is_commit = bool(re.fullmatch(r"[0-9a-f]{7,}", pack.ref)) and pack.commit.startswith(pack.ref)
-    if not (is_commit or _as_version(pack.ref)):
+    if not (is_commit or _parse_tag(pack.ref)):
         return ""
     source = Source.of(pack, base)
     refs = await git.remote_refs(str(source.folder or source.location), scratch, launcher)
     if is_commit:
-        return "" if refs.get("HEAD", pack.commit) == pack.commit else "HEAD"
-    return latest_after(pack.ref, (ref.removeprefix("refs/tags/") for ref in refs if ref.startswith("refs/tags/")))
+        has_moved = refs.get("HEAD", pack.commit) != pack.commit
+        return "HEAD" if has_moved else ""
+    tags = [ref.removeprefix("refs/tags/") for ref in refs if ref.startswith("refs/tags/")]
+    return latest_after(pack.ref, tags)
 
 
 def latest_after(current: str, tags: Iterable[str]) -> str:
-    """The highest later tag of the same series, or nothing. A release is never succeeded by a pre-release."""
-    now = _as_version(current)
+    """The highest later tag of the same series, or nothing. A pre-release counts only if `current` is one too."""
+    now = _parse_tag(current)
     if not now:
         return ""
-    series, version = now
-    later = {}
-    for tag in tags:
-        other = _as_version(tag)
-        if not other or other[0] != series:
+    latest = ""
+    highest = now.version
+    for name in tags:
+        tag = _parse_tag(name)
+        if not tag or tag.series != now.series or tag.version <= now.version:
             continue
-        if other[1] > version and (version.is_prerelease or not other[1].is_prerelease):
-            later[other[1]] = tag
-    return later[max(later)] if later else ""
+        if tag.version >= highest and (now.version.is_prerelease or not tag.version.is_prerelease):
+            latest = name
+            highest = tag.version
+    return latest
 
 
-def _as_version(tag: str) -> tuple[str, Version] | None:
-    """The series and the version of a tag such as `v1.2`, `kit-1.2` or `2026-01-31`."""
-    parts = re.fullmatch(r"([\w./+-]*?[/_-])??v?(\d[\w.+-]*)", tag, re.ASCII)
+def _parse_tag(name: str) -> _Tag | None:
+    """Read a tag such as `v1.2`, `kit-1.2` or `2026-01-31`. None if it names no version."""
+    parts = re.fullmatch(r"([\w./+-]*?[/_-])??v?(\d[\w.+-]*)", name, re.ASCII)
     if not parts:
         return None
+    series, number = parts.groups(default="")
     try:
-        return parts[1] or "", Version(re.sub(r"(?<=\d)-(?=\d)", ".", parts[2]))
+        return _Tag(series, Version(re.sub(r"(?<=\d)-(?=\d)", ".", number)))
     except InvalidVersion:
         return None

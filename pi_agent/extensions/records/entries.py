@@ -10,7 +10,7 @@ from pi_agent.extensions.records.versions import Origin
 
 
 class Use(Struct):
-    """Of one version, or of a skill over its whole life. `seconds` is the time that the calls took together."""
+    """How much a version was used, or a skill over its whole life. `seconds` is the time of all calls together."""
 
     calls: int = 0
     errors: int = 0
@@ -43,6 +43,8 @@ class Failure(Struct, frozen=True):
 
 
 class Version(Struct, frozen=True):
+    """One numbered version of a skill, without its files."""
+
     number: int
     time: float
     digest: str

@@ -24,7 +24,7 @@ _FAILURES_IN_LOG = 3
 
 
 class SkillHistory:
-    """`found` is None for a skill that has been deleted, and lives on only in the record."""
+    """Shows and restores one skill's versions. `found` is None if the skill has been deleted."""
 
     def __init__(self, paths: Paths, root: Root, name: str, found: Found | None) -> None:
         self._paths = paths
@@ -42,6 +42,7 @@ class SkillHistory:
         return rows
 
     def log(self, store: "Store") -> str:
+        """A table of the versions, and the latest failures."""
         versions = self._versions(store)
         rows = [["VERSION", "TIME", "CALLS", "ERRORS", "SECONDS", "SESSION", "MADE BY"]]
         failures = []
@@ -62,7 +63,7 @@ class SkillHistory:
         return "\n\n".join(parts)
 
     def diff(self, store: "Store", number: int | None) -> str:
-        """From a version to the files as they are now."""
+        """The diff from a version to the files as they are now."""
         now = self._on_disk()
         version = self._choose(store, number, now)
         before = store.content(self._key, version.number).source
@@ -91,19 +92,16 @@ class SkillHistory:
         return version.number, wanted
 
     def restore(self, store: "Store", number: int, wanted: Content) -> str:
-        """Put a version's files back, as a new version."""
+        """Put a version's files back, and record them as a new version. Returns what to tell the user."""
         now = self._on_disk()
         replaced = store.versions(self._key)[0]
-        if not now.source.items() <= store.content(self._key, replaced.number).source.items():
+        is_saved = now.source.items() <= store.content(self._key, replaced.number).source.items()
+        if not is_saved:
             raise AgentError(f"{self._name} changed in the meantime, so nothing was restored. Try again.")
         removed = sorted(now.source.keys() - wanted.source.keys())
         for name in removed:
             self._remove(self._folder / name)
-        missing_data = {name: data for name, data in wanted.data.items() if not (self._folder / name).exists()}
-        for name, data in (wanted.source | missing_data).items():
-            if now.source.get(name) != data:
-                mode = 0o777 if name in wanted.executable else 0o666
-                write_atomically((self._folder / name).resolve(), data, mode)
+        self._write(wanted, now)
         new = store.add_version(self._key, wanted, Origin(note=f"a rollback to version {number}"), time.time())
         lines = [f"Restored version {number} of {self._name}, as version {new}."]
         if removed:
@@ -114,6 +112,14 @@ class SkillHistory:
         if kept:
             lines.append(f"Its data was left as it is: {one_line(', '.join(kept), 200)}")
         return " ".join(lines)
+
+    def _write(self, wanted: Content, now: Content) -> None:
+        """Write the source files that differ, and the data files that are missing."""
+        missing_data = {name: data for name, data in wanted.data.items() if not (self._folder / name).exists()}
+        for name, data in (wanted.source | missing_data).items():
+            if now.source.get(name) != data:
+                mode = 0o777 if name in wanted.executable else 0o666
+                write_atomically((self._folder / name).resolve(), data, mode)
 
     def _versions(self, store: "Store") -> list[Version]:
         versions = store.versions(self._key)
@@ -141,18 +147,18 @@ class SkillHistory:
     def _differs_from(self, version: Version) -> bool:
         try:
             return self._on_disk().digest != version.digest
-        except (AgentError, OSError):  # they cannot be read now, and could then
+        except (AgentError, OSError):  # they could be read when the version was recorded
             return True
 
     def _check_place(self, path: Path) -> None:
-        """A rollback runs outside the sandbox, so a link in a project must not lead it elsewhere."""
+        """Refuse a path that a link leads out of the project, since a rollback runs outside the sandbox."""
         for place in (path.parent, path):
             if not (is_users(self._root) or place.resolve().is_relative_to(self._paths.project)):
                 raise AgentError(f"Nothing was restored, as a link leads {place} out of the project.")
 
     def _remove(self, path: Path) -> None:
         path.unlink()
-        with suppress(OSError):  # at the first folder that is not empty
+        with suppress(OSError):  # stops at the first folder that is not empty
             for folder in path.relative_to(self._folder).parents[:-1]:
                 os.rmdir(self._folder / folder)
 
@@ -160,7 +166,8 @@ class SkillHistory:
 def _difference(name: str, before: bytes | None, after: bytes | None) -> str:
     if before == after:
         return ""
-    old, new = (data or b"" for data in (before, after))
+    old = before or b""
+    new = after or b""
     if b"\0" in old + new:
         return f"The binary file {name} differs."
     return unified_diff(old.decode(errors="replace"), new.decode(errors="replace"), name) or f"{name} differs."

@@ -46,7 +46,7 @@ class _Notes(Struct):
 
 
 class Recorder:
-    """A record that cannot be written costs one warning, and never a call."""
+    """Takes the notes for one folder's skills. If the record cannot be written, it warns once, and no call fails."""
 
     def __init__(self, paths: Paths, secrets: Secrets, emit: Emit) -> None:
         self.paths = paths
@@ -62,7 +62,7 @@ class Recorder:
         return record_key(self.paths, found.root, found.name)
 
     def note_version(self, found: Found, bundle: Bundle | None, origin: Origin) -> None:
-        """This content is live. Nothing is added if it is the newest version already."""
+        """Note that this content is live. It becomes a version unless it is the newest one already."""
         try:
             content = Content.of(found, bundle)
         except (AgentError, OSError):
@@ -73,6 +73,7 @@ class Recorder:
         self._write_soon()
 
     def note_call(self, skill: str, code: str, seconds: float, failure: Failure | None = None) -> None:
+        """Count a call of the skill with this key, whose code has the digest `code`."""
         use = self._notes.use.setdefault((skill, code), Use())
         use.calls += 1
         use.seconds += seconds
@@ -83,7 +84,7 @@ class Recorder:
         self._write_soon()
 
     def failure(self, session: str, name: str, arguments: Json, error: str) -> Failure:
-        """A failure without the known secrets, or the values of arguments that are named like one."""
+        """Describe a failed call, blanking the known secrets and the arguments that are named like one."""
         own_secrets = sorted(set(_secrets_among(arguments)), key=len, reverse=True)  # one may hold another
         self._secrets.refresh()
 
@@ -102,13 +103,14 @@ class Recorder:
         return Failure(time.time(), session, name, self._clean(given), self._clean(blanked(error)))
 
     async def with_store(self, work: Callable[["Store"], T]) -> T:
-        """Do work in the record, in a thread, once all that was noted is in it. Raises AgentError or OSError."""
+        """Write the notes, then run `work` on the record, in a thread. Raises AgentError or OSError."""
         async with self._writing:
             notes = self._notes
             self._notes = _Notes()
             return await asyncio.to_thread(self._in_store, notes, work)
 
     async def flush(self) -> None:
+        """Write the notes now."""
         if not (self._notes.versions or self._notes.use):
             return
         try:
@@ -130,7 +132,7 @@ class Recorder:
 
         file = self.paths.records / "skills.sqlite"
         if notes.versions or notes.use:
-            with open_store(file) as store:  # apart from the work, whose failure must not undo it
+            with open_store(file) as store:  # its own transaction, so that a failure of `work` loses no notes
                 notes.write_to(store)
         with open_store(file) as store:
             return work(store)
@@ -141,10 +143,11 @@ class Recorder:
             self._timer = None
             await self.flush()
 
-        self._timer = self._timer or asyncio.create_task(write_later())
+        if not self._timer:
+            self._timer = asyncio.create_task(write_later())
 
     def _clean(self, text: str) -> str:
-        """Blanked before it is cut, so that no half of a secret is left."""
+        """Blank a text's secrets, then shorten it. The other order could leave half of a secret."""
         return clip_middle(well_formed(self._secrets.blank(text)), _MAX_TEXT)
 
 

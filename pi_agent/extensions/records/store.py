@@ -45,7 +45,7 @@ _ADD_USE = "calls = calls + ?, errors = errors + ?, seconds = seconds + ?, last_
 
 @contextmanager
 def open_store(file: Path) -> Iterator["Store"]:
-    """One transaction: all of the block's changes are kept, or none. Raises AgentError if the file is unusable."""
+    """Open the record for one transaction. Raises AgentError if the file cannot be used."""
     file.parent.mkdir(mode=0o700, exist_ok=True)
     try:
         with closing(sqlite3.connect(file, timeout=_WAIT_SECONDS, isolation_level=None)) as database:
@@ -62,6 +62,7 @@ def open_store(file: Path) -> Iterator["Store"]:
 
 
 def _check_format(database: sqlite3.Connection, file: Path) -> None:
+    """Refuse the database of a newer release, and set up an empty one."""
     (found,) = database.execute("PRAGMA user_version").fetchone()
     if found > FORMAT:
         raise AgentError(f"{file} has format {found}, and this pi-agent reads format {FORMAT}. Upgrade pi-agent.")
@@ -72,7 +73,7 @@ def _check_format(database: sqlite3.Connection, file: Path) -> None:
 
 
 class Store:
-    """`skill` is always a `record_key`."""
+    """Reads and writes the records. A parameter named `skill` is always a `record_key`."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._run = database.execute
@@ -81,20 +82,24 @@ class Store:
     # Reading
 
     def totals(self) -> dict[str, Use]:
+        """By skill, its use over its whole life."""
         rows = self._run("SELECT skill, calls, errors, seconds, last_used FROM skills")
         return {skill: Use(*use) for skill, *use in rows}
 
     def versions(self, skill: str) -> list[Version]:
-        """Newest first."""
+        """A skill's versions, newest first."""
         rows = self._run(
             "SELECT number, time, digest, session, prompt, note, calls, errors, seconds, last_used "
             "FROM versions WHERE skill = ? ORDER BY number DESC",
             [skill],
         )
-        return [Version(row[0], row[1], row[2], Origin(*row[3:6]), Use(*row[6:])) for row in rows]
+        return [
+            Version(number, time, digest, Origin(session, prompt, note), Use(*use))
+            for number, time, digest, session, prompt, note, *use in rows
+        ]
 
     def failures(self, skill: str, version: int) -> list[Failure]:
-        """Newest first."""
+        """A version's failures, newest first."""
         rows = self._run(
             "SELECT time, session, name, arguments, error FROM failures WHERE skill = ? AND version = ? "
             "ORDER BY id DESC",
@@ -103,6 +108,7 @@ class Store:
         return [Failure(*row) for row in rows]
 
     def content(self, skill: str, number: int) -> Content:
+        """A version's files."""
         version, code = self._run(
             "SELECT id, code FROM versions WHERE skill = ? AND number = ?", [skill, number]
         ).fetchone()
@@ -142,7 +148,7 @@ class Store:
         """Record the content that the skill had at `time`, unless that is known already. Returns its number."""
         digest = content.digest
         versions = self.versions(skill)
-        # Another agent may have seen this version first, and even a later one.
+        # Another agent may have recorded this version already, and even later ones.
         since_then = [version for version in versions if version.time > time]
         for known in versions[: len(since_then) + 1]:
             if known.digest == digest:
@@ -164,6 +170,7 @@ class Store:
         return number
 
     def add_use(self, skill: str, code: str, use: Use, failures: list[Failure]) -> None:
+        """Count calls and failures for the skill, and for its newest version that has this code."""
         number = self._number_of(skill, code)
         self._run("INSERT OR IGNORE INTO skills (skill) VALUES (?)", [skill])
         self._run(f"UPDATE skills SET {_ADD_USE} WHERE skill = ?", [*astuple(use), skill])
@@ -189,19 +196,20 @@ class Store:
             return
         self._drop_unused_contents()
         while self._size() > MAX_BYTES:
-            skill, oldest = self._run(
+            oldest = self._run(
                 "SELECT skill, id FROM versions AS this "
                 "ORDER BY number = (SELECT max(number) FROM versions WHERE skill = this.skill), time LIMIT 1"
-            ).fetchone() or (None, None)
-            if not skill:
+            ).fetchone()
+            if not oldest:
                 return
-            self._run("DELETE FROM versions WHERE id = ?", [oldest])
+            skill, version = oldest
+            self._run("DELETE FROM versions WHERE id = ?", [version])
             if not self.versions(skill):
                 self._run("DELETE FROM skills WHERE skill = ?", [skill])
             self._drop_unused_contents()
 
     def _keep(self, data: bytes) -> str:
-        """Each content is stored once, however many versions have it."""
+        """Store a file's content, unless some version has it already. Returns its hash."""
         name = sha256(data).hexdigest()
         if not self._run("SELECT 1 FROM contents WHERE hash = ?", [name]).fetchone():
             self._run("INSERT INTO contents VALUES (?, ?)", [name, zlib.compress(data)])

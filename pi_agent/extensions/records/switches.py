@@ -11,13 +11,15 @@ FORMAT = 1
 
 
 class Switches:
+    """Reads and changes `disabled.toml`."""
+
     def __init__(self, file: Path) -> None:
         self._file = file
         self._stamp: tuple[int, int] | None = None
         self._disabled: frozenset[str] = frozenset()
 
     def disabled(self) -> frozenset[str]:
-        """The skills' record keys. It costs one stat, unless the file has changed."""
+        """The record keys of the disabled skills. It costs one stat, unless the file has changed."""
         try:
             status = os.stat(self._file)
         except FileNotFoundError:
@@ -31,7 +33,9 @@ class Switches:
     def set(self, skill: str, *, enabled: bool) -> None:
         self._file.parent.mkdir(mode=0o700, exist_ok=True)
         with locked(self._file.parent):
-            disabled = self._read() - {skill} if enabled else self._read() | {skill}
+            disabled = self._read() - {skill}
+            if not enabled:
+                disabled |= {skill}
             save_toml(self._file, FORMAT, {"disabled": sorted(disabled)})
         self._stamp = None
 

@@ -1,4 +1,4 @@
-"""What the record knows a skill by, and what it keeps of one version."""
+"""How the record names a skill, and what it keeps of one version."""
 
 import re
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ def is_users(root: Root) -> bool:
 
 
 def record_key(paths: Paths, root: Root, name: str) -> str:
-    """The user's skills have one record for all projects, and a project's skills have their own."""
+    """A skill's name in the record. The user's skills have one record for all projects."""
     owner = "~" if is_users(root) else paths.project_key
     return f"{owner}/{root.label}:{name}".encode(errors="backslashreplace").decode()
 
@@ -54,9 +54,11 @@ class Content:
 
     @classmethod
     def of(cls, found: Found, bundle: Bundle | None) -> "Content":
+        """What to keep of a skill: its bundle, if it has code, and its SKILL.md."""
         content = cls()
         if bundle:
-            content._add_bundle(bundle, "" if found.folder != found.path else f"{found.name}/")
+            prefix = "" if found.is_single_file else f"{found.name}/"
+            content._add_bundle(bundle, prefix)
         document = f"{found.name}/SKILL.md"
         if found.document and document not in content.source:
             content.source[document] = read_bytes(Path(found.document), MAX_DOCUMENT)
@@ -64,6 +66,7 @@ class Content:
 
     @property
     def digest(self) -> str:
+        """Tells one version from another. Data does not count."""
         hashes = sorted((name, sha256(data).hexdigest()) for name, data in self.source.items())
         return sha256(ascii(hashes).encode()).hexdigest()[:32]
 

@@ -12,11 +12,12 @@ from pi_agent.core.messages import Json, text_of
 from pi_agent.extensions.plugin import Plugin
 from pi_agent.extensions.records.recorder import Recorder
 
-_WITHHELD = ("result", "text", "transcript")  # what a hook was to filter must not reach the model through its failure
+# A hook may be there to filter these arguments, so they must not reach the model through the record of its failure.
+_WITHHELD = ("result", "text", "transcript")
 
 
 class Watcher:
-    """Every call of a tool or a command counts. A hook runs unasked and often, so it counts only when it fails.
+    """Records every call of a tool or a command. A hook runs unasked and often, so only its failures are recorded.
 
     Args:
         code: The digest of the version that runs.
@@ -41,7 +42,7 @@ class Watcher:
             return await self._run(tool.run(arguments, call), tool.spec.name, arguments, call.session_id)
 
         async def validate(arguments: Json) -> Any:
-            """With a guard, arguments that do not fit fail here, and never reach `run`."""
+            """Record bad arguments here too: when there is a guard, they never reach `run`."""
             assert tool.validate
             return await self._run(tool.validate(arguments), tool.spec.name, arguments, "", counts=False)
 
@@ -63,6 +64,7 @@ class Watcher:
         return replace(hook, run=run)
 
     async def _run(self, work: Awaitable[Any], name: str, arguments: Json, session: str, *, counts: bool = True) -> Any:
+        """Await a call, and record it if it fails. With `counts`, record a success too."""
         started = time.monotonic()
 
         def note_failure(error: str) -> None:

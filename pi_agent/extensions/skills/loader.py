@@ -144,7 +144,7 @@ class Skills:
     def warm_up(self) -> None:
         """Start in the background what a session will need. Guards come first, as every call waits for them."""
         for proxy in sorted((skill.proxy for skill in self.all if skill.proxy), key=lambda proxy: not proxy.is_guard):
-            proxy.warm_up()
+            proxy.runner.warm_up()
 
     def expect_change(self) -> None:
         """A file is about to be written. It may be a skill, so get ready while the call streams."""
@@ -156,7 +156,7 @@ class Skills:
         return [
             skill.found.name
             for skill in self.all
-            if skill.proxy and await skill.proxy.has_threads(only_timers=only_timers)
+            if skill.proxy and await skill.proxy.runner.has_threads(only_timers=only_timers)
         ]
 
     def remarks(self, call: ToolCall) -> list[str]:
@@ -272,13 +272,13 @@ class Skills:
         if proxy is running:
             return
         if running:
-            running.stop()
+            running.runner.stop()
         if not proxy:
             self._registry.remove(found.key)
             return
         advise = self._advice(proxy.bundle).added_to
         watcher = Watcher(self.recorder, self.recorder.key(found), proxy.bundle.digest, advise)
-        self._registry.put(watcher.watch(proxy.plugin))
+        self._registry.put(watcher.watch(proxy.as_plugin()))
 
     def _advice(self, bundle: Bundle) -> Advice:
         return Advice(self.workers.paths, self.workers.keys.variables, bundle)

@@ -92,7 +92,7 @@ class Vetting:
             return None
         bundle = Bundle.of_snapshot(found.key, self._workers.paths.snapshots / digest)
         proxy = SkillProxy(found, bundle, self._workers)
-        if bundle.files and self.is_trusted(found, bundle) and proxy.load_manifest(as_it_was=True):
+        if bundle.files and self.is_trusted(found, bundle) and proxy.load_manifest(even_if_stale=True):
             return proxy
         return None
 
@@ -161,7 +161,7 @@ class Vetting:
                     write_atomically(failure, explain(error).encode())
                 return explain(error)
         if not wanted_now:
-            proxy.stop()
+            proxy.runner.stop()
         return self._passed(found, proxy)
 
     def _passed(self, found: Found, proxy: SkillProxy) -> SkillProxy:

@@ -40,7 +40,7 @@ from pi_agent.sandbox.forking import WarmParent
 
 _decode = msgspec.json.Decoder(Order | Stop | Response).decode
 _STOP_SIGNAL = signal.SIGUSR2
-# How the names begin of the threads that are not the skill's own.
+# A thread whose name begins with one of these is not the skill's own.
 _NOT_THE_SKILLS = ("MainThread", "Dummy-", "pi-agent", "ThreadPoolExecutor", "asyncio_", "asyncio-waitpid")
 
 
@@ -48,8 +48,11 @@ class Stopped(BaseException):
     """Raised inside a call that the agent has given up. A skill's `except Exception` does not catch it."""
 
 
-class OrderDesk:
-    """Runs each order on the main thread, which signals and sqlite need, unless another order is using it."""
+class OrderLoop:
+    """Carries out the agent's orders.
+
+    An order runs on the main thread, which signals and sqlite need. If that is busy, it gets a thread of its own.
+    """
 
     def __init__(self, project: Path) -> None:
         self._project = project
@@ -66,6 +69,7 @@ class OrderDesk:
         threading.excepthook = self._report_thread
 
     def serve(self) -> None:
+        """Run until the agent closes the socket."""
         # Standard input is the socket. It moves, so that neither input() nor a child process can touch it.
         self._channel = os.dup(0)
         nothing = os.open(os.devnull, os.O_RDONLY)
@@ -80,6 +84,7 @@ class OrderDesk:
             self._send(response)
 
     def _listen(self) -> None:
+        """Hand each of the agent's messages to the thread that is to deal with it."""
         with suppress(OSError), open(self._channel, "rb", closefd=False) as lines:
             for message in map(_decode, lines):
                 if isinstance(message, Response):
@@ -89,7 +94,7 @@ class OrderDesk:
                 elif self._main_is_busy.acquire(blocking=False):
                     self._for_main.put(message)
                 else:
-                    threading.Thread(None, self._carry_out_beside, "pi-agent call", [message], daemon=False).start()
+                    threading.Thread(None, self._carry_out_in_thread, "pi-agent call", [message], daemon=False).start()
         os._exit(0)
 
     def _write(self) -> None:
@@ -104,11 +109,11 @@ class OrderDesk:
         except OSError:
             os._exit(1)
 
-    def _carry_out_beside(self, order: Order) -> None:
+    def _carry_out_in_thread(self, order: Order) -> None:
         self._outgoing.put(self._carry_out(order))
 
     def _carry_out(self, order: Order) -> bytes:
-        """The encoded response, whatever the skill does."""
+        """Run an order. Returns the encoded response, whatever the skill does."""
         context = Context(self._project, request=partial(self._ask_agent, order), session_id=order.session_id)
         try:
             try:
@@ -119,10 +124,10 @@ class OrderDesk:
                 end_call(context)
             finally:
                 self._running.pop(order.id, None)
-            return _within_limit(Response(order.id, result, threads=_skills_threads(), timers=_pending_timers()))
+            return _within_limit(Response(order.id, result, threads=_count_threads(), timers=_count_timers()))
         except BaseException as error:
             return encode(
-                Response(order.id, error=describe_exception(error), threads=_skills_threads(), timers=_pending_timers())
+                Response(order.id, error=describe_exception(error), threads=_count_threads(), timers=_count_timers())
             )
 
     def _stop(self, order: int) -> None:
@@ -141,19 +146,19 @@ class OrderDesk:
             raise Stopped
 
     def _report_thread(self, failure: threading.ExceptHookArgs) -> None:
-        """A watcher that has died must not look alive. One that ends with its session has done no wrong."""
+        """Tell the agent that one of the skill's threads has died, unless it only ended with its session."""
         error = failure.exc_value
         if isinstance(error, Exception) and str(error) != CONTEXT_ENDED:
             self._outgoing.put(encode(ThreadFailed(describe_exception(error)[-2_000:])))
 
     def _ask_agent(self, order: Order, method: str, parameters: Json) -> Any:
+        """Send a context's request to the agent, and wait for its result."""
         if order.id in self._stopped:
             raise AgentError(CONTEXT_ENDED)
-        request = ContextRequest(
-            next(self._request_ids), method, parameters, order.id, order.session, _pending_timers()
-        )
+        request = ContextRequest(next(self._request_ids), method, parameters, order.id, order.session, _count_timers())
         data = _within_limit(request)
-        answers = self._awaiting[request.id] = queue.SimpleQueue()
+        answers: queue.SimpleQueue[Response] = queue.SimpleQueue()
+        self._awaiting[request.id] = answers
         self._outgoing.put(data)
         response = answers.get()
         if response.refused:
@@ -163,13 +168,13 @@ class OrderDesk:
         return response.result
 
 
-def _skills_threads() -> int:
+def _count_threads() -> int:
     """How many timers and threads the skill has running."""
     return sum(not thread.name.startswith(_NOT_THE_SKILLS) for thread in threading.enumerate())
 
 
-def _pending_timers() -> int:
-    """How many timers are waiting to fire. One that is calling this has fired."""
+def _count_timers() -> int:
+    """How many timers are waiting to fire. If a timer is calling this, it has fired, and does not count."""
     others = (thread for thread in threading.enumerate() if thread is not threading.current_thread())
     return sum(isinstance(thread, threading.Timer) and _is_pending(thread) for thread in others)
 
@@ -200,7 +205,7 @@ def run_tests(entry: str, *tests: str) -> int:
 
 
 def _load_public_names() -> None:
-    """What nearly every skill imports. Each copy would otherwise look it up through `pi_agent.__getattr__`."""
+    """Load the names that nearly every skill imports, so that each fork need not look them up."""
     for name in ("AgentError", "Context", "Draft", "Image", "Prompt", "command", "hookimpl", "tool"):
         setattr(pi_agent, name, getattr(pi_agent, name))
 
@@ -212,12 +217,18 @@ def _load_pydantic() -> None:
 
 
 def _prepare(arguments: list[str]) -> None:
+    """Load in the parent what a fork with these arguments will need."""
     if WITH_PYDANTIC in arguments:
         _load_pydantic()
 
 
 def main() -> None:
-    """The arguments are `test ENTRY TEST...`, `serve PROJECT`, or `parent PROJECT` to serve in each fork."""
+    """Do the job that the command line names.
+
+    - `test ENTRY TEST...` runs a skill's tests.
+    - `serve PROJECT` takes orders.
+    - `parent PROJECT` becomes a warm parent, each of whose forks takes orders.
+    """
     faulthandler.enable()
     sys.dont_write_bytecode = True
     job, *arguments = sys.argv[1:]
@@ -225,11 +236,11 @@ def main() -> None:
     if job == "test":
         gc.enable()
         sys.exit(run_tests(*arguments))
-    desk = OrderDesk(Path(arguments[0]))
+    orders = OrderLoop(Path(arguments[0]))
     if job == "parent":
         _load_public_names()
         if ONLY_WARM_UP in WarmParent(_prepare).fork_on_request():
             os._exit(0)
     gc.freeze()
     gc.enable()
-    desk.serve()
+    orders.serve()

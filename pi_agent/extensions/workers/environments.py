@@ -29,9 +29,13 @@ _ORDINARY_VARIABLES = re.compile(
 async def ensure_packages(
     needs: Needs, pins: Sequence[str], paths: Paths, launcher: Launcher, emit: Emit
 ) -> Path | None:
-    """The folder of packages, if any are needed. `pins` are exact versions from a lock, and take precedence."""
+    """Install a skill's packages unless they are cached. Returns their folder, or None if it needs none.
+
+    `pins` are exact versions from a lock, and take the place of the dependencies that the skill declares.
+    """
     check_python(needs.python)
-    if not (requirements := sorted(pins or needs.dependencies)):
+    requirements = sorted(pins or needs.dependencies)
+    if not requirements:
         return None
     folder = packages_folder(paths, requirements)
     Claims.of(paths.cache).keep(folder.name, launcher)
@@ -66,26 +70,30 @@ def packages_folder(paths: Paths, requirements: Sequence[str]) -> Path:
 async def run_uv(
     command: list[str], folder: Path, launcher: Launcher, on_output: Callable[[str], None] | None = None
 ) -> tuple[int | None, str]:
-    """`uv pip`, in an empty folder, away from the project's uv settings. It is sandboxed, as a build runs code."""
+    """Run `uv pip` in an empty folder, away from the project's uv settings. It is sandboxed, as a build runs code."""
     from uv import find_uv_bin
 
     (folder / "constraints.txt").write_text(_WORKER_CONSTRAINTS)
+    environment = dict(os.environ)
+    if launcher.policy.mode == "read-only":  # uv's own cache cannot be written then
+        environment["UV_CACHE_DIR"] = str(folder / "cache")
     return await launcher.run(
         [find_uv_bin(), "pip", command[0], f"--python={sys.executable}", "--constraint=constraints.txt", *command[1:]],
         timeout=INSTALL_SECONDS,
         cwd=folder,
         writable=[folder],
-        env=os.environ | ({"UV_CACHE_DIR": str(folder / "cache")} if launcher.policy.mode == "read-only" else {}),
+        env=environment,
         on_output=on_output,
     )
 
 
 def worker_variables(declared: Sequence[str]) -> dict[str, str]:
-    """A skill sees the ordinary variables and those that it declares. The sandbox withholds model keys."""
+    """The variables that a skill sees: the ordinary ones, and those that it declares. Model keys are withheld later."""
     return {key: value for key, value in os.environ.items() if key in declared or _ORDINARY_VARIABLES.fullmatch(key)}
 
 
 def check_python(wanted: str) -> None:
+    """Raise AgentError unless this Python fits a skill's `requires-python`."""
     if not wanted:
         return
     from packaging.specifiers import InvalidSpecifier, SpecifierSet

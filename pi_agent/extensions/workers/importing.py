@@ -8,7 +8,7 @@ from types import ModuleType
 
 
 def import_skill(entry: str, origin: str) -> ModuleType:
-    """`entry` is in the snapshot. Modules get a `__file__` in `origin`, the folder that their author knows."""
+    """Import the file `entry` of a snapshot. Each module's `__file__` is in `origin`, the folder its author knows."""
     snapshot, file = os.path.split(entry)
     name = file.removesuffix(".py")
 
@@ -18,7 +18,7 @@ def import_skill(entry: str, origin: str) -> ModuleType:
             super().exec_module(module)
 
     def find_in_snapshot(folder: str) -> FileFinder:
-        """Also for the common `sys.path.insert(0, dirname(__file__))`."""
+        """Lead imports from `origin` to the snapshot too, as after `sys.path.insert(0, dirname(__file__))`."""
         path = os.path.realpath(folder)
         for base in map(os.path.realpath, (origin, snapshot)):
             if os.path.commonpath([path, base]) == base:
@@ -28,11 +28,13 @@ def import_skill(entry: str, origin: str) -> ModuleType:
     if name != "skill" and (not name.isidentifier() or importlib.util.find_spec(name)):
         name = "skill"  # skills/yaml.py must still be able to import yaml
     else:  # helper modules win over installed packages, but not over the standard library
-        sys.path.insert(next((i for i, path in enumerate(sys.path) if path.endswith("-packages")), 0), snapshot)
+        first_packages = next((index for index, path in enumerate(sys.path) if path.endswith("-packages")), 0)
+        sys.path.insert(first_packages, snapshot)
     sys.path_hooks.insert(0, find_in_snapshot)
     loader = Loader(name, entry)
     spec = importlib.util.spec_from_file_location(name, entry, loader=loader, submodule_search_locations=[snapshot])
     assert spec
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[name] = module
     loader.exec_module(module)
     return module

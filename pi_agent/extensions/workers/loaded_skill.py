@@ -20,7 +20,7 @@ from pi_agent.core.messages import Json
 from pi_agent.extensions.reading import Declared, read_plugin, unmarked_hooks
 from pi_agent.extensions.workers.importing import import_skill
 from pi_agent.extensions.workers.protocol import Manifest, ToolEntry
-from pi_agent.extensions.workers.shortcuts import attribute_of, find_shortcut, plain_spec
+from pi_agent.extensions.workers.shortcuts import attribute_of, find_shortcut, spec_from_shortcut
 
 _REGISTERS_NOTHING = "It registers nothing. Put @tool, @command or @hookimpl on a function at the top of the module."
 
@@ -32,7 +32,7 @@ class LoadedSkill:
         self._per_thread = threading.local()
 
     def load(self, _: Context, entry: str, origin: str, variables: dict[str, str], describe: bool) -> Manifest | None:
-        """Import the skill and, unless the agent remembers it, `describe` it."""
+        """Import the skill. Returns its manifest if the agent asks it to `describe` itself."""
         os.environ.update(variables)
         self._module = import_skill(entry, origin)
         self._members = dict(vars(self._module))
@@ -41,7 +41,7 @@ class LoadedSkill:
         return self._describe() if describe else None
 
     def validate(self, _: Context, name: str, arguments: Json, plain: bool) -> Json:
-        """`plain` arguments fit the tool's shortcut, and lack only their defaults."""
+        """A tool's arguments, checked and with their defaults. `plain` ones fit its shortcut, and need no check."""
         function = self._tools[name]
         if plain:
             return {key: arguments.get(key, parameter.default) for key, parameter in function.parameters.items()}
@@ -63,17 +63,18 @@ class LoadedSkill:
         return result
 
     def hook(self, context: Context, name: str, attribute: str, arguments: Json, contexts: list[str]) -> object:
+        """Run a hook. `attribute` is its function's name in the module, if it has one."""
         function = self._members[attribute] if attribute else self._declared.hooks[name][0]
         for parameter in SPECS[name].binary.intersection(arguments):
             arguments[parameter] = base64.b64decode(arguments[parameter])
-        if arguments.get("tokens") and sys.platform == "linux":  # commands run in the same sandbox
+        if arguments.get("tokens") and sys.platform == "linux":  # a command in this sandbox must not read them
             from pi_agent.sandbox.linux import hide_memory
 
             hide_memory()
         return SPECS[name].usable(self._call(function, arguments, contexts, context))
 
     def nothing(self, _: Context) -> None:
-        """Its response says how many threads are running."""
+        """Do nothing. Like every response, this one says how many threads are running."""
 
     @cached_property
     def _declared(self) -> Declared:
@@ -93,6 +94,7 @@ class LoadedSkill:
         return {function.command_name: function for function in map(Function, self._declared.commands)}
 
     def _describe(self) -> Manifest:
+        """The skill's manifest. A tool that cannot be offered is set aside, and the skill fails if that leaves none."""
         declared = self._declared
         if declared.providers:
             raise AgentError("Only an installed plugin can register providers.")
@@ -113,10 +115,11 @@ class LoadedSkill:
         return manifest
 
     def _describe_tool(self, function: Function) -> ToolEntry:
+        """A tool's entry in the manifest."""
         options = function.options
         shortcut = find_shortcut(function, self._module)
         return ToolEntry(
-            plain_spec(function, shortcut) if shortcut else function.spec,
+            spec_from_shortcut(function, shortcut) if shortcut else function.spec,
             read_only=bool(options.read_only),
             replace=bool(options.replace),
             final=bool(options.final),
@@ -126,8 +129,11 @@ class LoadedSkill:
         )
 
     def _call(self, target: Callable[..., Any], arguments: Json, contexts: list[str], context: Context) -> object:
+        """Call one of the skill's functions, and if it is `async`, run it to its end."""
         result = target(**arguments, **dict.fromkeys(contexts, context))
-        if result is None or isinstance(result, str) or not (inspect.isawaitable(result) or inspect.isasyncgen(result)):
+        if result is None or isinstance(result, str):  # the usual results, for which `inspect` need not be touched
+            return result
+        if not (inspect.isawaitable(result) or inspect.isasyncgen(result)):
             return result
         import asyncio
 

@@ -15,7 +15,7 @@ from pi_agent.extensions.workers.protocol import ONLY_WARM_UP
 from pi_agent.extensions.workers.worker import WORKER_COMMAND, Worker, fork_worker
 from pi_agent.sandbox.launcher import Launcher
 
-_PYDANTIC_DELAY = 0.2  # seconds
+_PYDANTIC_DELAY_SECONDS = 0.2
 
 
 class Workers:
@@ -26,36 +26,44 @@ class Workers:
         self.keys = keys
         self.launcher = launcher
         self.emit = emit
-        self._warmed: set[bool] = set()  # the values of `with_pydantic` that a warm-up has had
+        self._parent_is_warm = False
+        self._parent_has_pydantic = False
         self._started: set[Worker] = set()
         self._background: set[asyncio.Task[None]] = set()
 
     @property
     def may_start_unasked(self) -> bool:
-        """With no sandbox each process needs the user's consent, which is not asked for on a guess."""
+        """Whether a process may start ahead of need. With no sandbox it may not, as each needs the user's consent."""
         return not self.launcher.policy.for_process(WORKER_COMMAND)
 
     def expect_new_skill(self) -> None:
-        """The parent cannot fork while it loads pydantic, so a skill that arrives at once gets to go first."""
+        """Get ready for a skill that may be about to be written.
+
+        The parent cannot fork while it loads pydantic. That is put off a little, in case the skill arrives at once.
+        """
         self.warm_up(with_pydantic=False)
-        if True not in self._warmed:
+        if not self._parent_has_pydantic:
             self.in_background(self._load_pydantic_soon())
 
     async def _load_pydantic_soon(self) -> None:
-        await asyncio.sleep(_PYDANTIC_DELAY)
+        await asyncio.sleep(_PYDANTIC_DELAY_SECONDS)
         self.warm_up(with_pydantic=True)
 
     def warm_up(self, *, with_pydantic: bool) -> None:
         """Start the warm parent now, because a worker is likely to be needed."""
-        if self.may_start_unasked and not self._warmed & {True, with_pydantic}:
-            self._warmed.add(with_pydantic)
-            self.in_background(self._warm_up(with_pydantic))
+        is_ready = self._parent_has_pydantic if with_pydantic else self._parent_is_warm
+        if is_ready or not self.may_start_unasked:
+            return
+        self._parent_is_warm = True
+        self._parent_has_pydantic = with_pydantic
+        self.in_background(self._warm_up(with_pydantic))
 
     async def _warm_up(self, with_pydantic: bool) -> None:
         with suppress(AgentError, OSError):  # the first call will report it
             await fork_worker(self.launcher, [ONLY_WARM_UP], with_pydantic=with_pydantic)
 
     async def start(self, packages: Path | None, *, with_pydantic: bool) -> Worker:
+        """Start a worker, under the permissions that hold once it has started."""
         while True:
             mode = self.launcher.policy.mode
             worker = await Worker.start(self.launcher, packages, with_pydantic=with_pydantic)
@@ -63,7 +71,7 @@ class Workers:
             worker.ended.add_done_callback(partial(self._forget, worker))
             if mode == self.launcher.policy.mode:
                 return worker
-            worker.kill()  # it was too late for `end_all`, and has the old mode's sandbox
+            worker.kill()  # the mode changed while it started, so it has the old mode's sandbox
 
     def _forget(self, worker: Worker, _: object) -> None:
         self._started.discard(worker)
@@ -76,7 +84,7 @@ class Workers:
         return task
 
     async def close(self) -> None:
-        """The sandboxes close next, which ends every process at once, and sooner than one by one."""
+        """Let go of the workers. The sandboxes close next and end them all at once, which is quicker."""
         for task in self._background:
             task.cancel()
         await asyncio.gather(*self._background, return_exceptions=True)
@@ -84,5 +92,6 @@ class Workers:
 
     async def end_all(self) -> None:
         """End every worker. A skill starts another when it is next needed."""
-        self._warmed.clear()
+        self._parent_is_warm = False
+        self._parent_has_pydantic = False
         await asyncio.gather(*(worker.close() for worker in self._started))

@@ -65,6 +65,8 @@ class ThreadFailed(Struct, tag=True):
 
 
 class ToolEntry(Struct):
+    """A tool in a manifest. Its flags are those of `@tool`."""
+
     spec: ToolSpec
     read_only: bool
     replace: bool
@@ -85,8 +87,14 @@ class Manifest(Struct):
     data_digest: str = ""  # of the data files that it was imported with
     variables: list[str] = field(default_factory=list)  # those that it declares, and that were set then
 
+    @property
+    def needs_pydantic(self) -> bool:
+        """Whether any tool has a parameter or a result that is not plain."""
+        return not all(entry.shortcut and entry.shortcut.plain_result for entry in self.tools)
+
 
 def encode(message: Order | Stop | ContextRequest | Response | ThreadFailed) -> bytes:
+    """A message as one line of JSON. Text that is not valid Unicode is mended first."""
     try:
         return msgspec.json.encode(message) + b"\n"
     except UnicodeEncodeError:

@@ -19,7 +19,7 @@ _JSON_TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "bo
 
 
 class Shortcut(Struct):
-    """How to call a tool whose parameters are all plain.
+    """How to call a tool whose parameters are all plain: strings, numbers, booleans or None.
 
     Attributes:
         attribute: The function's name in the skill's module.
@@ -42,7 +42,7 @@ class Shortcut(Struct):
 
 
 def find_shortcut(function: Function, module: ModuleType) -> Shortcut | None:
-    """There is none for a parameter with a constraint, a `Field` as its default, or any other type."""
+    """A tool's shortcut. It has none if a parameter is not plain, has a constraint, or has a `Field` as its default."""
     plain_result = function.hints.get("return") in (str, int, bool, NoneType)
     shortcut = Shortcut(attribute_of(function.target, module), list(function.injected), {}, set(), plain_result)
     for name, parameter in function.parameters.items():
@@ -59,8 +59,8 @@ def find_shortcut(function: Function, module: ModuleType) -> Shortcut | None:
     return shortcut if shortcut.attribute else None
 
 
-def plain_spec(function: Function, shortcut: Shortcut) -> ToolSpec:
-    """What `function.spec` would be, to the byte."""
+def spec_from_shortcut(function: Function, shortcut: Shortcut) -> ToolSpec:
+    """Exactly what `function.spec` would be, made without pydantic."""
     properties = {}
     for name, kinds in shortcut.types.items():
         choices = [{"type": _JSON_TYPES[kind]} for kind in sorted(kinds, key=lambda kind: kind == "NoneType")]
@@ -78,9 +78,11 @@ def plain_spec(function: Function, shortcut: Shortcut) -> ToolSpec:
 
 
 def _is_json(value: object) -> bool:
-    return math.isfinite(value) if type(value) is float else type(value) in _PLAIN
+    if type(value) is float:
+        return math.isfinite(value)
+    return type(value) in _PLAIN
 
 
 def attribute_of(target: object, module: ModuleType) -> str:
-    """Empty if the module has no name for it, as for a function that `register_tools` made."""
+    """A function's name in a module. It is empty if there is none, as for one that `register_tools` made."""
     return next((name for name, value in vars(module).items() if value is target), "")

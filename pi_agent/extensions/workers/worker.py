@@ -41,6 +41,7 @@ _LAST_OUTPUT_BYTES = 3_000
 
 
 def worker_environment(packages: Path | None, declared: tuple[str, ...] = ()) -> dict[str, str]:
+    """The variables of a worker that uses this folder of packages, with those that its skill has `declared`."""
     variables = worker_variables(declared) | {"PYDANTIC_DISABLE_PLUGINS": "__all__"}
     if packages:
         variables |= {"PYTHONPATH": str(packages), "PATH": os.pathsep.join([f"{packages}/bin", *os.get_exec_path()])}
@@ -48,7 +49,7 @@ def worker_environment(packages: Path | None, declared: tuple[str, ...] = ()) ->
 
 
 async def fork_worker(launcher: Launcher, arguments: list[str], *, with_pydantic: bool, **streams: int) -> Process:
-    """The parent has only the ordinary variables. Those that a skill declares reach its worker after the fork."""
+    """Fork the warm parent, which starts if it must. The variables that a skill declares come later, with `load`."""
     if with_pydantic:
         arguments = [*arguments, WITH_PYDANTIC]
     parent = [*WORKER_COMMAND, "parent", str(launcher.policy.paths.project)]
@@ -64,7 +65,9 @@ class _OpenOrder(Struct):
 
 
 class Worker(asyncio.Protocol):
-    """As a protocol, it receives what the worker prints, and keeps the end for the report of a crash.
+    """A running worker process.
+
+    It is also the asyncio protocol that receives what the process prints. The end of that goes into a crash's report.
 
     Attributes:
         alive: Whether it takes new orders.
@@ -93,7 +96,7 @@ class Worker(asyncio.Protocol):
 
     @classmethod
     async def start(cls, launcher: Launcher, packages: Path | None, *, with_pydantic: bool) -> Worker:
-        """A skill with packages gets a new Python, as they may hold other versions of what the parent has imported."""
+        """Fork a worker. With packages, start a new Python: they may be other versions of what the parent imported."""
         worker = cls()
         ours, theirs = socket.socketpair()
         read_end, write_end = os.pipe()
@@ -126,7 +129,8 @@ class Worker(asyncio.Protocol):
             self._remember_session(order, call)
         try:
             async with waking_timeout(timeout) as clock:
-                waiting = self._orders[order.id] = _OpenOrder(asyncio.get_running_loop().create_future(), call, clock)
+                waiting = _OpenOrder(asyncio.get_running_loop().create_future(), call, clock)
+                self._orders[order.id] = waiting
                 self._writer.write(encode(order))
                 response = await waiting.response
         except TimeoutError:
@@ -151,6 +155,7 @@ class Worker(asyncio.Protocol):
             self.kill()
 
     def kill(self) -> None:
+        """End the process now. The sessions are told if a timer is lost with it."""
         self.alive = False
         self._killed = self._killed or self._process.code is None
         self._process.kill()
@@ -183,6 +188,7 @@ class Worker(asyncio.Protocol):
         return f" Its last output:\n{text}" if text else ""
 
     def _remember_session(self, order: Order, call: Call) -> None:
+        """Name the session in the order, and keep a context for it, which serves the skill's threads afterwards."""
         afterwards = call.afterwards()
         order.session = afterwards.session_id
         order.session_id = call.session_id
@@ -206,6 +212,7 @@ class Worker(asyncio.Protocol):
             self.retire()
 
     async def _listen(self, reader: asyncio.StreamReader) -> None:
+        """Handle the worker's messages until it ends. One that sends nonsense is killed."""
         decode = msgspec.json.Decoder(ContextRequest | Response | ThreadFailed).decode
         try:
             while line := await reader.readline():
@@ -231,6 +238,7 @@ class Worker(asyncio.Protocol):
             waiting.response.set_result(response)
 
     def _serve(self, request: ContextRequest) -> None:
+        """Carry out a method of a skill's context. If it has to wait, the order's clock stops until it is done."""
         self.timers = request.timers
         waiting = self._orders.get(request.order)
         call = waiting.call if waiting else self._sessions.get(request.session)
@@ -250,6 +258,7 @@ class Worker(asyncio.Protocol):
         result.add_done_callback(lambda task: self._respond(request, task, waiting))
 
     def _respond(self, request: ContextRequest, task: asyncio.Task[Any], waiting: _OpenOrder | None) -> None:
+        """Send the outcome of a request that had to wait."""
         self._tasks.discard(task)
         if task.cancelled():
             response = Response(request.id, error=CONTEXT_ENDED)
@@ -263,6 +272,7 @@ class Worker(asyncio.Protocol):
             waiting.clock.resume()
 
     async def _watch_process(self) -> str:
+        """Wait for the process to end, and fail its open orders. Returns the result of `ended`."""
         try:
             code = await self._process.wait()
             await asyncio.sleep(0)  # lets its last words arrive
@@ -276,4 +286,6 @@ class Worker(asyncio.Protocol):
         error = f"The skill's process {cause}. It restarts on the next call.{self._last_output()}"
         for order in self._orders:
             self._receive(Response(order, error=error))
-        return "" if self._killed else f"{cause}.{self._last_output()}"
+        if self._killed:
+            return ""
+        return f"{cause}.{self._last_output()}"

@@ -55,7 +55,7 @@ class Channel:
         arguments["tokens"] = self._tokens
         taken = {name: arguments[name] for name in self.proxy.manifest.hooks[hook].parameters}
         try:
-            return SPECS[hook].usable(await self.proxy.run_hook_alone(hook, taken))
+            return SPECS[hook].usable(await self.proxy.runner.run_hook(hook, taken, None))
         except (AgentError, OSError) as error:
             raise AgentError(self._host.clean(explain(error))) from None
 

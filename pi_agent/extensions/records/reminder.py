@@ -17,7 +17,7 @@ _SHOWS_A_FILE = re.compile(r"\b(?:cat|head|tail|nl|bat|sed -n) ([^|;&<>\n]{1,500
 
 
 class FailureReminder:
-    """It also counts the reading of a SKILL.md as a use of that skill."""
+    """Adds the failures to the result that shows the file. It also counts reading a SKILL.md as a use of its skill."""
 
     def __init__(self, skills: Skills) -> None:
         self._skills = skills
@@ -32,13 +32,17 @@ class FailureReminder:
         reports = []
         for path in self._opened(name, arguments):
             skill = self._skills.owner_of(path)
-            if skill and path.name == "SKILL.md":
+            if not skill:
+                continue
+            if path.name == "SKILL.md":
                 self._skills.note_read(skill)
-            if skill and (report := await self._report(skill, context.session_id)):
+            report = await self._report(skill, context.session_id)
+            if report:
                 reports.append(report)
         return "\n\n".join([result, *reports]) if reports else None
 
     def _opened(self, name: str, arguments: dict[str, Any]) -> list[Path]:
+        """The files under a `skills/` folder that a call has shown, through `read` or a command such as `cat`."""
         words = []
         if name == "read":
             words = [str(arguments.get("path"))]
@@ -49,7 +53,7 @@ class FailureReminder:
         return [Path(os.path.normpath(path)) for path in typed if "skills/" in path]
 
     async def _report(self, skill: Skill, session: str) -> str:
-        """Only the failures of the version that runs, and those once in a session."""
+        """The failures of the version that runs, or nothing if this session has been shown them."""
         if not skill.proxy:
             return ""
         try:
