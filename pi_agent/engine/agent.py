@@ -31,15 +31,15 @@ from pi_agent.engine.skill_life import load_skills
 from pi_agent.engine.tool_call import ToolRun
 from pi_agent.engine.user_shell import run_user_command
 from pi_agent.extensions.skills.skill import Skill
-from pi_agent.session.branching import Branched
 from pi_agent.session.checkpoints.recorder import Checkpoints
-from pi_agent.session.diffs import Diff
 from pi_agent.session.history import History
 from pi_agent.session.session import Session
-from pi_agent.session.taking import Took
 
 if TYPE_CHECKING:
     from pi_agent.session.attempts import Attempt
+    from pi_agent.session.branching import Branched
+    from pi_agent.session.diffs import Diff
+    from pi_agent.session.taking import Took
 
 T = TypeVar("T")
 

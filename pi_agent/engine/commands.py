@@ -9,7 +9,6 @@ from pi_agent.core.text import one_line
 from pi_agent.engine import replies
 from pi_agent.engine.scope import Scope
 from pi_agent.engine.skill_life import load_skills
-from pi_agent.session.checkpoints.points import remember_files
 from pi_agent.session.entries import Label, Name
 
 
@@ -70,6 +69,8 @@ class CommonCommands:
         session.append(Label(session.head, label))
         if not label:
             return "Removed the label."
+        from pi_agent.session.checkpoints.points import remember_files
+
         await remember_files(session, self._live.checkpoints)
         return f"Labelled this point. Come back with /tree {label}"
 

@@ -1,7 +1,10 @@
 """Shows what has changed in the project's files, and brings files from other points of the session."""
 
+from __future__ import annotations
+
 import asyncio
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from pi_agent.api.decorators import command
 from pi_agent.core.errors import AgentError, explain
@@ -9,9 +12,10 @@ from pi_agent.core.events import ChangedFile, Done, Notice
 from pi_agent.core.text import words_of
 from pi_agent.engine.scope import Scope
 from pi_agent.engine.skill_life import load_skills
-from pi_agent.session import taking
-from pi_agent.session.comparing import LAST, comparison
-from pi_agent.session.diffs import Diff, diff_between
+
+if TYPE_CHECKING:
+    from pi_agent.session.diffs import Diff
+    from pi_agent.session.taking import Took
 
 _SECONDS_AFTER_INTERRUPT = 1
 
@@ -47,6 +51,8 @@ class FileCommands:
 
 async def requested_diff(scope: Scope, what: str) -> tuple[str, Diff, bool]:
     """For the text after `/diff`: a title, the diff with its secrets, and whether only its counts are wanted."""
+    from pi_agent.session.comparing import LAST, comparison
+
     live = scope.live
     words = [what] if what in live.session.labels.values() else words_of(what)
     is_stat = "--stat" in words
@@ -56,8 +62,10 @@ async def requested_diff(scope: Scope, what: str) -> tuple[str, Diff, bool]:
     return chosen.title, diff, is_stat
 
 
-async def take(scope: Scope, entry: str, paths: Sequence[str], *, keep_edits: bool = False) -> taking.Took:
+async def take(scope: Scope, entry: str, paths: Sequence[str], *, keep_edits: bool = False) -> Took:
     """No `paths` means the whole project, but for other people's edits. It must be the queue's turn."""
+    from pi_agent.session import taking
+
     live = scope.live
     chosen = taking.in_project(paths, live.paths.cwd, live.paths.project) or [b"."]
     session = live.session
@@ -101,6 +109,8 @@ async def _changes_between(scope: Scope, opening: str, end: str) -> list[Changed
     new = live.session.checkpoints.get(end)
     if not old or not new or old == new:
         return []
+    from pi_agent.session.diffs import diff_between
+
     diff = await asyncio.to_thread(diff_between, live.checkpoints.store, old, new, live.session.id, counts_only=True)
     changes = diff.changes
     for change in changes:

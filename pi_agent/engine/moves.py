@@ -1,9 +1,12 @@
 """Moves a live session: to another entry of its tree, or to another stored session. It must be the queue's turn."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pi_agent.config.settings import EFFORTS, MODES, Mode
 from pi_agent.core.errors import AgentError
@@ -11,15 +14,19 @@ from pi_agent.core.events import Moved, Notice
 from pi_agent.engine import replies
 from pi_agent.engine.scope import Scope
 from pi_agent.engine.skill_life import end_plugins, load_skills, start_new_plugins
-from pi_agent.session import branching
-from pi_agent.session.catalog import find_session, fork_session
 from pi_agent.session.entries import Note, Permissions
 from pi_agent.session.session import Session
 
+if TYPE_CHECKING:
+    from pi_agent.session.branching import Branched
+
 
 async def branch(
-    scope: Scope, entry: str, *, restore_files: bool, summarise: bool, on_moved: Callable[[branching.Branched], None]
-) -> branching.Branched:
+    scope: Scope, entry: str, *, restore_files: bool, summarise: bool, on_moved: Callable[[Branched], None]
+) -> Branched:
+    """Go on from another entry, with its files and a summary of the branch that is left, if those are wanted."""
+    from pi_agent.session import branching
+
     live = scope.live
     session = live.session
     try:
@@ -47,6 +54,8 @@ async def branch(
 
 async def resume(scope: Scope, reference: str | Path, *, fork: bool) -> None:
     """Switch to a stored session, with its model, effort and narrowed permissions, unless the caller chose those."""
+    from pi_agent.session.catalog import find_session, fork_session
+
     live = scope.live
     path = find_session(live.paths, str(reference))
     if fork or not live.folder:
@@ -61,6 +70,9 @@ async def resume(scope: Scope, reference: str | Path, *, fork: bool) -> None:
 
 
 async def fork(scope: Scope) -> None:
+    """Go on in a copy of the session."""
+    from pi_agent.session.catalog import fork_session
+
     live = scope.live
     await live.checkpoints.settle()
     await switch(scope, fork_session(live.paths, live.session, live.folder))

@@ -17,7 +17,6 @@ from pi_agent.engine.tool_call import ToolRun
 from pi_agent.engine.tool_choice import offered_tools
 from pi_agent.extensions.plugin import short_name
 from pi_agent.session.compaction import refuse_what_cannot_fit
-from pi_agent.session.drift import note_on_drift
 from pi_agent.session.entries import Move, Note
 
 MAX_SENT_BACK = 10  # how often `before_finish` hooks may reject a run's answer
@@ -168,8 +167,11 @@ class Run:
         """Name the files that are not as the branch left them. Only after a move does the first request wait for it."""
         prompt = self._unchecked
         if prompt and (self._replies or self._has_moved):
+            from pi_agent.session.drift import note_on_drift
+
             self._unchecked = None
-            if note := await note_on_drift(self._conversation.session, self._live.checkpoints, prompt):
+            note = await note_on_drift(self._conversation.session, self._live.checkpoints, prompt)
+            if note:
                 self._conversation.append(Note(self._live.checkout.clean(note), kind="drift"))
 
     def _has_message(self) -> bool:

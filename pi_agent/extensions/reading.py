@@ -104,4 +104,5 @@ def _names_in(plugin: object) -> list[str]:
     """In the order in which they were written."""
     if isinstance(plugin, ModuleType):
         return list(vars(plugin))
-    return list(dict.fromkeys([*vars(type(plugin)), *dir(plugin)]))
+    names = dict.fromkeys([*vars(type(plugin)), *dir(plugin)])
+    return [name for name in names if not name.startswith("__")]

@@ -1,14 +1,14 @@
 """The SDK must behave the same with most of its import deferred. Each test needs an interpreter of its own."""
 
 import json
-import subprocess
-import sys
 
 import pytest
 
+from pi_agent.cli.startup.lean_sdk import _DeferringLoader
 from tests.support import Cut, Hangup, HttpError, StreamError, call
 
-INSTALL = "from pi_agent.cli import lean_sdk; lean_sdk.install()\n"
+INSTALL = "from pi_agent.cli.startup import speed_up_imports; speed_up_imports()\n"
+UNKNOWN_RELEASE = "from pi_agent.cli.startup import lean_sdk; lean_sdk.KNOWN_RELEASES['anthropic'] = '0.0.'\n"
 REQUEST = {"model": "claude-opus-5-5", "max_tokens": 100, "messages": [{"role": "user", "content": "go"}]}
 
 POST = f"""
@@ -32,17 +32,6 @@ async def main(count):
 """
 
 
-@pytest.fixture
-def python(env):
-    def python(code, *arguments, **variables):
-        command = [sys.executable, "-c", code, *arguments]
-        done = subprocess.run(command, env=env | variables, capture_output=True, text=True, timeout=300)
-        assert done.returncode == 0, done.stderr
-        return json.loads(done.stdout)
-
-    return python
-
-
 def test_installing_imports_no_sdk(python):
     assert not {"anthropic", "httpx2", "pydantic"} & set(
         python(INSTALL + "import json, sys; print(json.dumps([*sys.modules]))")
@@ -54,6 +43,26 @@ def test_a_streamed_request_needs_few_modules(python, server):
     outcomes, modules = python(INSTALL + POST + "asyncio.run(main(1))")
     assert outcomes == ["message_stop"]
     assert modules < 100
+
+
+def test_a_release_that_is_not_known_runs_all_but_its_lists_of_names(python, server):
+    server.script(HttpError(401, "authentication_error", "No."), "Hello.")
+    ran_its_own_code = "assert '__getattr__' not in vars(anthropic.lib.credentials) and '__all__' in vars(anthropic)\n"
+    outcomes, modules = python(UNKNOWN_RELEASE + INSTALL + POST + ran_its_own_code + "asyncio.run(main(2))")
+    assert outcomes == [["AuthenticationError", 401, "authentication_error", "No."], "message_stop"]
+    assert modules > 100
+
+
+@pytest.mark.parametrize(
+    ("source", "is_deferred"),
+    [
+        ("# Generated.\nfrom .a import (\n    A as A,\n)\n__all__ = ['A']\n", True),
+        ("from .a import A\nA.build()\n", False),
+    ],
+)
+def test_in_such_a_release_a_package_that_does_more_than_re_export_is_run(tmp_path, source, is_deferred):
+    (tmp_path / "__init__.py").write_text(source)
+    assert _DeferringLoader("types", str(tmp_path / "__init__.py")).only_re_exports() == is_deferred
 
 
 def test_errors_keep_their_classes(python, server):
