@@ -18,11 +18,15 @@ CommandResult = str | Prompt | Draft | None
 
 
 class Output(Struct):
-    """What a tool gave back. `diff` is for people; the model is not sent it."""
+    """What a tool gave back. `diff` is for people; the model is not sent it.
+
+    `denial` says what the sandbox kept a command from doing, if anything.
+    """
 
     content: list[Content]
     is_error: bool = False
     diff: str = ""
+    denial: str = ""
 
     @classmethod
     def error(cls, message: str) -> Output:

@@ -158,7 +158,7 @@ class ShellTools:
     async def _result(self, command: str, output: str, status: str, *, failed: bool, confined: bool) -> Output:
         denial = await self._launcher.explain(command, output, failed=failed) if confined else ""
         parts = [output.rstrip("\n"), *(f"[{note}]" for note in (status, denial) if note)]
-        return Output([Text("\n".join(filter(str.strip, parts)) or "[No output.]")], is_error=failed)
+        return Output([Text("\n".join(filter(str.strip, parts)) or "[No output.]")], is_error=failed, denial=denial)
 
 
 def _ending(code: int) -> str:

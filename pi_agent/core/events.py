@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct, field
 
@@ -73,6 +73,15 @@ class ToolFinished(Event, tag="tool_finished"):
     result: ToolResult
 
 
+class Refusal(Event, tag="refusal"):
+    """The permissions, the sandbox, a guard or the user stood in a call's way. `subject` is its command or its path."""
+
+    call_id: str
+    tool: str
+    subject: str
+    reason: str
+
+
 class SkillChanged(Event, tag="skill"):
     name: str
     status: Literal["live", "failed", "untrusted", "removed"]
@@ -91,8 +100,11 @@ class Status(Event, tag="status"):
 
 
 class Notice(Event, tag="notice"):
+    """Something to know. `skill` names the skill whose failure it reports, if it does."""
+
     text: str
     level: Literal["info", "warning"] = "info"
+    skill: str = ""
 
 
 class Shown(Event, tag="show"):
@@ -139,13 +151,20 @@ class ChangedFile(Struct):
 
 
 class Done(Event, tag="done"):
-    """The last event of a run. `text` is the answer, and `reason` explains any other outcome than finished."""
+    """The last event of a run. `text` is the answer, and `reason` explains any other outcome than finished.
+
+    Attributes:
+        refusals: The number of `Refusal` events, with those of sub-agents.
+        output: With an output schema, the answer as data, or as the caller's pydantic model.
+    """
 
     outcome: Outcome
     text: str = ""
     reason: str = ""
     usage: Usage = field(default_factory=Usage)
     changes: list[ChangedFile] = field(default_factory=list)
+    refusals: int = 0
+    output: Any = None
 
     def describe_changes(self, width: int = 100) -> str:
         """The sum of `changes`, and as many of their names as fit. Empty if there are none."""

@@ -23,7 +23,7 @@ from pi_agent.engine.commands import describe_model
 from pi_agent.engine.host import Host
 from pi_agent.engine.inbox import Message
 from pi_agent.engine.opening import open_session, wait_until_idle
-from pi_agent.engine.options import Options
+from pi_agent.engine.options import Options, OutputSchema
 from pi_agent.engine.project import Project
 from pi_agent.engine.queue import Interrupted
 from pi_agent.engine.scope import Scope
@@ -36,6 +36,7 @@ from pi_agent.session.history import History
 from pi_agent.session.session import Session
 
 if TYPE_CHECKING:
+    from pi_agent.builtin.answers.schemas import Schema
     from pi_agent.session.attempts import Attempt
     from pi_agent.session.branching import Branched
     from pi_agent.session.diffs import Diff
@@ -62,14 +63,23 @@ class Agent:
 
     # Prompts
 
-    async def prompt(self, text: str, attachments: Sequence[Content] = ()) -> Done:
-        """Run a prompt or a slash command, then any follow-ups. A failure is an outcome, not an exception."""
-        return await self._prompt(Message(text, attachments), None)
+    async def prompt(
+        self, text: str, attachments: Sequence[Content] = (), *, output_schema: OutputSchema | None = None
+    ) -> Done:
+        """Run a prompt or a slash command, then any follow-ups. A failure is an outcome, not an exception.
 
-    async def stream(self, text: str, attachments: Sequence[Content] = ()) -> AsyncIterator[Event]:
+        With `output_schema`, the result's `output` fits it. A schema that cannot be used raises AgentError.
+        """
+        return await self._prompt(Message(text, attachments), _loaded(output_schema), None)
+
+    async def stream(
+        self, text: str, attachments: Sequence[Content] = (), *, output_schema: OutputSchema | None = None
+    ) -> AsyncIterator[Event]:
         """`prompt`, as its events. Closing the iterator early cancels the run."""
         heard: asyncio.Queue[Event | None] = asyncio.Queue()
-        running = asyncio.create_task(self._prompt(Message(text, attachments), heard.put_nowait))
+        running = asyncio.create_task(
+            self._prompt(Message(text, attachments), _loaded(output_schema), heard.put_nowait)
+        )
         running.add_done_callback(lambda _: heard.put_nowait(None))
         try:
             while event := await heard.get():
@@ -339,8 +349,9 @@ class Agent:
     def clean(self, text: str) -> str:
         return self._live.checkout.clean(text)
 
-    async def _prompt(self, message: Message, listener: Emit | None) -> Done:
+    async def _prompt(self, message: Message, schema: Schema | None, listener: Emit | None) -> Done:
         async def work() -> Done:
+            self._live.output_schema = schema
             listeners = [listener] if listener else []
             self._live.listeners += listeners
             try:
@@ -361,3 +372,11 @@ class Agent:
         if self._live.running_call.get() and self.running:
             raise AgentError("The agent is still working on the call that asks for this. Use its `Context` instead.")
         return await self._live.queue.run(work, text)
+
+
+def _loaded(output_schema: OutputSchema | None) -> Schema | None:
+    if output_schema is None:
+        return None
+    from pi_agent.builtin.answers.schemas import load_schema
+
+    return load_schema(output_schema)

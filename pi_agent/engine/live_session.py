@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -33,6 +33,9 @@ from pi_agent.session.checkpoints.recorder import Checkpoints
 from pi_agent.session.checkpoints.tracker import Tracker
 from pi_agent.session.session import Session
 
+if TYPE_CHECKING:
+    from pi_agent.builtin.answers.schemas import Schema
+
 T = TypeVar("T")
 
 MAX_HOOK_WARNINGS = 3
@@ -50,6 +53,7 @@ class LiveSession:
         started: The plugins that have gone live in this session.
         observers: Where `on_event` hooks run, in order, and away from the run.
         running_call: The id of the tool call that the current task is part of.
+        output_schema: That of the last prompt. It also holds for the runs that follow, such as a skill's.
     """
 
     def __init__(self, checkout: Checkout, conversation: Conversation, folder: Path | None, options: Options) -> None:
@@ -65,7 +69,7 @@ class LiveSession:
         self.tell_hooks: Emit = lambda _: None
         self.queue = WorkQueue()
         self.observers = QueuesByOwner()
-        self.budget = Budget(settings.max_turns, settings.max_cost, self.emit, options.get("meter"))
+        self.budget = Budget(settings, options, self.emit)
         self.display = Display(self.emit)
         self.policy = Policy(self.paths, settings, unattended=self.is_unattended)
         self.consent = Consent(self._ask if options.get("ask") else None)
@@ -78,6 +82,7 @@ class LiveSession:
         self.started: dict[str, Plugin] = {}
         self.hook_failures: Counter[Hook] = Counter()
         self.running_call: ContextVar[str] = ContextVar("running_call", default="")
+        self.output_schema: Schema | None = None
         self.is_closing = False
         self.is_open = True
         self.wake_is_queued = False
@@ -106,10 +111,11 @@ class LiveSession:
         self.hook_failures[hook] += 1
         count = self.hook_failures[hook]
         problem = self.checkout.clean(problem)
+        skill = short_name(hook.owner)
         if count < MAX_HOOK_WARNINGS:
-            self.emit(Notice(problem, "warning"))
+            self.emit(Notice(problem, "warning", skill))
         elif count == MAX_HOOK_WARNINGS:
-            self.emit(Notice(f"{problem}\nFurther failures of that hook are not shown.", "warning"))
+            self.emit(Notice(f"{problem}\nFurther failures of that hook are not shown.", "warning", skill))
         plugin = self.registry.plugins.get(hook.owner)
         if count == 1 and plugin and plugin.rank in (Rank.PROJECT, Rank.USER):
             self.conversation.held_notes.append(problem)

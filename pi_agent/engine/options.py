@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, TypedDict
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypedDict
 
 from pi_agent.config.settings import Effort, Mode
 from pi_agent.core.events import Ask, Emit
@@ -10,7 +10,11 @@ from pi_agent.core.messages import Usage
 from pi_agent.core.provider import Model
 
 if TYPE_CHECKING:
+    from pydantic import BaseModel
+
     from pi_agent.providers.scripted import ScriptedModel
+
+OutputSchema: TypeAlias = "type[BaseModel] | dict[str, Any] | str | Path"  # a model, a JSON Schema, or the file of one
 
 
 class Meter(Protocol):
@@ -24,7 +28,7 @@ class Meter(Protocol):
 
 
 class Options(TypedDict, total=False):
-    """Anything left out, or None, comes from the settings."""
+    """The keyword arguments of `Agent.open`. Anything left out, or None, comes from the settings."""
 
     cwd: str | Path | None
     home: str | Path | None
@@ -33,6 +37,7 @@ class Options(TypedDict, total=False):
     effort: Effort | None
     max_turns: int | None
     max_cost: float | None
+    timeout: float | None  # the seconds that one run may take
     permissions: Mode | None
     pass_env: Sequence[str] | None  # credentials' variables that commands may use, beside those in the settings
     plan: bool  # start in plan mode
@@ -53,6 +58,7 @@ class Options(TypedDict, total=False):
     store: bool  # False keeps the session in memory
 
     one_shot: bool  # the process ends with the first answer, which the model should know
+    timeout_from: float  # a reading of `time.monotonic()`. With it, all runs together have `timeout` from then.
     unattended: bool  # nobody watches, so what the agent writes is not approved by its having written it
     meter: Meter | None
     ask: Ask | None  # without it, whatever needs the user's consent is refused

@@ -86,7 +86,7 @@ class PluginCall:
 
     def report(self, problem: str) -> None:
         text = self.clean(f"The skill {self.skill}: {problem}")
-        self.scope.emit(Notice(text, "warning"))
+        self.scope.emit(Notice(text, "warning", self.skill))
         notes = self.live.conversation.held_notes
         if len(notes) < _MAX_HELD_NOTES:
             notes.append(text)

@@ -102,16 +102,28 @@ async def _answer_one(scope: Scope, message: Message) -> Done:
         budget.start_run()  # a skill's runs draw on the replies of the user's last prompt
     else:
         budget.start_prompt()
-    done = await supervise(scope, partial(_work_on, scope, message))
+    done = await supervise(scope, partial(_work_within_limits, scope, message))
     await add_changes(scope, done)
     if done.outcome != "finished":
-        if not message.sender and done.outcome == "failed":
+        if not message.sender and done.outcome in ("failed", "limit"):
             scope.conversation.inbox.remove(message)  # its fate is in `done`
         for skill in scope.conversation.inbox.end_unfinished_run():
             scope.emit(Notice(f"A message from the skill {skill} waits for your next prompt."))
     done.usage = budget.usage
+    done.refusals = budget.refusals
     scope.emit(done)
     return done
+
+
+async def _work_within_limits(scope: Scope, message: Message) -> Done:
+    """Work on a message under the time limit and the output schema, where there are such."""
+    live = scope.live
+    async with live.budget.time_limit():
+        if not live.output_schema:
+            return await _work_on(scope, message)
+        from pi_agent.engine.structured import answer_to_schema
+
+        return await answer_to_schema(scope, live.output_schema, partial(_work_on, scope, message))
 
 
 async def _work_on(scope: Scope, message: Message) -> Done:

@@ -226,13 +226,14 @@ class Run:
         return result
 
     def _record_interruption(self) -> None:
+        who = "The time limit" if self._live.budget.is_out_of_time else "The user"
         for call in self._begun:
-            text = "The user interrupted while this call ran, so it may have done part of its work."
+            text = f"{who} interrupted while this call ran, so it may have done part of its work."
             self._store_result(call, Output.error(text))
         for call in self._not_begun:
-            self._store_result(call, Output.error("The user interrupted before this call ran."))
+            self._store_result(call, Output.error(f"{who} interrupted before this call ran."))
         said = "".join(self._streamed)
         if said.strip():
             model = self._conversation.model
             self._conversation.append(Assistant([Text(said)], provider=model.provider, model=model.id))
-            self._conversation.append(Note("The user interrupted that reply.", title="Interrupted"))
+            self._conversation.append(Note(f"{who} interrupted that reply.", title="Interrupted"))

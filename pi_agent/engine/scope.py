@@ -70,7 +70,8 @@ class Scope:
         if isinstance(event, _NOT_FOR_HOOKS) or not (hooks := self._hooks("on_event")):
             return
         frames_subagent = self.agent_depth > 0 and isinstance(event, events.Started | events.Done)
-        arguments = {"event": msgspec.to_builtins(event), "subagent": frames_subagent}
+        data = msgspec.to_builtins(event, enc_hook=lambda output: output.model_dump(mode="json"))  # of a `Done`
+        arguments = {"event": data, "subagent": frames_subagent}
         for hook in hooks:
             self.live.observers.of(hook.owner).submit(partial(self._tell_observer, hook, arguments))
 

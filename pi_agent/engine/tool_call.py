@@ -11,7 +11,7 @@ from pi_agent.api.functions import describe_exception
 from pi_agent.api.tools import Output, Tool
 from pi_agent.core.dialects import in_our_shape
 from pi_agent.core.errors import AgentError, Refused, explain
-from pi_agent.core.events import Notice
+from pi_agent.core.events import Notice, Refusal
 from pi_agent.core.images import fit_image
 from pi_agent.core.messages import Content, Image, Json, Text, ToolCall, text_of
 from pi_agent.core.text import MAX_BYTES, TOO_DEEP, is_too_deep, one_line
@@ -56,6 +56,8 @@ class ToolRun:
             tool = await self._admit()
         except AgentError as error:
             self.was_refused = True
+            if isinstance(error, Refused):  # and not a slip, such as a misspelled name
+                self._report_refusal(str(error))
             return await self._finish(Output.error(str(error)), capped=True)
         checkout = self._live.checkout
         with self._live.tracker.working(self.call.id) if self._may_change_any_file(tool) else nullcontext():
@@ -98,9 +100,13 @@ class ToolRun:
     async def _ask_guards(self, tool: Tool) -> None:
         original = self._understood = await as_understood(tool, self._arguments)
         given: Json = {"name": self.call.name, "arguments": original, "nested": self._nested}
-        outcome = await self._scope.call_hook(
-            "before_tool_call", given, call_id=self.call.id, check=partial(as_understood, tool), may_fail=self._mends
-        )
+        check = partial(as_understood, tool)
+        try:
+            outcome = await self._scope.call_hook(
+                "before_tool_call", given, call_id=self.call.id, check=check, may_fail=self._mends
+            )
+        except AgentError as veto:
+            raise Refused(str(veto)) from None
         self._understood = given["arguments"]
         if not tool.validate:  # nothing says that it would read them as the guards did
             self._arguments = self._understood
@@ -118,6 +124,12 @@ class ToolRun:
         if not self._nested:
             self._scope.conversation.held_notes.append(report)
 
+    def _report_refusal(self, reason: str) -> None:
+        clean = self._live.checkout.clean
+        subject = self._arguments.get("command") or self._arguments.get("path") or ""
+        self._live.budget.refusals += 1
+        self._scope.emit(Refusal(self.call.id, self.call.name, clean(str(subject)), clean(reason)))
+
     def _mends(self, owner: str) -> bool:
         """Whether this call reads or changes a project skill's own file, which that skill's crash must not prevent."""
         if self.call.name not in ("read", "write", "edit"):
@@ -133,7 +145,7 @@ class ToolRun:
             return
         others = [owner for owner in self._live.narrowed_by if owner != tool.owner]
         if others:
-            raise AgentError(
+            raise Refused(
                 f"{self.call.name} may change things, and {short_name(others[0])} has made this session read-only."
             )
 
@@ -143,9 +155,13 @@ class ToolRun:
             output = await tool.run(self._arguments, call)
         except Exception as error:
             self.was_refused = tool.limited_by == "itself" and isinstance(error, Refused)
+            if self.was_refused:
+                self._report_refusal(str(error))
             return Output.error(explain(error) if isinstance(error, OSError) else describe_exception(error))
         if tool.limited_by != "itself":
             await _fit_images(output)
+        elif output.denial:
+            self._report_refusal(output.denial)
         return output
 
     async def _finish(self, output: Output, *, capped: bool) -> Output:

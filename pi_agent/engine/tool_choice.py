@@ -1,7 +1,7 @@
 """Which tools a conversation may call, and which of those the model is offered."""
 
 from pi_agent.api.tools import Tool
-from pi_agent.core.errors import AgentError, suggest
+from pi_agent.core.errors import AgentError, Refused, suggest
 from pi_agent.core.messages import ToolSpec
 from pi_agent.core.provider import FIRST_LAYOUT
 from pi_agent.engine.scope import Scope
@@ -26,8 +26,9 @@ def find_tool(scope: Scope, name: str) -> Tool:
     tools = allowed_tools(scope)
     if name not in tools:
         listed = [other for other, tool in tools.items() if not tool.hidden]
-        where = " that is allowed here" if name in scope.live.registry.tools else ""
-        raise AgentError(f"There is no tool named {name!r}{where}. {suggest(name, listed)}")
+        if name in scope.live.registry.tools:
+            raise Refused(f"There is no tool named {name!r} that is allowed here. {suggest(name, listed)}")
+        raise AgentError(f"There is no tool named {name!r}. {suggest(name, listed)}")
     return tools[name]
 
 

@@ -4,10 +4,11 @@ import sys
 
 from pi_agent.core import events
 from pi_agent.core.events import Done, Event
-from pi_agent.core.text import printable
+from pi_agent.core.text import one_line, printable
 
 
 def warn(text: str) -> None:
+    """Write a message under the command's name. Its later lines are indented, so that none can pass for another."""
     print("pi-agent:", printable(text).replace("\n", "\n  "), file=sys.stderr, flush=True)
 
 
@@ -17,6 +18,9 @@ def report(event: Event) -> None:
         warn(event.text)
     elif isinstance(event, events.Retry):
         warn(f"{event.reason} Retry {event.attempt} in {event.delay:g} s.")
+    elif isinstance(event, events.Refusal):
+        call = one_line(f"{event.tool} {event.subject}", 200)
+        warn(f"Refused: {call}\n{event.reason.removeprefix('Refused: ')}")
     elif isinstance(event, events.SkillChanged) and event.status == "failed":
         warn(f"The skill {event.name} failed to load: {event.detail}")
     elif isinstance(event, events.SkillChanged) and event.status == "live" and event.detail:
@@ -28,3 +32,27 @@ def report(event: Event) -> None:
     elif isinstance(event, Done) and not event.parent_call:
         for line in filter(None, [event.describe_changes(), event.reason]):
             warn(line)
+
+
+class RunReporter:
+    """Like `report`, but a skill's errors wait for the end of the run, and are dropped if the model mends the skill."""
+
+    def __init__(self) -> None:
+        self._unmended: dict[str, list[Event]] = {}  # by skill
+
+    def hear(self, event: Event) -> None:
+        if isinstance(event, events.SkillChanged) and event.status != "untrusted":
+            self._unmended[event.name] = [event]  # what was said of its earlier versions no longer holds
+        elif isinstance(event, events.Notice) and event.skill:
+            self._unmended.setdefault(event.skill, []).append(event)
+        else:
+            if isinstance(event, Done):
+                self.flush()
+            report(event)
+
+    def flush(self) -> None:
+        """Report the errors that remain."""
+        for held in self._unmended.values():
+            for event in held:
+                report(event)
+        self._unmended.clear()

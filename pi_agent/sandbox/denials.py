@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from pi_agent.core.errors import AgentError
+from pi_agent.core.errors import Refused
 
 _DENIED = "Permission denied|Read-only file system|Operation not permitted"
 _SIGNS = (
@@ -39,7 +39,7 @@ class Grant(NamedTuple):
         return f"{verbs[self.setting]} {self.value}"
 
 
-class Hidden(AgentError):
+class Hidden(Refused):
     """A file tool was kept from a credential, which `grant` would open."""
 
     def __init__(self, message: str, grant: Grant) -> None:

@@ -96,7 +96,7 @@ class Policy:
             grant = Grant("readable", resolved)
             if self._would_open(grant):
                 raise Hidden(f"{message} {self.remedy([grant])}", grant)
-            raise AgentError(message)
+            raise Refused(message)
         return Path(resolved)
 
     def _absolute(self, path: str) -> str:
@@ -116,7 +116,7 @@ class Policy:
             )
         if self.rules.access(str(path)) != "write":
             if self._belongs_to_the_agent(path):
-                raise AgentError(f"The sandbox keeps tools from changing {path}, which belongs to the agent itself.")
+                raise Refused(f"The sandbox keeps tools from changing {path}, which belongs to the agent itself.")
             self._refuse_in_a_copy(f"Writing {path}")
             instead = self._how_to_share(str(path))
             return Approval(f"Write {path}, outside the project", diff, "diff", key=f"write {path}", instead=instead)

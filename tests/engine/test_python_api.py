@@ -23,7 +23,7 @@ def test_the_documented_examples_run(page, pytestconfig, server, env, project):
     examples = re.findall(r"```python\n(import asyncio.*?)```", (pytestconfig.rootpath / page).read_text(), re.DOTALL)
     put(project, {"skills/words.py": WORD_COUNT})
     server.script(support.call("celsius", fahrenheit=212))
-    server.default = "It is 100."
+    server.default = '{"name": "MIT", "allows_commercial_use": true}'  # also an answer for the example with a schema
     assert examples
     for source in examples:
         done = subprocess.run([sys.executable, "-c", source], cwd=project, env=env, capture_output=True, text=True)

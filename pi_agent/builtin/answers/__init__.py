@@ -1,0 +1,1 @@
+"""Answers that fit a schema: `--output-schema`, and `output_schema` in the Python API."""
