@@ -92,6 +92,15 @@ def test_a_long_run_calls_once_when_all_is_done(terminal, server, paths, project
     assert screen.raw.count(BELL) == 1 and len(notifications(screen)) == 2
 
 
+def test_attempts_call_when_they_can_be_compared(terminal, server, paths):
+    (paths.home / "config.toml").write_text("notify_after = 0")
+    server.script("One.", "Two.")
+    screen = terminal("/try -n 2 Go")
+    screen.until(lambda: notifications(screen))
+    assert notifications(screen) == ["pi-agent · project;Done: the attempts are ready to compare"]
+    wait_for_title(screen, "done")
+
+
 def test_the_linux_console_gets_only_the_bell(terminal, server, paths):
     (paths.home / "config.toml").write_text("notify_after = 0")
     server.script("Over.")

@@ -38,6 +38,7 @@ class Comparison:
     async def watch(self, attempts: list[Attempt]) -> None:
         """Show the table until the user picks an attempt or leaves."""
         self._attempts = attempts
+        self._chat.attention.follow_attempts(self._is_running)
         position = 0
         problem = ""
         action: str | None = ""

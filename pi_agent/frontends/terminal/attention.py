@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from pi_agent.config.settings import Settings
@@ -13,7 +13,7 @@ from pi_agent.frontends.terminal.markdown import inline
 from pi_agent.frontends.terminal.notifications import notification
 from pi_agent.frontends.terminal.screen import Screen
 
-_JUST_NOW_SECONDS = 2.0  # a command's question that follows a key this closely is no news
+_JUST_NOW_SECONDS = 2.0  # for this long after a key, the user is taken to be looking
 _ENDINGS = {"finished": "done", "failed": "failed", "limit": "stopped"}
 
 
@@ -27,6 +27,7 @@ class Attention:
         self._questions = 0  # that are waiting
         self._began: float | None = None  # when the first of the runs that follow each other began
         self._last_run: events.Done | None = None
+        self._attempts: tuple[Callable[[], bool], float] | None = None  # whether they still run, and since when
         self._unseen_ending = ""  # stays in the title until the next key
         self._last_key = 0.0
         self._sending: set[asyncio.Task[None]] = set()
@@ -43,17 +44,28 @@ class Attention:
         elif isinstance(event, events.Done):
             self._last_run = event
 
+    def follow_attempts(self, are_running: Callable[[], bool]) -> None:
+        """Call the user when attempts have ended. Their table stays open, so the agent is still busy then."""
+        self._attempts = are_running, time.monotonic()
+
     @contextmanager
     def waiting_for(self, question: str) -> Iterator[None]:
-        """Holds for as long as the user is needed."""
-        is_news = time.monotonic() - self._last_key > _JUST_NOW_SECONDS
-        if self._agent and (self._agent.running or is_news):
-            self._notify(self._agent, f"Needs you: {question}")
+        """Holds for as long as the user is needed. Someone who answers question after question is not called."""
+        call = None
+        delay = self._seconds_still_looking()
+        # Outside a run, a question that comes straight after a key is one that the user's own command asks.
+        if self._agent and (self._agent.running or not delay):
+            call = asyncio.get_running_loop().call_later(delay, self._notify, self._agent, f"Needs you: {question}")
         self._questions += 1
         try:
             yield
         finally:
             self._questions -= 1
+            if call:
+                call.cancel()
+
+    def _seconds_still_looking(self) -> float:
+        return max(0, self._last_key + _JUST_NOW_SECONDS - time.monotonic())
 
     def _see_key(self, _: object) -> None:
         self._last_key = time.monotonic()
@@ -62,13 +74,14 @@ class Attention:
     def _update(self, agent: Agent) -> None:
         if self._began is not None and not agent.busy:  # so a queued follow-up counts as more of the same work
             self._end_work(agent, time.monotonic() - self._began)
+        self._check_attempts(agent)
         self._screen.title = f"{one_line(agent.paths.project.name, 40)}: {self._state(agent)} · pi-agent"
 
     def _state(self, agent: Agent) -> str:
         if self._questions:
             return "needs you"
         is_choosing = self._screen.dialog or self._screen.cover  # a picker keeps the agent busy, too
-        if agent.running or (agent.busy and not is_choosing):
+        if agent.running or self._attempts or (agent.busy and not is_choosing):
             return "working"
         return self._unseen_ending or "ready"
 
@@ -81,6 +94,17 @@ class Attention:
         self._unseen_ending = _ENDINGS[done.outcome]
         if seconds >= self.settings.notify_after:
             self._notify(agent, _summary(done))
+
+    def _check_attempts(self, agent: Agent) -> None:
+        if not self._attempts:
+            return
+        are_running, began = self._attempts
+        if are_running():
+            return
+        self._attempts = None
+        self._unseen_ending = "done"
+        if time.monotonic() - began >= self.settings.notify_after and not self._seconds_still_looking():
+            self._notify(agent, "Done: the attempts are ready to compare")
 
     def _notify(self, agent: Agent, text: str) -> None:
         how = self.settings.notify
