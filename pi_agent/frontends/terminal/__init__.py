@@ -15,6 +15,7 @@ _HEAD_START = 0.02  # seconds in which the first frames have the processor to th
 
 
 async def run_terminal(options: "Options", prompt: str, *, pick: bool) -> int:
+    """Run the screen and the conversation until either ends. With `pick`, the user first chooses a session."""
     gc.disable()  # importing makes no garbage, and each search for some is a pause in the typing
     sys.setswitchinterval(0.0005)  # so that a key does not wait long for the thread that imports
     from pi_agent.frontends.terminal.screen import Screen
@@ -24,13 +25,18 @@ async def run_terminal(options: "Options", prompt: str, *, pick: bool) -> int:
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
-        for task in reversed(tasks):
-            task.cancel()
-            while not task.done():  # a closed terminal brings both the end of input and a signal
-                with suppress(asyncio.CancelledError):
-                    await asyncio.wait([task])
-    done.pop().result()
+        for task in reversed(tasks):  # the conversation first, since it writes its last lines to the screen
+            await _stop(task)
+    done.pop().result()  # raises its error, if it failed
     return 0
+
+
+async def _stop(task: asyncio.Task[None]) -> None:
+    """Cancel a task and wait for it, even if we are cancelled again, as happens when the terminal is closed."""
+    task.cancel()
+    while not task.done():
+        with suppress(asyncio.CancelledError):
+            await asyncio.wait([task])
 
 
 async def _converse(screen: "Screen", options: "Options", prompt: str, pick: bool) -> None:
@@ -44,6 +50,7 @@ async def _converse(screen: "Screen", options: "Options", prompt: str, pick: boo
 
 
 def _load() -> None:
-    """Includes what pydantic imports on first use, which the SDK's thread must not find half done."""
+    """Import the rest of the program."""
     import_module("pi_agent.frontends.terminal.chat")
+    # pydantic imports more on first use, and the SDK's thread must not find that half done.
     import_module("pydantic").create_model("Sample", text=(str, "")).model_json_schema()

@@ -1,4 +1,4 @@
-"""The system's clipboard. Both functions block."""
+"""The system's clipboard. The functions that reach it block, so call them in a thread."""
 
 import base64
 import os
@@ -12,8 +12,11 @@ _COPIERS = [["pbcopy"], ["wl-copy"], ["xclip", "-selection", "clipboard"], ["xse
 
 
 def copy_with_a_program(text: str) -> bool:
+    """Copy with the first clipboard program that works. Returns False if none does."""
+    if "SSH_TTY" in os.environ:  # they would fill the clipboard of the wrong machine
+        return False
     quiet = subprocess.DEVNULL
-    for command in _COPIERS if "SSH_TTY" not in os.environ else ():  # over ssh, they would fill the wrong clipboard
+    for command in _COPIERS:
         with suppress(OSError, subprocess.SubprocessError):
             subprocess.run(command, input=text.encode(), stdout=quiet, stderr=quiet, timeout=2, check=True)
             return True
@@ -26,6 +29,7 @@ def copy_sequence(text: str) -> str:
 
 
 def save_image(folder: Path) -> Path:
+    """Save the clipboard's image as a new file in this folder."""
     from PIL import Image, ImageGrab
 
     try:
@@ -35,5 +39,6 @@ def save_image(folder: Path) -> Path:
     if not isinstance(image, Image.Image):
         raise AgentError("The clipboard holds no image.")
     folder.mkdir(parents=True, exist_ok=True)
-    image.save(path := folder / f"{os.urandom(4).hex()}.png")
+    path = folder / f"{os.urandom(4).hex()}.png"
+    image.save(path)
     return path

@@ -14,14 +14,16 @@ from pathlib import Path
 from pi_agent.api.tools import Command
 from pi_agent.frontends.terminal.menu import Choice, Fuzzy
 
-MAX_FILES = 200_000
+_MAX_FILES = 200_000
 _SUGGESTIONS = 50
+_FOLDER_ENTRIES = 500  # looked at, of a folder that the user has typed
+_LONGEST_MENTION = 500
 _FRESH_SECONDS = 5.0
 _MENTION = re.compile(r'(?<!\S)@("[^"\n]*|[^\s"]*)$')
 
 
 class Completer:
-    """The list of files is made in a thread, and `changed` is called when a new one is ready."""
+    """Suggests commands and files. It lists the files in a thread, and calls `changed` when a new list is ready."""
 
     def __init__(self, cwd: Path, commands: Callable[[], Mapping[str, Command]], changed: Callable[[], None]) -> None:
         self._cwd = cwd
@@ -34,63 +36,82 @@ class Completer:
         self._matching = lru_cache(1)(self._find_files)  # every frame asks again
 
     def suggest(self, before: str) -> list[Choice]:
+        """The choices for the text before the cursor. The value of each is what that text would become."""
         if re.fullmatch(r"/[^\s/]*", before):
-            commands = sorted(self._commands().values(), key=lambda item: (item.name != "help", item.name))
-            found = Fuzzy(command.name for command in commands).find(before[1:])
-            return [
-                Choice(f"/{item.name} ", f"/{item.name}", item.description) for item in map(commands.__getitem__, found)
-            ]
-        if mention := _MENTION.search(before, max(0, len(before) - 500)):
-            self.refresh()
-            head = before[: mention.start()]
-            return [Choice(head + _mention_of(path), path) for path in self._matching(mention[1].lstrip('"'))]
-        return []
+            return self._suggest_commands(before[1:])
+        mention = _MENTION.search(before, max(0, len(before) - _LONGEST_MENTION))
+        if not mention:
+            return []
+        self.refresh()
+        head = before[: mention.start()]
+        return [Choice(head + _mention_of(path), path) for path in self._matching(mention[1].lstrip('"'))]
 
     def refresh(self) -> None:
+        """Start to list the files, unless the list is fresh or is being made."""
         if not self._listing or (self._listing.done() and time.monotonic() - self._listed_at > _FRESH_SECONDS):
             self._listing = asyncio.create_task(self._list())
 
+    def _suggest_commands(self, query: str) -> list[Choice]:
+        commands = sorted(self._commands().values(), key=lambda item: (item.name != "help", item.name))
+        found = [commands[index] for index in Fuzzy(command.name for command in commands).find(query)]
+        return [Choice(f"/{command.name} ", f"/{command.name}", command.description) for command in found]
+
     async def _list(self) -> None:
         files = await asyncio.to_thread(_project_files, self._cwd)
-        self._files, self._fuzzy = files, await asyncio.to_thread(Fuzzy, files)
+        self._fuzzy = await asyncio.to_thread(Fuzzy, files)
+        self._files = files
         self._listed_at = time.monotonic()
         self._matching.cache_clear()
         self._changed()
 
     def _find_files(self, query: str) -> list[str]:
-        """What the folder holds comes first, which also reaches ignored files and those outside the project."""
-        folder, slash, start = query.rpartition("/")
-        nearby = []
-        with suppress(OSError, ValueError), os.scandir(self._cwd / os.path.expanduser(folder + slash)) as entries:
-            visible = (item for item in entries if item.name.startswith(start) and (start or item.name[0] != "."))
-            nearby = sorted(f"{folder}{slash}{item.name}{'/' * item.is_dir()}" for item in islice(visible, 500))
-        found = [self._files[index] for index in self._fuzzy.find(query, _SUGGESTIONS)] if query else []
-        return [path for path in dict.fromkeys(nearby + found) if path.isprintable()][:_SUGGESTIONS]
+        """The entries of the folder that was typed, and then the project's files that match."""
+        paths = _entries_beginning_with(query, self._cwd)
+        if query:
+            paths += [self._files[index] for index in self._fuzzy.find(query, _SUGGESTIONS)]
+        return [path for path in dict.fromkeys(paths) if path.isprintable()][:_SUGGESTIONS]
+
+
+def _entries_beginning_with(query: str, cwd: Path) -> list[str]:
+    """Completes a path as a shell would. This also reaches ignored files, and those outside the project."""
+    start = query.rpartition("/")[2]
+    folder = query.removesuffix(start)
+    paths = []
+    with suppress(OSError, ValueError), os.scandir(cwd / os.path.expanduser(folder)) as entries:
+        matching = (entry for entry in entries if entry.name.startswith(start))
+        visible = (entry for entry in matching if start or not entry.name.startswith("."))
+        for entry in islice(visible, _FOLDER_ENTRIES):
+            paths.append(f"{folder}{entry.name}/" if entry.is_dir() else folder + entry.name)
+    return sorted(paths)
 
 
 def _mention_of(path: str) -> str:
-    """A folder's stays open, so that the user can go on into it."""
-    quote = '"' * (" " in path)
-    return f"@{quote}{path}" if path.endswith("/") else f"@{quote}{path}{quote} "
+    """The path as it is typed after `@`. That of a folder is not closed, so that the user can go on into it."""
+    quote = '"' if " " in path else ""
+    if path.endswith("/"):
+        return f"@{quote}{path}"
+    return f"@{quote}{path}{quote} "
 
 
 def _project_files(cwd: Path) -> list[str]:
-    """Shortest first. The project's git settings must not make this run a program."""
+    """The files that git does not ignore, shortest path first. Outside a repository, those that a walk finds."""
+    # Without fsmonitor, so that the project's git settings cannot make this run a program.
     command = ["git", "-c", "core.fsmonitor=false", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
     try:
         listed = subprocess.run(command, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, check=True, timeout=3)
-        return sorted(os.fsdecode(listed.stdout).split("\0")[:-1][:MAX_FILES], key=len)
+        return sorted(os.fsdecode(listed.stdout).split("\0")[:-1][:_MAX_FILES], key=len)
     except (OSError, subprocess.SubprocessError):
         return sorted(_walk(cwd), key=len)
 
 
 def _walk(cwd: Path) -> list[str]:
+    """As many files as can be found in a second, without hidden folders and caches."""
     files: list[str] = []
     deadline = time.monotonic() + 1  # the folder may be a whole home, or on a network
     for folder, folders, names in os.walk(cwd):
         folders[:] = [name for name in folders if name[0] != "." and name not in ("node_modules", "__pycache__")]
         prefix = "" if folder == str(cwd) else os.path.relpath(folder, cwd) + "/"
         files += [prefix + name for name in names]
-        if len(files) > MAX_FILES or time.monotonic() > deadline:
+        if len(files) > _MAX_FILES or time.monotonic() > deadline:
             break
     return files

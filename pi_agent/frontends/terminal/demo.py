@@ -29,18 +29,19 @@ _CONNECT = [
 
 
 async def play_demo(console: Console, given: Path | None, *, pace: bool) -> None:
+    """Play the script in a fresh folder, inside `given` if there is one. With `pace`, it is slow enough to read."""
     folder = _fresh_project(given)
     transcript = Transcript(console)
     transcript.heading("Demo, with a scripted model")
     transcript.note("The replies are a script. The loop, the skill and its error are real.")
 
     async def allow(question: Question) -> str:
-        """Only a system with no sandbox asks, and only about the skill above."""
+        """Agree to everything. Only a system with no sandbox asks, and only about the demo's own skill."""
         transcript.note(f"{question.title} {question.options[0]}", "?")
         return question.options[0]
 
     write: Step = ["I'll write a skill that counts days.", call("write", path=_FILE, content=_SKILL)]
-    model = ScriptedModel(write, _mend, _use, _answer, delay=0.04 * pace)
+    model = ScriptedModel(write, _mend, _use, _answer, delay=0.04 if pace else 0)
     async with Agent.open(
         cwd=folder,
         model=model,
@@ -62,8 +63,10 @@ def _fresh_project(given: Path | None) -> Path:
     """An empty folder that is a project of its own, so that the demo can touch nothing of the user's."""
     if given:
         given.mkdir(parents=True, exist_ok=True)
-    in_use = not given or any(item.name != ".git" for item in given.iterdir())
-    folder = (given if given and not in_use else Path(tempfile.mkdtemp(prefix="pi-agent-demo-", dir=given))).resolve()
+    if given and all(item.name == ".git" for item in given.iterdir()):
+        folder = given.resolve()
+    else:
+        folder = Path(tempfile.mkdtemp(prefix="pi-agent-demo-", dir=given)).resolve()
     if Paths.find(folder).project != folder:
         (folder / ".git").mkdir()  # marks a project's root for us, and git passes over it while it is empty
     return folder

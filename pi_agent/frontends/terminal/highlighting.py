@@ -29,6 +29,8 @@ _LONGEST_LEXED = 2_000  # characters; beyond them, colour is not worth what a le
 
 
 class Highlighter:
+    """Colours the lines of one block of code, in order. An unknown language gets no colour."""
+
     def __init__(self, language: str) -> None:
         self._lexer: Lexer
         try:
@@ -38,13 +40,19 @@ class Highlighter:
         self._opening = ""  # the line that began a string or a comment which is still open
 
     def line(self, source: str, *, ended: bool = True) -> Text:
+        """Colour the next line. One that has not `ended` will be given again, with more of its text."""
         if len(source) > _LONGEST_LEXED:
             return Text(source)
         tokens = list(self._lexer.get_tokens(f"{self._opening}{source}\n"))
         text = Text.assemble(*((value, _THEME.get_style_for_token(kind)) for kind, value in tokens))
-        text.right_crop(1)
-        text = text[len(self._opening) :] if self._opening else text
+        text.right_crop(1)  # the line end
+        if self._opening:
+            text = text[len(self._opening) :]
         if ended:
-            is_open = any(is_token_subtype(tokens[-1][0], kind) for kind in (String, Comment.Multiline))
-            self._opening = (self._opening or f"{source}\n") if is_open else ""
+            last_kind = tokens[-1][0]
+            is_open = is_token_subtype(last_kind, String) or is_token_subtype(last_kind, Comment.Multiline)
+            if not is_open:
+                self._opening = ""
+            elif not self._opening:
+                self._opening = f"{source}\n"
         return text

@@ -14,23 +14,29 @@ _LONGEST_KEPT = 50_000  # characters
 
 
 class _Line(msgspec.Struct):
+    """One stored prompt."""
+
     version: int
     text: str
 
 
 def load_history(path: Path) -> list[str]:
-    """Oldest first. A line that is torn, or from a newer release, is passed over."""
+    """The most recent prompts, oldest first. A line that is torn, or from a newer release, is passed over."""
     texts = []
     with suppress(OSError), path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - _BYTES_READ))
         for data in file:
             with suppress(msgspec.DecodeError, UnicodeDecodeError):
                 line = msgspec.json.decode(data, type=_Line)
-                texts += [printable(line.text)] * (line.version == VERSION)
+                if line.version == VERSION:
+                    texts.append(printable(line.text))
     return texts
 
 
 def append_history(path: Path, text: str) -> None:
-    if len(text) <= _LONGEST_KEPT:
-        with open(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "wb") as file:
-            file.write(msgspec.json.encode(_Line(VERSION, text)) + b"\n")
+    """Add a prompt to the file, which only the user can read. A very long one is left out."""
+    if len(text) > _LONGEST_KEPT:
+        return
+    descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    with open(descriptor, "wb") as file:
+        file.write(msgspec.json.encode(_Line(VERSION, text)) + b"\n")

@@ -9,6 +9,8 @@ from pi_agent.frontends.terminal.transcript import Transcript
 
 
 class Panels:
+    """Follows the skills' events. A panel is drawn again only when it changes, or the width does."""
+
     def __init__(self, transcript: Transcript) -> None:
         self._transcript = transcript
         self._panels: dict[tuple[str, str], str] = {}  # by skill and key
@@ -42,7 +44,7 @@ class Panels:
 
 
 def _fitted(rows: list[Text], room: int) -> list[Text]:
-    """Tasks that are done give way first."""
+    """Shorten a panel to this many rows. Tasks that are done go first."""
     if len(rows) <= room:
         return rows
     shown = [row for row in rows if not row.plain.startswith("✓")][: room - 1]

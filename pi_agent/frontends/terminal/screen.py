@@ -50,7 +50,7 @@ class _Output(Vt100_Output):
                 super().flush()
 
     def erase_down(self) -> None:
-        """From the second column, since tmux keeps in its history whatever is erased from the top left corner."""
+        """Erase this row, then the rest from its second column. tmux keeps what is erased from the top left corner."""
         self.write_raw("\x1b[K\x1b[C\x1b[J\x1b[D")
 
     def disable_bracketed_paste(self) -> None:
@@ -118,6 +118,7 @@ class Screen:
         return len(text)
 
     def flush(self) -> None:
+        """Have what was written appear above the editor."""
         if self.app.is_running:
             self.refresh()
         else:
@@ -143,7 +144,7 @@ class Screen:
         self._refocus()
 
     def show_dialog(self, dialog: Container | None) -> None:
-        """It takes the editor's place, until None is shown."""
+        """Put a dialog in the editor's place. None brings the editor back."""
         self.dialog = dialog
         self._refocus()
 
@@ -198,6 +199,7 @@ class Screen:
 
 
 def _terminal_size() -> Size:
+    """A terminal that reports no size is taken to be 80 by 24."""
     columns = 0
     rows = 0
     with suppress(OSError):

@@ -13,6 +13,7 @@ from pi_agent.core.text import printable
 from pi_agent.engine.options import Options
 from pi_agent.frontends.terminal.demo import play_demo
 from pi_agent.frontends.terminal.menu import Choice
+from pi_agent.frontends.terminal.status import with_tilde
 from pi_agent.frontends.terminal.transcript import Transcript
 
 if TYPE_CHECKING:
@@ -22,16 +23,18 @@ _LOCAL_SERVERS = {"ollama": "Ollama", "llamacpp": "llama.cpp"}
 
 
 def greet(transcript: Transcript, options: Options) -> None:
-    cwd = Path(options.get("cwd") or ".").resolve()
-    place = Path("~") / cwd.relative_to(Path.home()) if cwd.is_relative_to(Path.home()) else cwd
+    place = with_tilde(Path(options.get("cwd") or ".").resolve())
     about = printable(f" {version('pi-agent-cli')} · {place}")
     transcript.write([Text.assemble(("pi-agent", "bold"), (about, "dim"))])
 
 
 async def connect_a_model(chat: "Chat") -> None:
+    """Offer ways to a working model, until there is one or the user puts it off."""
     agent = chat.agent
     while (source := agent.providers[agent.model.provider]).needs:
-        options = ["Store a key"] * bool(source.key_variable) + ["Use a local server", "Play the demo", "Not now"]
+        options = ["Use a local server", "Play the demo", "Not now"]
+        if source.key_variable:
+            options.insert(0, "Store a key")
         match await chat.dialogs.ask(Question(f"{agent.model.name} is not set up. {source.needs}", options)):
             case "Store a key":
                 await store_key(chat)
@@ -45,11 +48,14 @@ async def connect_a_model(chat: "Chat") -> None:
 
 
 async def store_key(chat: "Chat") -> None:
+    """Ask for the key of the model's provider, and store it."""
     agent = chat.agent
     source = agent.providers[agent.model.provider]
-    if not (variable := source.key_variable):
+    variable = source.key_variable
+    if not variable:
         raise AgentError(f"{source.name} takes no key. {source.needs}")
-    if not (key := await chat.dialogs.secret(f"Paste your {variable}. It is not shown.")):
+    key = await chat.dialogs.secret(f"Paste your {variable}. It is not shown.")
+    if not key:
         return
     if not is_well_formed(key):
         chat.transcript.note("That is not a key: one has no spaces, and only ASCII. Nothing was stored.", "✗", "red")
@@ -62,6 +68,9 @@ async def store_key(chat: "Chat") -> None:
 
 async def _use_local_server(chat: "Chat") -> None:
     server = await chat.dialogs.pick("Which server?", [Choice(*item) for item in _LOCAL_SERVERS.items()])
-    if server and (model := await chat.dialogs.ask(Question("Which model does it serve?"))):
+    if not server:
+        return
+    model = await chat.dialogs.ask(Question("Which model does it serve?"))
+    if model:
         chat.agent.set_model(f"{server}/{model}")
         chat.transcript.note(f"To keep this choice: /settings model {chat.agent.model.name}", style="")
