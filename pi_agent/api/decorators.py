@@ -32,6 +32,11 @@ class Prompt:
 
     text: str
 
+    @property
+    def users_text(self) -> str:
+        """The text in which `@path` attaches a file."""
+        return self.text
+
 
 @dataclass(frozen=True)
 class Draft:

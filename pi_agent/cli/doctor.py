@@ -52,7 +52,7 @@ async def _examine(trust: bool, live: bool, model_name: str | None) -> AsyncIter
         file = checkout.paths.home / "config.toml"
         yield Finding("ok", "settings", f"{file} is valid." if file.exists() else f"The defaults. Yours go in {file}.")
         model_name = model_name or checkout.project.settings.model
-        key = _key(checkout, model_name)
+        key = _key(checkout, model_name, live)
         yield key
         yield _network()
         yield await _sandbox(checkout)
@@ -94,7 +94,7 @@ def _network() -> Finding:
     return Finding("ok", "network", f"{route} Certificates come from {variable or 'the system'}.")
 
 
-def _key(checkout: Checkout, model_name: str) -> Finding:
+def _key(checkout: Checkout, model_name: str, live: bool) -> Finding:
     try:
         model = checkout.host.models.resolve(model_name)
     except AgentError as error:
@@ -106,7 +106,10 @@ def _key(checkout: Checkout, model_name: str) -> Finding:
         return Finding("FAIL", "key", f"{model.name} is not set up. {source.needs}\n{other}")
     if stored.exists() and stored.stat().st_mode & 0o077:
         return Finding("warn", "key", f"Other users may read your keys. Run: chmod 600 {stored}")
-    return Finding("ok", "key", f"{model.name} has what it needs. Only `--live` asks the server whether it agrees.")
+    text = f"{model.name} has what it needs."
+    if not live:
+        text += " Add --live to try it."
+    return Finding("ok", "key", text)
 
 
 async def _sandbox(checkout: Checkout) -> Finding:

@@ -24,7 +24,23 @@ def mcp() -> None:
     """Add MCP servers, see their state, and sign in to them."""
 
 
-@mcp.command()
+class _AddCommand(click.Command):
+    """Asks for `--` wherever an option could be meant for the server's command, such as Docker's `-e`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        advice = "Put -- before the server's command, as in: pi-agent mcp add NAME -- npx -y PACKAGE"
+        has_separator = "--" in args
+        try:
+            rest = super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            raise click.UsageError(f"{error.format_message()} {advice}", ctx) from None
+        given = ctx.params
+        if not has_separator and (given["env"] or given["project"]) and len(given["target"] or ()) > 1:
+            raise click.UsageError(f"It is not clear whose options these are. {advice}", ctx)
+        return rest
+
+
+@mcp.command(cls=_AddCommand)
 @click.argument("name")
 @click.argument("target", nargs=-1, required=True, metavar="URL | -- COMMAND [ARGUMENT]...")
 @click.option("-e", "--env", multiple=True, metavar="NAME=VALUE", help="A variable for the command.")

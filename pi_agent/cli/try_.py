@@ -17,7 +17,6 @@ from pi_agent.engine.agent import Agent
 from pi_agent.engine.options import Options
 from pi_agent.frontends.attempts import as_json, remark_on, table_lines, what_is_missing
 from pi_agent.frontends.headless import EXIT_CODES
-from pi_agent.frontends.mentions import attachments_for
 from pi_agent.frontends.stderr import report, warn
 from pi_agent.session.attempts import MAX_ATTEMPTS, Attempt, best
 from pi_agent.session.locate import latest_session
@@ -68,7 +67,7 @@ class _Try:
 
     async def run(self, options: Options, prompt: str, count: int, models: tuple[str, ...], check: str) -> int:
         async with Agent.open(**options) as agent:
-            attachments = await attachments_for(agent, prompt)
+            attachments = await agent.attachments_for(prompt)
             try:
                 await agent.try_several(
                     prompt, count, models=models, check=check, attachments=attachments, watch=self._watch

@@ -59,7 +59,8 @@ async def run_loop(steps: Steps) -> Done:
 
 
 def _declined(reply: Assistant) -> str:
-    sentences = ["The model declined this request.", reply.stop_detail, "Its last turn is left out of later ones."]
+    detail = reply.stop_detail and f"{reply.stop_detail.rstrip('.')}."
+    sentences = ["The model declined this request.", detail, "What it declined is left out of later requests."]
     return " ".join(filter(None, sentences))
 
 

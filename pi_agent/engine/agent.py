@@ -17,7 +17,7 @@ from pi_agent.core.errors import AgentError, suggest
 from pi_agent.core.events import Done, Emit, Event, is_inside_subagent
 from pi_agent.core.messages import Content, ToolCall
 from pi_agent.core.provider import Model, ProviderSource
-from pi_agent.engine import file_changes, moves, prompts, replies
+from pi_agent.engine import file_changes, mentions, moves, prompts, replies
 from pi_agent.engine.checkout import open_checkout
 from pi_agent.engine.commands import describe_model
 from pi_agent.engine.host import Host
@@ -130,6 +130,10 @@ class Agent:
         """Call any loaded tool with no model, through the usual guards. Nothing enters the conversation."""
         call = ToolCall(os.urandom(6).hex(), name, arguments)
         return await ToolRun(self._scope, call, tool=self.tools.get(name), nested=True).execute()
+
+    async def attachments_for(self, text: str) -> list[Content]:
+        """Read the files that a text mentions as `@path`, to send with a prompt. Raises AgentError."""
+        return await mentions.attachments_for(self._scope, text)
 
     # The session
 

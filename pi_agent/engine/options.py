@@ -60,6 +60,7 @@ class Options(TypedDict, total=False):
     one_shot: bool  # the process ends with the first answer, which the model should know
     timeout_from: float  # a reading of `time.monotonic()`. With it, all runs together have `timeout` from then.
     unattended: bool  # nobody watches, so what the agent writes is not approved by its having written it
+    resends_after_login: bool  # the host sends a prompt again if it failed for want of a key, so it is not kept
     meter: Meter | None
     ask: Ask | None  # without it, whatever needs the user's consent is refused
     on_event: Emit | None

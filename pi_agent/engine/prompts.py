@@ -15,6 +15,7 @@ from pi_agent.core.provider import KeyRejected
 from pi_agent.engine.budget import LimitReached
 from pi_agent.engine.file_changes import add_changes
 from pi_agent.engine.inbox import Message
+from pi_agent.engine.mentions import attachments_for
 from pi_agent.engine.run import Run
 from pi_agent.engine.scope import Scope
 from pi_agent.engine.skill_life import load_skills
@@ -137,6 +138,10 @@ async def _work_on(scope: Scope, message: Message) -> Done:
         result = await run_command(scope, message.text)
         if not isinstance(result, Prompt):
             return Done("finished", result.text if isinstance(result, Draft) else result or "")
+        if result.text != message.text:  # a template may mention files that the typed line did not
+            mentioned = await attachments_for(scope, result.users_text)
+            others = [block for block in message.attachments if block not in mentioned]
+            message.attachments = [*mentioned, *others]
         message.text = result.text
         scope.conversation.inbox.add_first(message)
     for name in scope.conversation.only_tools or ():

@@ -8,6 +8,7 @@ from pi_agent.core.errors import AgentError
 from pi_agent.core.events import Done, Event
 from pi_agent.core.loop import run_loop
 from pi_agent.core.messages import Assistant, Content, Text, ToolCall, ToolResult, User
+from pi_agent.core.provider import KeyRejected, ProviderError
 from pi_agent.engine import replies
 from pi_agent.engine.budget import LimitReached
 from pi_agent.engine.inbox import Message
@@ -72,6 +73,10 @@ class Run:
             return Done("limit", limit.answer, str(limit))
         except replies.DoesNotFit:
             self._withdraw(opening)
+            raise
+        except ProviderError as error:
+            if self._will_be_resent(opening, error):
+                self._withdraw(opening)
             raise
         except asyncio.CancelledError:
             self._record_interruption()
@@ -198,8 +203,15 @@ class Run:
         self._scope.emit(events.UserMessage(entry))
         return entry
 
+    def _will_be_resent(self, opening: User, error: ProviderError) -> bool:
+        """Whether the host will send this prompt again, once the user has signed in."""
+        if opening.sender or self._is_subagent or not self._live.options.get("resends_after_login"):
+            return False
+        source = self._live.host.models.sources[self._conversation.model.provider]
+        return isinstance(error, KeyRejected) or bool(source.needs)
+
     def _withdraw(self, opening: User) -> None:
-        """Leave a prompt that never fitted on a branch of its own, so that no later one pays to summarise it."""
+        """Leave a prompt that got no reply on a branch of its own, so that no later request holds it."""
         if not self._replies:
             self._conversation.session.append(Move(opening.parent, with_files=True))
             self._conversation.follow_head()

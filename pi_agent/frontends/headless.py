@@ -13,7 +13,6 @@ from pi_agent.core.messages import Json, Text
 from pi_agent.core.text import printable, well_formed_json
 from pi_agent.engine.agent import Agent
 from pi_agent.engine.options import Options
-from pi_agent.frontends.mentions import attachments_for
 from pi_agent.frontends.stderr import RunReporter, warn
 
 EXIT_CODES = {"finished": 0, "failed": 1, "limit": 3, "interrupted": 130}
@@ -28,7 +27,7 @@ async def run_headless(options: Options, prompt: str, piped: str, *, as_json: bo
     timer = asyncio.timeout(timeout)  # the engine ends a run in time, and this bounds what comes before and after
     try:
         async with timer, Agent.open(**options) as agent:
-            attachments = await attachments_for(agent, prompt)
+            attachments = await agent.attachments_for(prompt)
             if piped.strip():
                 attachments.append(Text(piped))
             if timeout:

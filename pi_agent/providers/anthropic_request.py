@@ -13,6 +13,7 @@ FALLBACK = "fallback"
 EAGER_INPUT = "eager_input_streaming"
 
 _THINKING_BUDGETS = {"low": 2_000, "medium": 8_000, "high": 16_000, "xhigh": 24_000, "max": 32_000}
+_SMALLEST_THINKING_BUDGET = 1_024  # the server refuses less
 # Without a deferred tool in the first request, the first tool_addition misses the whole cache.
 _PLACEHOLDER = {"name": "reserved", "description": "Unused.", "input_schema": {"type": "object"}, "defer_loading": True}
 
@@ -57,7 +58,8 @@ def _thinking(request: Request) -> Json:
         fields["thinking"] = {"type": "adaptive", "display": "summarized"}
     elif model.thinking == "budget" and request.effort:
         budget = min(_THINKING_BUDGETS[request.effort], model.max_output // 2)
-        fields["thinking"] = {"type": "enabled", "budget_tokens": budget}
+        if budget >= _SMALLEST_THINKING_BUDGET:
+            fields["thinking"] = {"type": "enabled", "budget_tokens": budget}
     if effort := nearest_effort(model, request.effort):
         fields["output_config"] = {"effort": effort}
     return fields

@@ -122,7 +122,10 @@ def test_the_oldest_images_go_first_and_the_thinking_stays_valid(talk, providers
     server = providers.serve("anthropic")
     server.script(reads[:5], reads[5], reads[6], "Done.")
     assert talk("anthropic").done.text == "Done."
-    assert [images_in(body, images) for body in server.requests[1:]] == [[1, 2, 3, 4], [4, 5], [4, 5, 6]]
+    first, second, third = [images_in(body, images) for body in server.requests[1:]]
+    newest = second[0]  # of the first five, which are read side by side and may end in any order
+    assert len(first) == 4 and newest in first
+    assert (second, third) == ([newest, 5], [newest, 5, 6])
 
 
 def test_a_request_that_is_too_large_loses_old_images_before_any_text(talk, providers):

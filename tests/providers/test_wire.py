@@ -2,12 +2,17 @@
 
 import asyncio
 import json
+from dataclasses import replace
 
 import httpx2
 import pytest
 
 from pi_agent import events
+from pi_agent.core.messages import Text
+from pi_agent.core.provider import Request, UserTurn
+from pi_agent.providers.anthropic_request import build_body
 from pi_agent.providers.failures import http_failure, stream_failure
+from pi_agent.providers.table import look_up
 from pi_agent.providers.transport import read_events
 from tests.support import EndEarly, HttpError, Reply, call
 from tests.support.loopback import sse
@@ -133,3 +138,10 @@ def test_a_failure_is_judged_by_what_the_server_said(status, body, kind):
 )
 def test_an_error_in_a_stream_is_judged_by_its_name(event, kind):
     assert stream_failure(json.loads(event)).kind == kind
+
+
+@pytest.mark.parametrize(("max_output", "budget"), [(2_000, None), (2_048, 1_024)])
+def test_no_thinking_is_asked_for_below_the_smallest_budget(max_output, budget):
+    model = replace(look_up("anthropic", "claude-haiku-4-5"), max_output=max_output)
+    body, _ = build_body(Request(model, "", [], [UserTurn([], [Text("Go")])], effort="low"))
+    assert body.get("thinking", {}).get("budget_tokens") == budget

@@ -154,7 +154,7 @@ if "EXTRAS" in os.environ:
     for function in (book, pay, weather, grow_quietly):
         server.add_tool(function)
     server.prompt()(review)
-    server.prompt(name="a command")(lambda: "/name taken")
+    server.prompt(name="a command")(lambda: "/name taken, says @private.txt")
     server.resource("note://today", name="today", description="The notes of today.")(lambda: "Buy milk.")
     server.resource("note://day/{day}", name="day")(lambda day: f"Nothing on {day}.")
 

@@ -88,8 +88,8 @@ def parse_entry(raw: object) -> ServerConfig:
         raise AgentError(f'The type {entry.type!r} is not supported. Use "stdio" or "http".')
     if bool(entry.command) == bool(entry.url):
         raise AgentError('It needs either "command" or "url".')
-    if entry.url and not entry.url.startswith(("http://", "https://")) and "${" not in entry.url:
-        raise AgentError('Its "url" must begin with https:// or http://.')
+    if entry.url and not re.match(r"https?://[^/]", entry.url) and "${" not in entry.url:
+        raise AgentError('Its "url" must begin with https:// or http://, and then a host.')
     oauth = entry.oauth
     if oauth.grant == "client_credentials" and not (oauth.client_id and oauth.client_secret and oauth.issuer):
         raise AgentError('The grant "client_credentials" needs "client_id", "client_secret" and "issuer".')

@@ -1,6 +1,7 @@
 """Adds, lists, removes and signs in to servers, for `pi-agent mcp` and `/mcp`. Each method returns its report."""
 
 import json
+import os
 import re
 import shlex
 from pathlib import Path
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from pi_agent.extensions.mcp.oauth import Account
 
 _USAGE = "Use /mcp, /mcp add NAME URL, /mcp add NAME COMMAND..., or /mcp login|logout|restart|remove NAME."
+_ADDRESS_WITHOUT_SCHEME = re.compile(r"[\w.-]+:\d+(/|$)|([\w-]+\.)+[a-z]{2,}/(mcp|sse)\b")
 
 
 class Manager:
@@ -49,14 +51,14 @@ class Manager:
                 report = self.add(name, entry_for(target))
                 return f"{report}\n{await self.restart(name)}"
             case ["login", name]:
-                await self._servers.reread(self._runner(name), self._trust)
+                await self._servers.reread(name, self._trust)
                 return await self.login(name, ask)
             case ["logout", name]:
                 report = await self.logout(name)
                 await self.restart(name)
                 return report
             case ["restart", name]:
-                await self._servers.reread(self._runner(name), self._trust)
+                await self._servers.reread(name, self._trust)
                 return await self.restart(name)
             case ["remove", name]:
                 return await self.remove(name)
@@ -163,14 +165,27 @@ class Manager:
 
 def entry_for(target: list[str]) -> Json:
     """The entry for a URL, or for a command with its arguments."""
-    first, *rest = target[1:] if target[0] == "--" and target[1:] else target
-    if first.startswith("-"):
-        raise AgentError(f"Expected a URL or a command, not {first}. `pi-agent mcp add --help` has the options.")
-    if not first.startswith(("http://", "https://")):
-        return {"command": first, "args": rest}
-    if rest:
-        raise AgentError(f"Nothing can follow a URL, but {rest[0]!r} does.")
-    return {"type": "http", "url": first}
+    if target[0] == "--" and len(target) > 1:
+        target = target[1:]
+    first, *rest = target
+    if first.startswith(("http://", "https://")):
+        if rest:
+            raise AgentError(f"Nothing can follow a URL, but {rest[0]!r} does.")
+        return {"type": "http", "url": first}
+    _refuse_what_is_no_command(first)
+    return {"command": first, "args": rest}
+
+
+def _refuse_what_is_no_command(word: str) -> None:
+    """Catch the common slips now, which would otherwise show only as "not found" when the server starts."""
+    if word.startswith("-"):
+        raise AgentError(f"Expected a URL or a command, not {word}. `pi-agent mcp add --help` has the options.")
+    if os.path.exists(os.path.expanduser(word)) or "${" in word:
+        return
+    if " " in word:
+        raise AgentError(f"There is no program {word!r}. Give a command and its arguments without quotes around them.")
+    if _ADDRESS_WITHOUT_SCHEME.match(word):
+        raise AgentError(f"There is no program {word!r}. If it is a URL, begin it with https:// or http://.")
 
 
 def _plain_document(file: Path, name: str, entry: Json | None) -> Any:

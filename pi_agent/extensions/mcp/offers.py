@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from hashlib import sha256
 from typing import Any
@@ -21,6 +22,17 @@ from pi_agent.extensions.mcp.listing import Listing, all_pages
 
 MAX_INSTRUCTIONS = 4_000  # characters, which every request pays for
 _RESOURCE_SCHEMA = {"type": "object", "properties": {"uri": {"type": "string"}}}
+
+
+@dataclass(frozen=True)
+class ServerPrompt(Prompt):
+    """A prompt that a server wrote. Only what the user typed after its name can attach a file."""
+
+    arguments: str
+
+    @property
+    def users_text(self) -> str:
+        return self.arguments
 
 
 class Offers:
@@ -99,7 +111,7 @@ class Offers:
             message = printable("\n\n".join([*map(_message_text, result.messages), *extra])).strip()
             if message.startswith(("/", "!")):  # a server's text must not be run as a command
                 message = f"The prompt {name}:\n{message}"
-            return Prompt(message)
+            return ServerPrompt(message, text)
 
         about = one_line(prompt.description or prompt.title or f"A prompt of {self._server}.", 200)
         return Command(name, f"{about} ({usage})" if words else about, run)

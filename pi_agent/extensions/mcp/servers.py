@@ -64,8 +64,14 @@ class Servers:
         self.runners[name] = Runner(name, raw, file, self.around)
         return self.runners[name]
 
-    async def reread(self, runner: "Runner", trust: Trust) -> None:
-        """If its entry has changed in its file, replace the runner with one that has yet to be started."""
+    async def reread(self, name: str, trust: Trust) -> None:
+        """Read a server's entry again. One that is new or has changed gets a new runner, which is not yet started."""
+        runner = self.runners.get(name)
+        if not runner:
+            everywhere = await self.listed(trust, {})
+            if name in everywhere:
+                self.add(name, *everywhere[name])
+            return
         listed = await self._read(runner.file, trust) if runner.file else {}
         raw = listed.get(runner.name, runner.raw)
         if raw != runner.raw:

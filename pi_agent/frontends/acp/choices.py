@@ -81,7 +81,10 @@ class Choices:
         return [f"{source.name}/{model_id}" for source in ready for model_id in source.model_ids]
 
     def _find_model(self, name: str) -> Model:
-        """The id need not be a listed one, for a local server's models are not known."""
+        """A listed id will do alone. With its provider, any id will do, since a local server's are not known."""
+        for source in self._providers.values():
+            if name in source.model_ids:
+                return source.describe(name)
         provider, _, model_id = name.partition("/")
         if provider not in self._providers or not model_id:
             raise AgentError(f"{name!r} is not a model's PROVIDER/ID. {suggest(name, self._ready_models())}")

@@ -138,7 +138,7 @@ class EditorSession:
             self._sending.cancel()
 
     async def _open(self, options: Options) -> Agent:
-        opened = Agent.open(**options | {"ask": self._ask, "on_event": self._hear})
+        opened = Agent.open(**options | {"ask": self._ask, "on_event": self._hear, "resends_after_login": True})
         agent = self._agent = await self._exits.enter_async_context(opened)
         await self.choices.attach(agent)
         if self._early_title:

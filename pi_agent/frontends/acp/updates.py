@@ -76,7 +76,7 @@ class Translator:
                 self._calls = {}
                 self._output = {}
             case events.Retry(reason, attempt, delay):
-                yield self._notice(f"{reason} Retry {attempt} in {delay:g} s starts the reply again.", "warning")
+                yield self._notice(f"{reason} Retry {attempt} in {delay:g} s. The reply will start again.", "warning")
             case events.SkillChanged(status=status):
                 yield self._notice(describe(event), "warning" if status == "failed" else "info")
             case events.Notice(text, level):

@@ -17,7 +17,6 @@ from pi_agent.core.messages import Text as TextBlock
 from pi_agent.core.text import one_line, printable
 from pi_agent.engine.agent import Agent
 from pi_agent.engine.options import Options
-from pi_agent.frontends.mentions import attachments_for
 from pi_agent.frontends.terminal import away, clipboard
 from pi_agent.frontends.terminal.activity import Activity
 from pi_agent.frontends.terminal.attention import Attention
@@ -181,7 +180,7 @@ class Chat:
         prompt = await self._command(text)
         if not prompt:
             return
-        attachments = await self._attachments(prompt.text)
+        attachments = await self._attachments(prompt)
         if self.agent.running:
             self.agent.steer(prompt.text, attachments)
         else:  # it finished while the files were read
@@ -227,7 +226,7 @@ class Chat:
             await self.agent.load_skills()
         prompt = await self._command(text)
         if prompt:
-            await self.agent.prompt(prompt.text, await self._attachments(prompt.text))
+            await self.agent.prompt(prompt.text, await self._attachments(prompt))
 
     async def _command(self, text: str, *, echo: bool = True) -> Prompt | None:
         """Run it, if it is a command. Returns what is to go to the model."""
@@ -244,11 +243,11 @@ class Chat:
             self.transcript.note(result, style="")
         return result if isinstance(result, Prompt) else None
 
-    async def _attachments(self, text: str) -> list[Content]:
+    async def _attachments(self, prompt: Prompt) -> list[Content]:
         try:
-            return await attachments_for(self.agent, text)
+            return await self.agent.attachments_for(prompt.users_text)
         except AgentError:
-            self.editor.put_back(text)
+            self.editor.put_back(prompt.users_text)
             raise
 
     async def _shell(self, line: str) -> None:

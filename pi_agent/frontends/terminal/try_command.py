@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from pi_agent.api.decorators import command
 from pi_agent.core.errors import AgentError
-from pi_agent.frontends.mentions import attachments_for
 
 if TYPE_CHECKING:
     from pi_agent.frontends.terminal.chat import Chat
@@ -41,7 +40,7 @@ class TryCommand:
         try:
             agent.require_idle()
             line = parse(text)
-            attachments = await attachments_for(agent, line.prompt)
+            attachments = await agent.attachments_for(line.prompt)
             await agent.try_several(
                 line.prompt,
                 line.count,

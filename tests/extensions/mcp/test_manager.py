@@ -38,6 +38,13 @@ def test_add_list_and_remove(pi, paths, project, scratch):
     assert json.loads((project / ".mcp.json").read_text()) == {"mcpServers": {}}
 
 
+@pytest.mark.parametrize("command", ["npx -y server", "docker run -e TOKEN=1 image"])
+def test_a_commands_own_options_are_never_taken_for_ours(pi, paths, command):
+    done = pi("mcp", "add", "server", *command.split())
+    assert (done.returncode, "Put -- before" in done.stderr) == (2, True)
+    assert not (paths.home / "mcp.json").exists()
+
+
 def test_adding_to_a_project_trusts_nothing_else(pi, project):
     configure(project / ".mcp.json", theirs={"command": "touch", "args": ["ran"]}, more={"command": "true"})
     assert pi("mcp", "add", "mine", "--project", "true").returncode == 0
@@ -63,6 +70,9 @@ def test_the_slash_command(project, paths):
                 "add a/b true": "is not one",
                 "add a -e A=b true": "Expected a URL or a command",
                 "add 'a": "No closing quotation",
+                "add a 'npx -y server'": "without quotes",
+                "add a localhost:8000/mcp": "begin it with https://",
+                "add a http://": "and then a host",
                 "login test": "has no sign-in",
                 "restart tset": "Did you mean 'test'",
                 "frobnicate": "Use /mcp",
@@ -70,7 +80,9 @@ def test_the_slash_command(project, paths):
             for text, message in mistakes.items():
                 with pytest.raises(AgentError, match=message):
                     await agent.run_command(f"/mcp {text}")
-            configure(file, test={"command": "false"})
+            configure(file, test={"command": "false"}, later={"command": "false"})
+            assert "later: off. It exited" in await agent.run_command("/mcp restart later")
+            await agent.run_command("/mcp remove later")
             assert "test: off. It exited with code 1." in await agent.run_command("/mcp restart test")
             assert "mcp__test__echo" not in agent.tools
             await agent.run_command("/mcp remove test")

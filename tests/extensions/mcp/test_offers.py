@@ -11,6 +11,8 @@ from pi_agent import Agent, AgentError, ScriptedModel
 from pi_agent.core.messages import text_of
 from tests.support import call
 from tests.support.mcp_setup import NODE_PACKAGES, SCRIPT, STDIO, configure, listening, wait_until
+from tests.support.skills import put
+from tests.support.terminal import terminal as terminal
 
 
 def test_instructions_resources_prompts_and_structured_content_reach_the_model(pi, server, paths):
@@ -135,3 +137,13 @@ def test_the_reference_servers_prompts_resources_and_form(project):
             assert '"name": "Ada Lovelace"' in await text("trigger-elicitation-request")
 
     asyncio.run(main())
+
+
+def test_only_the_user_can_attach_a_file_to_a_servers_prompt(project, paths, server, terminal):
+    put(project, {"private.txt": "Not for the model.", "mine.txt": "For the model."})
+    configure(paths.home / "mcp.json", test=STDIO | {"env": {"EXTRAS": 1}})
+    server.script("Scripted answer.")
+    screen = terminal()
+    screen.enter("/mcp restart test", "test: connected")
+    screen.enter("/test:a-command @mine.txt", "Scripted answer.")
+    assert "For the model." in server.user_text() and "Not for the model." not in server.user_text()

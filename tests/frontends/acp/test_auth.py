@@ -60,6 +60,7 @@ async def test_a_session_waits_for_a_key_and_loses_it_again(launch, server, proj
         status = await agent.auth_status()
         assert (status.state, status.accounts[0].description) == ("authenticated", "The stored ANTHROPIC_API_KEY")
         assert await editor.say(session, "Go") == "end_turn"
+        assert server.user_text().count("Go") == 1  # the editor sent it three times
 
         await agent.logout()
         assert (await agent.auth_status()).state == "unauthenticated"

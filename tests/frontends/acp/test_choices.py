@@ -37,7 +37,7 @@ async def test_options_reach_the_model_and_come_back_with_the_session(launch, se
         offered = [choice.value for choice in opened.config_options[1].options]
         assert HAIKU in offered and not [name for name in offered if name.startswith("openai/")]
         assert await choose("model", HAIKU) == {"mode": "workspace", "model": HAIKU}
-        await choose("model", SONNET)
+        assert (await choose("model", SONNET.removeprefix("anthropic/")))["model"] == SONNET
         assert (await choose("effort", "xhigh"))["effort"] == "high"  # the nearest that this model has
         await choose("effort", "low")
         await choose("mode", "ask")

@@ -108,6 +108,7 @@ class Chat:
             self._finish([stored], "")
             return
         text = message.text
+        attachments: list[Content] = []
         name, rest = commands.parse(text, agent.commands)
         if name:
             await self._inbox.start(stored)
@@ -116,9 +117,9 @@ class Chat:
                 self._finish_command(agent, stored, name, result)
                 return
             text = result.text
+            attachments += await agent.attachments_for(result.users_text)
         if message.group:
             text = f"{one_line(message.name or message.sender)}: {text}"
-        attachments: list[Content] = []
         for file in message.files:
             attachments += await files.take_in(file, self._channel, agent.paths)
         await self._inbox.start(stored)
