@@ -45,7 +45,7 @@ _FIXED = {"ctrl-c", "up", "down", "backspace"}
 _MOVES = "up|down|left|right|home|end|pageup|pagedown|insert|delete"
 _SPECIAL = rf"enter|tab|shift-tab|backspace|f[1-9]|f1[0-2]|ctrl-(?:[a-z\\\]^_]|space)|(?:ctrl-)?(?:shift-)?(?:{_MOVES})"
 _CHARACTER = r"[!-Z\\-~]"  # all but `[`, since Alt-[ is how an escape sequence begins
-_PRESS = re.compile(rf"esc|(?:alt-)?(?:{_SPECIAL})|alt-{_CHARACTER}")
+_PRESS = rf"esc|(?:alt-)?(?:{_SPECIAL})|alt-{_CHARACTER}"  # not compiled here, as the first frame waits for this module
 
 KeysSetting = Mapping[str, str | Sequence[str]]
 Bindings = dict[str, list[str]]
@@ -78,7 +78,7 @@ def _checked_key(written: str, action: str) -> str:
     key = " ".join(presses)
     if len(key) == 1:
         raise AgentError(f"keys.{action}: {written!r} is needed for typing. Add ctrl- or alt- before it.")
-    if not presses or not all(_PRESS.fullmatch(press) for press in presses):
+    if not presses or not all(re.fullmatch(_PRESS, press) for press in presses):
         raise AgentError(
             f"keys.{action}: {written!r} is not a key that terminals report. "
             "Write one such as ctrl-k, alt-k, alt-enter, shift-up or f2, or [] for none."

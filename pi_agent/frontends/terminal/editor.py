@@ -10,7 +10,7 @@ from typing import Literal
 from prompt_toolkit.application import get_app
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.document import Document
-from prompt_toolkit.filters import Condition, FilterOrBool, vi_mode, vi_navigation_mode
+from prompt_toolkit.filters import Condition, FilterOrBool, vi_mode, vi_navigation_mode, vi_selection_mode
 from prompt_toolkit.formatted_text import AnyFormattedText
 from prompt_toolkit.input.ansi_escape_sequences import ANSI_SEQUENCES
 from prompt_toolkit.key_binding import DynamicKeyBindings, KeyBindings
@@ -53,7 +53,7 @@ def input_window(control: BufferControl) -> Window:
 def _margin(line: int, wraps: int) -> AnyFormattedText:
     if line or wraps:
         return "  "
-    return [("bold ansicyan", "‹ " if vi_navigation_mode() else "› ")]
+    return [("bold ansicyan", "‹ " if vi_navigation_mode() or vi_selection_mode() else "› ")]
 
 
 class Editor:

@@ -7,6 +7,7 @@ from prompt_toolkit.enums import EditingMode
 
 from pi_agent.api.decorators import command
 from pi_agent.config.settings import Settings
+from pi_agent.core.errors import AgentError
 from pi_agent.core.text import words_of
 from pi_agent.frontends.terminal.dialogs import InputDialog
 from pi_agent.frontends.terminal.keymap import Keymap
@@ -73,7 +74,8 @@ class Preferences:
     async def settings(self, text: str) -> str | None:
         """Change your settings: /settings [KEY [VALUE]]. The value `default` takes one out."""
         key, _, typed = text.partition(" ")
-        key = key or await self._choose_key()
+        if not key or (not typed and isinstance(self._file().get(key), dict)):
+            key = await self._choose_key(table=key)
         if not key:
             return None
         typed = typed.strip() or await self._ask_for_value(key)
@@ -86,11 +88,15 @@ class Preferences:
 
         return SettingsFile(self._chat.agent.paths)
 
-    async def _choose_key(self) -> str:
+    async def _choose_key(self, table: str) -> str:
+        """Pick one of this table's settings, or of all if no table is named."""
         from pi_agent.config.editing import as_text, flattened
 
         file = self._file()
-        choices = [Choice(key, key, as_text(value) or "not set") for key, value in flattened(file.values()).items()]
+        values = flattened(file.get(table), f"{table}.") if table else flattened(file.values())
+        if not values:
+            raise AgentError(f"{table} is empty. Add to it with /settings {table}.NAME.KEY VALUE.")
+        choices = [Choice(key, key, as_text(value) or "not set") for key, value in values.items()]
         return await self._chat.dialogs.pick(f"Settings in {with_tilde(file.path)}", choices, preview=_about) or ""
 
     async def _ask_for_value(self, key: str) -> str:
