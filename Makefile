@@ -1,5 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest -q -rfEs -n auto --dist worksteal
+NPM_PACKAGES := @modelcontextprotocol/server-everything@2026.8.31 @modelcontextprotocol/conformance@0.1.16 \
+	@agentclientprotocol/sdk@2.14.0 acpx@0.19.1
 
 .PHONY: demo test test-slow conformance check
 
@@ -7,12 +10,12 @@ demo: .venv/installed
 	@$(BIN)/pi-agent demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q -n auto
+	$(PYTEST)
 
-test-slow: .venv/installed-dev .venv/installed-synapse .venv/installed-conformance
-	$(BIN)/pytest -q -n auto -m slow -rs
+test-slow: .venv/installed-dev .venv/installed-synapse .venv/installed-npm
+	$(PYTEST) -m slow
 
-conformance: .venv/installed-dev .venv/installed-conformance
+conformance: .venv/installed-dev .venv/installed-npm
 	$(BIN)/pytest -q -m slow -rsx tests/extensions/mcp/test_conformance.py
 
 check: .venv/installed-dev
@@ -40,8 +43,6 @@ $(BIN)/uv:
 	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv/synapse matrix-synapse==1.163.2
 	@touch $@
 
-# MCP's conformance suite, with the Node that it needs. Without npm, its tests are skipped and say so.
-.venv/installed-conformance: | $(BIN)/uv
-	@if command -v npm >/dev/null; then \
-		npm install --silent --prefix .venv/conformance node@22.24.0 @modelcontextprotocol/conformance@0.1.16 && touch $@; \
-	fi
+# MCP's reference server and conformance suite, ACP's schema and a real ACP client. Without npm, their tests are skipped.
+.venv/installed-npm: Makefile | $(BIN)/uv
+	@if command -v npm >/dev/null; then npm install --silent --prefix .venv/npm $(NPM_PACKAGES) && touch $@; fi

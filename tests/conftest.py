@@ -1,5 +1,6 @@
 """Every test gets a scratch home and a clean environment, so none can reach a real key, endpoint or session."""
 
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -8,7 +9,8 @@ import pytest
 
 from pi_agent.config.paths import Paths
 from tests.support import KEY, MessagesServer
-from tests.support.command import Command
+from tests.support.command import Command, warm_command
+from tests.support.skips import NOT_FOR_HERE
 
 # The sandbox lets commands write to the system's temporary folders, so "outside the project" must lie elsewhere.
 SCRATCH_ROOT = Path(os.environ.get("PI_AGENT_TEST_DIR") or Path.home() / ".pi-agent-tests").resolve()
@@ -18,7 +20,44 @@ PASSED_THROUGH = {
     *("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS", "PIP_TRUSTED_HOST"),
     *("UV_INDEX", "UV_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INSECURE_HOST", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS"),
 }
+MAX_WORKERS = 16  # beyond this, collecting the tests in each costs more than it gains
 NOWHERE = "http://127.0.0.1:0"  # nothing can listen on port 0
+
+
+def pytest_addoption(parser):
+    parser.addoption("--fresh-commands", action="store_true", help="Start a new process for each run of pi-agent.")
+    parser.addoption("--no-skips", action="store_true", help="Fail a skipped test, unless it is for another system.")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Twice the cores, since tests often wait for a timer, a terminal or the disk."""
+    return min(2 * os.cpu_count(), MAX_WORKERS)
+
+
+def pytest_collection_modifyitems(items):
+    """In each file, the first test of the command starts it as a user does, with all its imports."""
+    first_by_file = {}
+    for item in items:
+        if "pi" in item.fixturenames:
+            first_by_file.setdefault(item.path, item)
+    for item in first_by_file.values():
+        item.add_marker("fresh_commands")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # what was imported stays, so no search for garbage need visit it
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if item.config.option.no_skips and report.skipped and not hasattr(report, "wasxfail"):
+        _file, _line, reason = report.longrepr
+        if NOT_FOR_HERE not in reason:
+            report.outcome = "failed"
+            report.longrepr = f"This run allows no skips. {reason}"
+    return report
 
 
 @pytest.fixture
@@ -81,8 +120,21 @@ def env(clean_environment, server):
     return {**clean_environment, "ANTHROPIC_BASE_URL": server.url, "ANTHROPIC_API_KEY": KEY}
 
 
+@pytest.fixture(scope="session")
+def warm():
+    """The process of `support/warm_command.py`. Its home is empty, and only its imports could look there."""
+    with tempfile.TemporaryDirectory() as home:
+        variables = {name: os.environ[name] for name in ("PATH", "LANG") if name in os.environ}
+        with warm_command({**variables, "HOME": home}) as channel:
+            yield channel
+
+
 @pytest.fixture
-def pi(project, env):
-    command = Command(project, env)
+def pi(request, project, env):
+    """Runs the command in the project."""
+    if request.config.option.fresh_commands or request.node.get_closest_marker("fresh_commands"):
+        command = Command(project, env)
+    else:
+        command = Command(project, env, request.getfixturevalue("warm"))
     yield command
     command.close()

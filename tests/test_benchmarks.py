@@ -5,9 +5,9 @@ import sys
 import time
 from pathlib import Path
 
-import pytest
+from tests.support.skips import linux_only
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="The benchmarks read /proc.")
+pytestmark = linux_only("The benchmarks read /proc.")
 
 
 def test_an_agent_that_does_nothing_gets_no_figure():

@@ -10,6 +10,8 @@ from uv import find_uv_bin
 from tests.support import call
 from tests.support.skills import WORD_COUNT, write
 
+pytestmark = pytest.mark.slow  # each downloads and installs every dependency
+
 
 @pytest.mark.parametrize("kind", ["wheel", "git"])
 def test_an_installed_copy_writes_a_skill_and_keeps_it(kind, pi, server, env, scratch, pytestconfig):

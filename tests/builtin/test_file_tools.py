@@ -16,6 +16,7 @@ from pi_agent.core.errors import AgentError
 from pi_agent.core.images import fit_image
 from pi_agent.core.text import MAX_BYTES
 from pi_agent.engine.output import cap
+from tests.support.skips import root_only
 from tests.support.toolbox import toolbox_fixture  # noqa: F401
 
 
@@ -140,7 +141,7 @@ def test_a_hard_link_survives(box, project, file, content):
     assert (project / "twin").read_text() == content
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+@root_only
 def test_the_owner_survives(box, file):
     file.write_text("old")
     os.chown(file, 1234, 5678)

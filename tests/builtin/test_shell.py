@@ -11,12 +11,13 @@ from pi_agent.core.errors import AgentError
 from pi_agent.core.text import MAX_BYTES
 from pi_agent.sandbox import capture
 from pi_agent.sandbox.backends import find_backend
+from tests.support.skips import linux_only
 from tests.support.toolbox import Lifeline, eventually, toolbox_fixture  # noqa: F401
 
 KEY = "sk-test-0123456789abcdef"
 MODE = "workspace" if find_backend() else "full"
 ESCAPEE = f'{sys.executable} -c \'import os, time; os.setsid(); open("ready", "w"); time.sleep(600)\''
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="only Linux can find a process that left its group")
+finds_escapees = linux_only("only Linux can find a process that left its group")
 
 
 @pytest.fixture
@@ -78,7 +79,7 @@ def test_a_timeout_ends_children_that_ignore_term(box, project):
     assert eventually(lambda: not line.held())
 
 
-@linux_only
+@finds_escapees
 def test_a_cancel_ends_even_a_child_that_left_the_session(box, project):
     line = Lifeline(project)
 
@@ -106,7 +107,7 @@ with asyncio.Runner() as runner:
 """
 
 
-@linux_only
+@finds_escapees
 @pytest.mark.parametrize("mode", sorted({MODE, "full"}))
 def test_nothing_outlives_an_agent_that_is_killed(project, mode):
     line = Lifeline(project)
@@ -121,7 +122,7 @@ def test_nothing_outlives_an_agent_that_is_killed(project, mode):
     assert not (project / "late").exists()
 
 
-@linux_only
+@finds_escapees
 def test_a_command_that_kills_its_parent_costs_one_result(box, project):
     line = Lifeline(project)
     assert box.bash("kill $PPID; echo spared").text == "spared"

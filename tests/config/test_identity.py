@@ -14,6 +14,7 @@ from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError
 from pi_agent.extensions.bundle import Bundle
 from pi_agent.extensions.trust import Trust
+from tests.support.skips import skip_on_this_kernel
 
 REPOSITORY = "git init -qb main; echo 1 >a; git add a; git commit -qm one"
 SKILL = Bundle("project:words", {"words.py": b"import pi_agent\n"})
@@ -28,7 +29,7 @@ def sh(folder, script):
 @pytest.fixture(autouse=True)
 def _needs_birth_times(project):
     if birth_of(project) == UNKNOWN:
-        pytest.skip("this file system keeps no birth times")
+        skip_on_this_kernel("this file system keeps no birth times")
 
 
 REFILL = "find . -mindepth 1 -delete; git init -q; echo 2 >b"

@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import sys
 import time
 from pathlib import Path
 from types import ModuleType
@@ -18,9 +17,10 @@ from pi_agent.extensions.workers.shortcuts import find_shortcut, spec_from_short
 from tests.support import call
 from tests.support.agents import open_bench
 from tests.support.skills import put, skill
+from tests.support.skips import linux_only
 from tests.support.wheels import index_of
 
-pytestmark = [pytest.mark.anyio, pytest.mark.skipif(sys.platform != "linux", reason="They read /proc.")]
+pytestmark = [pytest.mark.anyio, linux_only("They read /proc.")]
 
 SLEEPER = "__import__('subprocess').Popen(['sleep', '600'], start_new_session=True).pid"
 

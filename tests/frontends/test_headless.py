@@ -9,6 +9,7 @@ from PIL import Image
 
 from tests.support import KEY, Reply, call
 from tests.support.skills import put
+from tests.support.skips import linux_only
 
 
 def test_piped_input_joins_the_prompt_as_data(pi, server, project):
@@ -77,7 +78,7 @@ def test_a_closed_stdin_is_an_empty_one(pi, server):
     assert pi("-p", "hi", preexec_fn=lambda: os.close(0)).stdout == "One.\n"
 
 
-@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+@linux_only("needs /dev/full")
 @pytest.mark.parametrize("words", [["-p", "hi"], ["--mode", "json", "hi"], ["sessions", "list", "--json"]])
 def test_output_that_cannot_be_written_is_one_line_and_a_failure(pi, server, words):
     server.default = "One."

@@ -11,6 +11,7 @@ from pi_agent.core.messages import ToolSpec
 from pi_agent.sandbox.consent import ALWAYS, ONCE, REFUSE
 from tests.support import KEY, call
 from tests.support.skills import put, write
+from tests.support.skips import linux_only
 from tests.support.toolbox import needs_sandbox, toolbox_fixture  # noqa: F401
 
 SECRETS = [
@@ -33,7 +34,7 @@ def test_file_tools_stay_out_of_secrets_even_through_links(toolbox, home, projec
     assert toolbox(permissions="full")("read", path=str(secret)).text == "hunter2"
 
 
-@pytest.mark.skipif(not os.path.exists("/proc/self"), reason="there is no /proc")
+@linux_only("there is no /proc")
 def test_read_does_not_show_the_agents_environment(toolbox):
     assert "keeps tools out" in toolbox()("read", path="/proc/self/environ").text
 

@@ -10,9 +10,11 @@ import pytest
 
 from pi_agent.config.paths import Paths
 from pi_agent.sandbox import backends
+from tests.support.skips import NOT_FOR_HERE, linux_only, skip_for_bubblewrap, skip_on_this_kernel
 from tests.support.toolbox import needs_sandbox, toolbox_fixture  # noqa: F401
 
 pytestmark = needs_sandbox
+default_backend_only = pytest.mark.parametrize("backend", ["default"], indirect=True)
 GIT = "git -c user.name=a -c user.email=a@example.com"
 
 
@@ -20,7 +22,7 @@ GIT = "git -c user.name=a -c user.email=a@example.com"
 def backend(request, monkeypatch):
     if request.param == "bubblewrap":
         if not backends._bubblewrap_works():
-            pytest.skip("bubblewrap is not installed, or may not make namespaces")
+            skip_for_bubblewrap()
         monkeypatch.setattr(backends, "_landlock_abi", lambda: 0)
     return request.param
 
@@ -29,7 +31,7 @@ def whole(box):
     """Skip where the sandbox has said that it cannot do all that it was asked."""
     assert box.bash("true").text == "[No output.]"
     if box.events:
-        pytest.skip(box.events[0].text)
+        skip_on_this_kernel(box.events[0].text)
     return box
 
 
@@ -112,9 +114,10 @@ def test_sessions_in_the_project_are_hidden_and_git_does_not_notice(toolbox, pro
     assert box.bash("touch new; git status --short --untracked-files=no; cat sessions/example").text == "public"
 
 
-def test_git_cannot_commit_a_hidden_folder_as_deleted(toolbox, project, backend):
-    if backend != "default" or backends.find_backend() != "landlock" or os.system("unshare -Urm true 2>/dev/null"):
-        pytest.skip("only the agent's own mounts keep a hidden folder's names")
+@default_backend_only
+def test_git_cannot_commit_a_hidden_folder_as_deleted(toolbox, project):
+    if backends.find_backend() != "landlock" or os.system("unshare -Urm true 2>/dev/null"):
+        skip_on_this_kernel("only the agent's own mounts keep a hidden folder's names")
     shell(f"mkdir -p secrets/a; echo x > secrets/a/key; git init -q; git add .; {GIT} commit -m one", project)
     result = whole(toolbox(hidden=("secrets",))).bash(f"cat secrets/a/key; {GIT} commit -am two")
     assert result.failed and "likely cause" in result.text
@@ -141,16 +144,16 @@ def test_an_extra_folder_is_writable_for_one_process(toolbox, paths, mode):
     assert box.bash(f"touch {folder}/c").failed and box.bash(f"ls {folder}").text == "a"
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="there is no /proc")
+@linux_only("there is no /proc")
 def test_the_agent_is_out_of_reach(toolbox):
     box = toolbox()
     assert box.bash(f"cat /proc/{os.getpid()}/environ > /dev/null").failed
     if 0 < backends._landlock_abi() < 6:
-        pytest.skip("this kernel's Landlock cannot stop signals")
+        skip_on_this_kernel("this kernel's Landlock cannot stop signals")
     assert box.bash(f"kill -0 {os.getpid()}").failed
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="Seatbelt leaves the loopback open")
+@linux_only("Seatbelt leaves the loopback open")
 @pytest.mark.parametrize("network", [True, False])
 def test_the_network_setting_covers_tcp_and_udp(toolbox, network):
     box = whole(toolbox(network=network))
@@ -163,9 +166,10 @@ def test_the_network_setting_covers_tcp_and_udp(toolbox, network):
         assert udp.recv(10) == (b"inside" if network else b"outside")
 
 
-def test_without_namespaces_landlock_says_what_it_cannot_stop(toolbox, project, scratch, monkeypatch, backend):
-    if backend != "default" or backends._landlock_abi() < 3:
-        pytest.skip("this is about Landlock")
+@default_backend_only
+def test_without_namespaces_landlock_says_what_it_cannot_stop(toolbox, project, scratch, monkeypatch):
+    if backends._landlock_abi() < 3:
+        skip_on_this_kernel("this is about Landlock")
     monkeypatch.setattr(backends, "_mounts", lambda *_, **__: [("/no/such/place", "none")])  # fails as a refusal would
     monkeypatch.setattr(backends, "_bubblewrap_works", lambda: False)
     box = toolbox(session_dir="sessions")
@@ -174,9 +178,10 @@ def test_without_namespaces_landlock_says_what_it_cannot_stop(toolbox, project, 
     assert f"cannot stop commands from reading or changing {project}/sessions" in warning.text
 
 
-def test_without_namespaces_landlock_cuts_the_network(toolbox, monkeypatch, backend):
-    if backend != "default" or backends._landlock_abi() < 10:
-        pytest.skip("this needs a Landlock that covers UDP")
+@default_backend_only
+def test_without_namespaces_landlock_cuts_the_network(toolbox, monkeypatch):
+    if backends._landlock_abi() < 10:
+        skip_on_this_kernel("this needs a Landlock that covers UDP")
     monkeypatch.setattr(backends, "_mounts", lambda *_, **__: [("/no/such/place", "none")])
     monkeypatch.setattr(backends, "_bubblewrap_works", lambda: False)
     box = toolbox(network=False)
@@ -226,7 +231,7 @@ def test_ordinary_work_does_not_notice(toolbox, project):
         assert not result.failed, result.text
 
 
-@pytest.mark.skipif(os.system("unshare -Urm true 2>/dev/null"), reason="this system forbids namespaces")
+@pytest.mark.skipif(os.system("unshare -Urm true 2>/dev/null"), reason=f"{NOT_FOR_HERE}it forbids namespaces")
 @pytest.mark.parametrize("online", [True, False])
 def test_a_change_in_the_home_does_not_cut_a_server_off(toolbox, home, online):
     plant(home)
@@ -245,8 +250,9 @@ def test_a_denial_is_noticed_behind_a_pipe_and_a_missing_mode_bit_is_not_one(too
     assert "likely cause" not in box.bash("echo true > s.sh; ./s.sh").text
 
 
-def test_a_cache_can_be_linked_into_the_project(toolbox, home, backend):
-    if backend != "default" or backends.find_backend() == "bubblewrap":
-        pytest.skip("bubblewrap mounts each writable folder")
+@default_backend_only
+def test_a_cache_can_be_linked_into_the_project(toolbox, home):
+    if backends.find_backend() == "bubblewrap":
+        skip_on_this_kernel("bubblewrap mounts each writable folder")
     plant(home)
     assert not whole(toolbox()).bash("echo > ~/.cache/a && ln ~/.cache/a linked").failed

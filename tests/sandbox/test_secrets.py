@@ -16,6 +16,7 @@ from pi_agent.sandbox import backends
 from pi_agent.sandbox.consent import ALWAYS, REFUSE
 from tests.support import call
 from tests.support.skills import put, write
+from tests.support.skips import skip_for_bubblewrap, skip_on_this_kernel
 from tests.support.terminal import DOWN, ENTER
 from tests.support.terminal import terminal as terminal
 from tests.support.toolbox import eventually, needs_sandbox, toolbox_fixture  # noqa: F401
@@ -41,11 +42,11 @@ def size() -> int:
 def backend(request, monkeypatch):
     if request.param == "bubblewrap":
         if not backends._bubblewrap_works():
-            pytest.skip("bubblewrap does not work here")
+            skip_for_bubblewrap()
         monkeypatch.setattr(backends, "_landlock_abi", lambda: 0)
     if request.param == "older Landlock":  # only the plan is as for one: the kernel is still this machine's
         if backends._landlock_abi() < 9:
-            pytest.skip("that is the default here")
+            skip_on_this_kernel("that is the default here")
         monkeypatch.setattr(backends, "_landlock_abi", lambda: 8)
     return request.param
 

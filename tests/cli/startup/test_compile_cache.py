@@ -6,8 +6,11 @@ import sys
 import pytest
 
 from pi_agent.cli.startup import compile_cache
+from tests.support.skips import NOT_FOR_HERE
 
-pytestmark = pytest.mark.skipif(sys.version_info[:2] > compile_cache.NEWEST_KNOWN_PYTHON, reason="an unknown Python")
+pytestmark = pytest.mark.skipif(
+    sys.version_info[:2] > compile_cache.NEWEST_KNOWN_PYTHON, reason=f"{NOT_FOR_HERE}an unknown Python"
+)
 
 # `__name__` makes the module-level patterns count as ours.
 PROGRAM = r"""

@@ -13,6 +13,7 @@ from pi_agent.session.session import Session
 from tests import support
 from tests.engine.attempts.helpers import make_repository, play, results_of
 from tests.support.agents import open_bench
+from tests.support.processes import is_running
 from tests.support.skills import put
 
 pytestmark = pytest.mark.anyio
@@ -122,7 +123,7 @@ async def test_a_cancel_keeps_what_was_done_and_leaves_nothing(project, paths, s
         with pytest.raises(AgentError, match="Interrupted"):
             await agent.try_several("Go.", 2, watch=cancel_when_one_is_done)
         assert not list(paths.attempts.iterdir())
-        assert "sleep 987.1" not in subprocess.check_output(["ps", "-e", "-o", "args"], text=True)
+        assert not is_running("sleep 987.1")
         for attempt in seen:
             await agent.branch(attempt.label, restore_files=True)
             assert (project / "app.py").read_text() == {"finished": "1\n", "interrupted": "2\n"}[attempt.state]

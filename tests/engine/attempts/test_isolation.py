@@ -11,6 +11,7 @@ from pi_agent.sandbox import backends, pool
 from tests.engine.attempts.helpers import git, make_repository, play, results_of
 from tests.support import call
 from tests.support.skills import put
+from tests.support.skips import skip_for_bubblewrap
 
 pytestmark = pytest.mark.anyio
 
@@ -30,12 +31,18 @@ def install():
 """
 
 
-@pytest.fixture(params=["mounts", "bubblewrap", "no mounts", "no sandbox"])
+SANDBOXES = ["mounts", "bubblewrap", "no mounts"]
+in_each_sandbox = pytest.mark.parametrize("mode", SANDBOXES, indirect=True)
+
+
+@pytest.fixture(params=[*SANDBOXES, "no sandbox"])
 def mode(request, monkeypatch):
     if request.param == "no sandbox":
         return "full"
-    if not backends.find_backend() or (request.param == "bubblewrap" and not backends._bubblewrap_works()):
-        pytest.skip("That sandbox does not work here.")
+    if not backends.find_backend():
+        pytest.skip("This system has no sandbox.")
+    if request.param == "bubblewrap" and not backends._bubblewrap_works():
+        skip_for_bubblewrap()
     wanted = {"mounts": lambda plan: True, "bubblewrap": lambda plan: plan.wrapper}
     keep = wanted.get(request.param, lambda plan: not plan.has_stand_ins)
     monkeypatch.setattr(pool, "plans", lambda layout: filter(keep, backends.plans(layout)))
@@ -106,9 +113,8 @@ async def test_the_projects_own_path_leads_to_the_copy(project, paths, server, m
 
 
 @pytest.mark.parametrize("linked", [False, True], ids=["repository", "worktree"])
+@in_each_sandbox
 async def test_an_attempt_cannot_write_to_the_project_or_to_another(project, scratch, paths, server, mode, linked):
-    if mode == "full":
-        pytest.skip("There is no sandbox.")
     make_repository(project)
     folder = project
     if linked:
@@ -159,9 +165,8 @@ async def test_attempts_work_in_a_worktree_that_lies_in_the_agents_home(project,
     assert attempt.passed
 
 
+@in_each_sandbox
 async def test_what_the_settings_hide_stays_hidden_in_the_copy(project, paths, server, mode):
-    if mode == "full":
-        pytest.skip("There is no sandbox.")
     make_repository(project)
     put(project, {"private/plans.txt": "world domination\n"})
     put(paths.home, {"config.toml": 'hidden = ["private"]\n'})

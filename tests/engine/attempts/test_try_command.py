@@ -1,7 +1,6 @@
 """`pi-agent try` and `/try`, as a user runs them."""
 
 import json
-import subprocess
 import time
 
 import pytest
@@ -10,6 +9,7 @@ from pi_agent import AgentError
 from pi_agent.frontends.terminal.try_command import TryLine, parse
 from tests.engine.attempts.helpers import MODELS, git, make_repository, play
 from tests.support import call
+from tests.support.processes import is_running
 from tests.support.terminal import ENTER, terminal  # noqa: F401
 
 DOWN = "\x1b[B"
@@ -67,18 +67,15 @@ def test_pick_fails_if_an_edit_made_meanwhile_keeps_out_part_of_the_attempt(pi, 
 
 
 def test_a_kill_loses_no_finished_attempt_and_the_next_start_tidies_up(pi, project, paths, server):
-    def sleeps():
-        return "\nsleep 987.2" in subprocess.check_output(["ps", "-e", "-o", "args"], text=True)
-
     def stored():
         return [file for file in paths.home.glob("sessions/*/*.jsonl") if '"label"' in file.read_text()]
 
     refs = git(project, "for-each-ref") + git(project, "worktree", "list")
     play(server, writes("kept\n"), [call("bash", command="mkdir -p a/b; chmod 500 a; sleep 987.2; true")])
     process = pi.start("try", "Go.", "-n", 2)
-    wait_until(lambda: sleeps() and stored())
+    wait_until(lambda: is_running("sleep 987.2") and stored())
     process.kill()
-    wait_until(lambda: not sleeps())
+    wait_until(lambda: not is_running("sleep 987.2"))
     assert list(paths.attempts.iterdir())
 
     server.script("Hello.")

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ import pytest
 
 from tests.support.mcp_setup import BROWSER
 
-PROGRAMS = Path(__file__).parents[3] / ".venv/conformance/node_modules/.bin"
+PROGRAMS = Path(__file__).parents[3] / ".venv/npm/node_modules/.bin"
 CLIENT = f"{sys.executable} -P {Path(__file__).with_name('conformance_client.py')}"
 
 PASSING = """
@@ -32,8 +33,17 @@ SCENARIOS = [
     *(pytest.param(name, marks=pytest.mark.xfail(reason=reason, strict=True)) for name, reason in FAILING.items()),
 ]
 
+
+def node_version():
+    """The major version of Node, or 0 if there is none."""
+    if not shutil.which("node"):
+        return 0
+    return int(subprocess.check_output(["node", "--print", "parseInt(process.versions.node)"]))
+
+
 pytestmark = [
     pytest.mark.slow,
+    pytest.mark.skipif("node_version() < 22", reason="Needs Node 22 or newer."),
     pytest.mark.skipif(not (PROGRAMS / "conformance").exists(), reason="Needs npm, and `make conformance`."),
 ]
 
@@ -41,7 +51,7 @@ pytestmark = [
 def suite(project, *arguments):
     env = {**os.environ, "BROWSER": BROWSER}
     preload = Path(__file__).with_name("loopback_only.cjs")
-    command = [PROGRAMS / "node", "--require", preload, PROGRAMS / "conformance", *arguments]
+    command = ["node", "--require", preload, PROGRAMS / "conformance", *arguments]
     return subprocess.run(command, cwd=project, env=env, capture_output=True, text=True, timeout=180)
 
 

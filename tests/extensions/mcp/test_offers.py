@@ -116,7 +116,7 @@ def test_a_page_opens_only_with_consent(project, monkeypatch):
 REFERENCE = NODE_PACKAGES / "node_modules/.bin/mcp-server-everything"
 
 
-@pytest.mark.skipif(not REFERENCE.exists(), reason="Needs npm's @modelcontextprotocol/server-everything in .venv/npm.")
+@pytest.mark.skipif(not REFERENCE.exists(), reason="Needs Node, and `make .venv/installed-npm`.")
 def test_the_reference_servers_prompts_resources_and_form(project):
     async def ask(question):
         if question.options:

@@ -320,7 +320,7 @@ def test_the_sdk_is_not_imported_without_a_server(pi, server):
 
 @pytest.mark.skipif(
     not (shutil.which("npx") and (NODE_PACKAGES / "node_modules/.bin/mcp-server-everything").exists()),
-    reason="Needs Node and `npm install --prefix .venv/npm @modelcontextprotocol/server-everything`.",
+    reason="Needs Node, and `make .venv/installed-npm`.",
 )
 def test_the_reference_server(pi, server, paths):
     npx = {"command": "npx", "args": ["--offline", "mcp-server-everything"], "cwd": str(NODE_PACKAGES)}

@@ -24,7 +24,7 @@ pytestmark = [
     pytest.mark.skipif(not find_backend(), reason="This system has no sandbox."),
     pytest.mark.skipif(
         not (shutil.which("node") and ACPX.exists() and SCHEMA.exists()),
-        reason="Needs Node, and the npm packages that .ci/run installs.",
+        reason="Needs Node, and `make .venv/installed-npm`.",
     ),
 ]
 

@@ -3,14 +3,13 @@
 import io
 import json
 import re
-import sys
 
 import PIL.Image
-import pytest
 
 from tests.frontends.serve.channels.conftest import OWNER, code_in, until
 from tests.support import HttpError, Stall, call
 from tests.support.skills import put, write
+from tests.support.skips import linux_only
 from tests.support.telegram_server import TOKEN, Fault
 
 GUEST = 8
@@ -316,7 +315,7 @@ def pid() -> int:
 '''
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc.")
+@linux_only("It reads /proc.")
 def test_a_command_cannot_read_the_memory_of_a_channel(serving, telegram, server, paths):
     with (paths.home / "skills/telegram/skill.py").open("a") as skill:
         skill.write(OWN_PID)
