@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 from pi_agent.api.context import Context
 from pi_agent.api.decorators import Draft, Prompt, ToolOptions
 from pi_agent.api.tools import Call, CommandResult, Output
+from pi_agent.core.dialects import as_list, parsed_if_json
 from pi_agent.core.errors import AgentError, explain
 from pi_agent.core.messages import Content, Image, Json, Text, ToolSpec
 from pi_agent.core.text import TOO_DEEP, is_too_deep, well_formed
@@ -102,13 +103,10 @@ class Function:
             value = mended[str(name)]
             if value is None and self.parameters[str(name)].default is not inspect.Parameter.empty:
                 del mended[str(name)]
-                continue
-            if isinstance(value, str) and problem["type"] in ("list_type", "dict_type", "model_type"):
-                try:
-                    value = json.loads(value, strict=False)
-                except (ValueError, RecursionError):
-                    continue
-            mended[str(name)] = [value] if problem["type"] == "list_type" and isinstance(value, dict) else value
+            elif problem["type"] == "list_type":
+                mended[str(name)] = as_list(value)
+            elif problem["type"] in ("dict_type", "model_type"):
+                mended[str(name)] = parsed_if_json(value)
         return mended
 
     def _complaint(self, error: pydantic.ValidationError) -> str:

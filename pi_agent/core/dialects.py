@@ -42,7 +42,23 @@ def in_our_shape(call: ToolCall) -> ToolCall:
         arguments = _with_list_of_edits(arguments)
     if call.name == "write":
         arguments = _with_text_content(arguments)
-    return call if arguments == call.arguments else replace(call, arguments=arguments)
+    if arguments == call.arguments:
+        return call
+    return replace(call, arguments=arguments)
+
+
+def parsed_if_json(value: Any) -> Any:
+    """Some models send a list or an object as JSON in a string. Any other value comes back as it is."""
+    if isinstance(value, str):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value, strict=False)
+    return value
+
+
+def as_list(value: Any) -> Any:
+    """The list that was meant, if it came as JSON in a string, or as its one object alone."""
+    value = parsed_if_json(value)
+    return [value] if isinstance(value, dict) else value
 
 
 def _renamed(arguments: Json) -> Json:
@@ -53,16 +69,14 @@ def _renamed(arguments: Json) -> Json:
 
 
 def _with_list_of_edits(arguments: Json) -> Json:
+    """Accept one edit beside the path, and a list in any form that `as_list` reads."""
     if "edits" not in arguments:
         edit = {name: value for name, value in arguments.items() if name in ("old_text", "new_text")}
+        if not edit:
+            return arguments
         others = {name: value for name, value in arguments.items() if name not in edit}
-        return others | {"edits": [edit]} if edit else arguments
-    edits: Any = arguments["edits"]
-    if isinstance(edits, str):
-        with suppress(ValueError, RecursionError):
-            edits = json.loads(edits, strict=False)
-    if isinstance(edits, dict):
-        edits = [edits]
+        return others | {"edits": [edit]}
+    edits = as_list(arguments["edits"])
     if not isinstance(edits, list):
         return arguments
     return arguments | {"edits": [_renamed(edit) if isinstance(edit, dict) else edit for edit in edits]}
