@@ -16,7 +16,7 @@ _FOR_THE_MODEL = (
 
 
 class Company:
-    """Each open agent holds the lock on a file, which even `kill -9` releases."""
+    """Finds the other agents in this folder. Each holds the lock on a file, which even `kill -9` releases."""
 
     def __init__(self, paths: Paths) -> None:
         self._folder = paths.home / "projects" / "open"
@@ -38,12 +38,12 @@ class Company:
             yield
 
     def others(self) -> list[str]:
-        """Their process ids."""
+        """The process ids of the other agents."""
         files = [file for file in self._folder.glob(f".*{self._suffix}") if file != self._own]
         return sorted(file.name.split(".")[2] for file in files if _is_held(file))
 
     def notice(self) -> str:
-        """For the user. Empty if this agent is alone."""
+        """What to tell the user, or nothing if this agent is alone."""
         others = self.others()
         if not others:
             return ""

@@ -22,7 +22,11 @@ _WORDS = re.compile(r"""'[^']*'|"[^"]*"|[^\s;&|()<>]+""")
 
 
 class InstructionFiles:
-    """`readable` resolves a path, and raises AgentError if it leads to something that tools may not read."""
+    """Gives each instruction file a section of the system prompt.
+
+    Args:
+        readable: Resolves a path, and raises AgentError if it leads to something that tools may not read.
+    """
 
     def __init__(self, paths: Paths, readable: Callable[[str], Path]) -> None:
         self._paths = paths
@@ -37,10 +41,12 @@ class InstructionFiles:
         newly_used = self._newly_used.pop(context.session_id, [])
         files = _files_in([paths.home, *reversed(paths.cwd.parents), paths.cwd, *used_earlier, *newly_used])
         self._given[context.session_id] = {os.path.realpath(file) for file in files}
-        return {str(file): f"# {file}\n\n{text}" for file in files if (text := self._with_imports(file, context))}
+        texts = {str(file): self._with_imports(file, context) for file in files}
+        return {name: f"# {name}\n\n{text}" for name, text in texts.items() if text}
 
     @hookimpl
     def after_tool_call(self, arguments: dict[str, Any], nested: bool, context: Context) -> None:
+        """Have the prompt refreshed when a call enters a folder with instructions of its own."""
         if nested:
             return
         given = self._given.get(context.session_id, set())
@@ -51,7 +57,7 @@ class InstructionFiles:
 
     @hookimpl
     async def on_end(self) -> None:
-        """This object outlasts `/new`."""
+        """Forget the ended session, as this object outlasts `/new`."""
         self._newly_used.clear()
         self._given.clear()
 
@@ -71,13 +77,14 @@ class InstructionFiles:
                 context.warn(f"{imported} was left out: {file} may import {MAX_IMPORTS} files, and 1 MB in all.")
                 break
             seen.add(imported)
-            if text := self._read(imported, context):
+            text = self._read(imported, context)
+            if text:
                 parts.append(f"# {imported}\n\n{text}")
                 pending += self._imports(imported, text, context)
         return "\n\n".join(parts)
 
     def _imports(self, file: Path, text: str, context: Context) -> list[Path]:
-        """A project's file may be a stranger's, so it cannot have a file from elsewhere sent to the model."""
+        """The files that a text imports. A project's file may be a stranger's, so it can import none from outside."""
         project = self._paths.project
         imports = []
         for name in mentioned_files(_CODE.sub(" ", text), file.parent):
@@ -89,6 +96,7 @@ class InstructionFiles:
         return imports
 
     def _read(self, file: Path, context: Context) -> str:
+        """A file's text. One that cannot be read gives a warning, and one that is too large stops the run."""
         try:
             path = self._readable(str(file))
             size = path.stat().st_size
@@ -120,6 +128,7 @@ def _files_in(folders: Iterable[Path | str]) -> list[Path]:
     files: dict[str, Path] = {}
     for folder in folders:
         candidates = (os.path.join(folder, name) for name in FILE_NAMES)
-        if file := next(filter(os.path.isfile, candidates), None):
+        file = next(filter(os.path.isfile, candidates), None)
+        if file:
             files.setdefault(os.path.realpath(file), Path(file))
     return list(files.values())

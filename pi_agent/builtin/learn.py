@@ -32,6 +32,8 @@ give me the command `/skills disable NAME`."""
 
 
 class Learning:
+    """The command. A proposal waits in the session's state until the user approves it."""
+
     @command
     def learn(self, focus: str, context: Context) -> str | Prompt:
         """Look back over the session, and propose skills to write or mend: /learn [FOCUS]."""

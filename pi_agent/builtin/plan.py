@@ -22,7 +22,10 @@ _LIST_MARK = re.compile(r"^\s*(\d+[.)]|[-*])\s+")
 
 
 class PlanMode:
-    """Functions that wait for the user are plain ones, which get a thread. The `async def` ones never wait."""
+    """The command, tools and hooks of plan mode.
+
+    A method that waits for the user is a plain one, which gets a thread. The `async def` ones never wait.
+    """
 
     def __init__(self, *, start_planning: bool) -> None:
         self._must_plan = start_planning  # --plan, which holds in every session until the user ends it
@@ -41,7 +44,8 @@ class PlanMode:
                 raise AgentError("No plan awaits approval. Ask for one with /plan TASK.")
             self._enter(context, planning=False, steps=steps)
             return Prompt(f"I approve the plan. {_WORKING}\n{_numbered(steps)}")
-        if not text and (remaining := _numbered(steps, only_open=True)):
+        remaining = _numbered(steps, only_open=True)
+        if remaining and not text:
             return f"The plan's open steps, which /plan off drops:\n{remaining}"
         self._enter(context, planning=True, steps=[])
         if text:
@@ -92,8 +96,9 @@ class PlanMode:
 
     @hookimpl
     def system_prompt(self, context: Context) -> str | None:
-        is_planning = self._in_use and context.state.get("planning") and not context.session().parent
-        return _PLANNING if is_planning else None
+        if self._in_use and context.state.get("planning") and not context.session().parent:
+            return _PLANNING
+        return None
 
     @hookimpl
     def choose_tools(self, tools: list[str], context: Context) -> list[str] | None:
@@ -101,7 +106,9 @@ class PlanMode:
             return None
         if context.state.get("planning"):
             return [*tools, "present_plan"]
-        return [*tools, "finish_step"] if _numbered(context.state.get("steps", []), only_open=True) else None
+        if any(not step["done"] for step in context.state.get("steps", [])):
+            return [*tools, "finish_step"]
+        return None
 
     @hookimpl
     async def before_finish(self, context: Context) -> str | None:
@@ -127,23 +134,28 @@ class PlanMode:
             self._display(context)
 
     def _display(self, context: Context) -> None:
+        """Set the status line, and show the checklist while an approved plan has open steps."""
         steps = context.state.get("steps", [])
         done = sum(step["done"] for step in steps)
+        status = ""
+        checklist = ""
         if context.state.get("planning"):
             status = "planning"
-        else:
-            status = f"plan {done}/{len(steps)}" if done < len(steps) else ""
-        checklist = "\n".join(f"- [{'x' if step['done'] else ' '}] {step['text']}" for step in steps)
+        elif done < len(steps):
+            status = f"plan {done}/{len(steps)}"
+            checklist = "\n".join(f"- [{'x' if step['done'] else ' '}] {step['text']}" for step in steps)
         context.status(status)
-        context.show(checklist if status.startswith("plan ") else "", key="plan")
+        context.show(checklist, key="plan")
 
 
 def _ask_for_approval(context: Context, steps: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """The steps that the user agrees to, or none."""
     choice = context.ask("Go ahead with this plan?", [APPROVE, EDIT, REFUSE], refusal=REFUSE)
+    if choice == APPROVE:
+        return steps
     if choice == EDIT:
         return _parse(context.ask("Edit the plan, one step on each line.", draft=_numbered(steps)) or "")
-    return steps if choice == APPROVE else []
+    return []
 
 
 def _parse(text: str) -> list[dict[str, Any]]:

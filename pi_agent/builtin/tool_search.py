@@ -14,6 +14,8 @@ _MAX_NEWCOMERS = 20  # a skill that was just written is offered at once, but not
 
 
 class ToolSearch:
+    """Offers about `MAX_OFFERED` tools, and `search_tools` to find the others."""
+
     def __init__(self) -> None:
         # Each by session, as a sub-agent searches for itself.
         self._known: dict[str, set[str]] = {}
@@ -22,7 +24,7 @@ class ToolSearch:
 
     @hookimpl(trylast=True)
     def choose_tools(self, tools: list[str], current: list[str], context: Context) -> list[str] | None:
-        """What was offered stays so, and the others fill the room in order of precedence."""
+        """Keep the tools that were offered or found, and fill the remaining room in order of precedence."""
         session = context.session_id
         newcomers = set(tools) - self._known.get(session, set(tools))
         self._known[session] = set(tools)
@@ -38,7 +40,7 @@ class ToolSearch:
 
     @hookimpl
     async def on_end(self) -> None:
-        """This object outlasts `/new`."""
+        """Forget the ended session, as this object outlasts `/new`."""
         for table in (self._known, self._wanted, self._unlisted):
             table.clear()
 

@@ -15,7 +15,7 @@ _LIBC = ctypes.CDLL(None)
 
 
 class Birth(NamedTuple):
-    """An inode alone is not enough, as the next folder often gets that of a deleted one."""
+    """Identifies a folder. An inode alone is not enough, as the next folder often gets that of a deleted one."""
 
     inode: int
     time: int  # in nanoseconds
@@ -25,7 +25,7 @@ UNKNOWN = Birth(0, 0)
 
 
 def birth_of(path: Path) -> Birth:
-    """UNKNOWN if the path is missing, or its file system keeps no such time. A link is not followed."""
+    """A path's birth, or UNKNOWN if it is missing or its file system keeps none. A link is not followed."""
     if sys.platform == "darwin":
         try:
             status = os.lstat(path)
@@ -43,7 +43,7 @@ def birth_of(path: Path) -> Birth:
 
 
 def settle_birth(folder: Path) -> None:
-    """In a container, a folder of the image is born anew at its first write. This empty change is that write."""
+    """Fix a folder's birth with an empty change. In a container, a folder of the image is reborn at its first write."""
     try:
         os.chown(folder, -1, -1)
     except OSError:  # then no other write can come either

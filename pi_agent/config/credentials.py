@@ -80,6 +80,7 @@ def withheld(environment: Mapping[str, str], passed: Iterable[str]) -> list[str]
 def expand(places: Iterable[str]) -> list[str]:
     """Fill in `~` and a leading `$NAME`. A place whose variable is not set is left out."""
     home = os.path.expanduser("~")
+    moved_config = os.environ.get("XDG_CONFIG_HOME")
     found: list[str] = []
     for place in places:
         first, slash, rest = place.partition("/")
@@ -89,7 +90,7 @@ def expand(places: Iterable[str]) -> list[str]:
             found.append(home + slash + rest)
         else:
             found.append(place)
-        if place.startswith("~/.config/") and (moved := os.environ.get("XDG_CONFIG_HOME")):
-            found.append(moved + place.removeprefix("~/.config"))
+        if moved_config and place.startswith("~/.config/"):
+            found.append(moved_config + place.removeprefix("~/.config"))
     # People point such variables at /dev/null to switch a feature off.
     return [path for path in found if os.path.isabs(path) and path != os.devnull]

@@ -19,19 +19,26 @@ def parse_toml(text: str, source: object) -> dict[str, Any]:
 
 
 def _character_at(text: str, error: str) -> str:
-    """Shows up a curly quote or a no-break space. Never the whole line, which may hold a key."""
+    """Name the character at the error, such as a curly quote. Never the whole line, which may hold a key."""
     place = re.search(r"line (\d+), column (\d+)", error)
-    found = place and text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
-    return f", where it has {found!r}." if found else ""
+    if not place:
+        return ""
+    line = text.split("\n")[int(place[1]) - 1]
+    rest = line[int(place[2]) - 1 :]
+    return f", where it has {rest[0]!r}." if rest else ""
 
 
 def load_toml(path: Path, version: int) -> dict[str, Any]:
     """The file's content, or nothing if it is absent. A file from a newer release is refused."""
-    return without_version(parse_toml(read_text(path), path), version, path) if path.exists() else {}
+    if not path.exists():
+        return {}
+    return without_version(parse_toml(read_text(path), path), version, path)
 
 
 def without_version(data: dict[str, Any], known: int, source: object) -> dict[str, Any]:
-    if (found := data.pop("version", known)) != known:
+    """Take the format's version out of the data. Raises AgentError if it is not the known one."""
+    found = data.pop("version", known)
+    if found != known:
         raise AgentError(f"{source} has format version {found!r}, and this release reads {known}. Upgrade pi-agent.")
     return data
 

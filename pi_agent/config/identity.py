@@ -23,8 +23,10 @@ VERSION = 1
 
 
 class Folder(msgspec.Struct, omit_defaults=True):
-    """
+    """The stored record of one folder.
+
     Attributes:
+        key: Names what is stored for this folder.
         project: The key that it shares with its relatives.
         seen: How it looked at `time`.
         former: The paths that it had before.
@@ -49,10 +51,14 @@ class Folder(msgspec.Struct, omit_defaults=True):
 
 
 class _Version(msgspec.Struct):
+    """Read first, as the rest of a newer file may not decode."""
+
     version: int
 
 
 class _Stored(_Version):
+    """The content of folders.json."""
+
     folders: list[Folder]
 
 
@@ -68,7 +74,7 @@ def identify(home: Path, path: Path) -> Folder:
 
 
 def follow(home: Path, folder: Folder) -> None:
-    """An agent is at work in this folder, so it stays the same one, whatever has become of its files and `.git`."""
+    """Update the record of a folder that an agent is at work in, whatever has become of its files and `.git`."""
     seen = Sighting.of(folder.path)
     if seen.birth == folder.seen.birth and os.stat(seen.path).st_mtime_ns >= folder.time:
         with _editing(home) as folders:
@@ -82,6 +88,7 @@ def relatives(home: Path, folder: Folder) -> list[Folder]:
 
 
 def known_folders(home: Path) -> list[Folder]:
+    """Every record, oldest first. Raises AgentError if the file is damaged or from a newer release."""
     file = _file(home)
     try:
         data = file.read_bytes()
@@ -102,7 +109,7 @@ def _file(home: Path) -> Path:
 
 @contextmanager
 def _editing(home: Path) -> Iterator[list[Folder]]:
-    """Where the home cannot be written, the result holds for this process alone."""
+    """Lock, load and then save the records. Where the home cannot be written, a change holds for this process alone."""
     file = _file(home)
     with suppress(OSError):
         file.parent.mkdir(mode=0o700, exist_ok=True)
@@ -138,11 +145,12 @@ def _place(home: Path, folders: list[Folder], seen: Sighting) -> Folder:
 
 
 def _is_a_worktree(one: Sighting, other: Sighting) -> bool:
-    """Two snapshots of a disk have the same repository too, but each has its own `.git` folder."""
+    """Whether either is a linked worktree. Two snapshots of a disk share a repository too, but have a `.git` each."""
     return not all(os.path.isdir(seen.folder / ".git") for seen in (one, other))
 
 
 def _same_folder(folders: list[Folder], seen: Sighting) -> Folder | None:
+    """The record with the same birth: at this path, or else gone from its own."""
     born_then = [folder for folder in reversed(folders) if folder.seen.birth.time == seen.birth.time]
     for folder in born_then:
         if folder.seen.path == seen.path:
@@ -185,11 +193,14 @@ def _update(folder: Folder, seen: Sighting) -> None:
 
 
 def _new_key(home: Path, folders: list[Folder], seen: Sighting) -> str:
+    """The key of the folder's path, unless that has been used for another folder."""
     key = key_for(seen.folder)
     if any(key in (folder.key, folder.project) for folder in folders):
         return _spare_key(seen)
     written = _last_written(home, key)
-    return _spare_key(seen) if written and not seen.predates(written) else key
+    if written and not seen.predates(written):
+        return _spare_key(seen)
+    return key
 
 
 def _spare_key(seen: Sighting) -> str:

@@ -16,6 +16,8 @@ _CERTIFICATE_VARIABLES = {"SSL_CERT_FILE": os.path.isfile, "SSL_CERT_DIR": os.pa
 
 @dataclass(frozen=True)
 class Proxy:
+    """A proxy's address, and the variable that gave it. As text, it shows no password."""
+
     variable: str
     url: str = field(repr=False)  # it may hold a password
 
@@ -55,7 +57,8 @@ def is_loopback(host: str) -> bool:
 def certificate_variable() -> str | None:
     """The variable that says which authorities to trust. Raises AgentError if what it names is not there."""
     for variable, exists in _CERTIFICATE_VARIABLES.items():
-        if place := os.environ.get(variable):
+        place = os.environ.get(variable)
+        if place:
             # A list of folders is allowed, as OpenSSL allows it.
             if not exists(place) and not any(map(exists, place.split(os.pathsep))):
                 raise AgentError(f"{variable} names {place}, which is not there. Correct the variable, or unset it.")
@@ -64,7 +67,7 @@ def certificate_variable() -> str | None:
 
 
 def trusted_authorities() -> ssl.SSLContext:
-    """Raises AgentError, naming the variable, if its certificates cannot be loaded."""
+    """The certificates to trust. Raises AgentError, naming the variable, if they cannot be loaded."""
     import httpx2
 
     variable = certificate_variable()
@@ -76,10 +79,15 @@ def trusted_authorities() -> ssl.SSLContext:
 
 
 def _parse(kind: str, value: str) -> Proxy:
+    """Read the value of `KIND_proxy`, with curl's defaults for a missing scheme or port."""
     names = (f"{kind}_proxy", f"{kind}_proxy".upper())
     variable = next((name for name in names if os.environ.get(name)), "the system's settings")
-    scheme, _, rest = value.partition("://") if "://" in value else ("http", "", value)
-    scheme = "socks5" if scheme.lower() == "socks" else scheme.lower()  # desktops write socks:// for SOCKS 5
+    if "://" not in value:
+        value = f"http://{value}"
+    scheme, _, rest = value.partition("://")
+    scheme = scheme.lower()
+    if scheme == "socks":  # as desktops write it
+        scheme = "socks5"
     if scheme not in _SCHEMES:
         raise AgentError(f"The proxy in {variable} must begin with one of {', '.join(f'{x}://' for x in _SCHEMES)}.")
     try:
@@ -90,8 +98,10 @@ def _parse(kind: str, value: str) -> Proxy:
     except ValueError:
         # The value is not quoted, as it may hold a password.
         raise AgentError(f"{variable} is not a proxy's address, such as http://proxy.example.com:3128.") from None
-    needs_port = port is None and scheme.startswith("socks")
-    return Proxy(variable, f"{scheme}://{parts.netloc}{':1080' if needs_port else ''}")
+    url = f"{scheme}://{parts.netloc}"
+    if port is None and scheme.startswith("socks"):
+        url += ":1080"
+    return Proxy(variable, url)
 
 
 def _matches(entry: str, host: str, port: int) -> bool:
@@ -99,7 +109,8 @@ def _matches(entry: str, host: str, port: int) -> bool:
     if entry == "*":
         return True
     entry = entry.rpartition("://")[2].rstrip("/")
-    if with_port := re.fullmatch(r"(\[.*\]|[^:]*):(\d{1,5})", entry):
+    with_port = re.fullmatch(r"(\[.*\]|[^:]*):(\d{1,5})", entry)
+    if with_port:
         if int(with_port[2]) != port:
             return False
         entry = with_port[1]

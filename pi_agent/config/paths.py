@@ -28,7 +28,7 @@ def key_for(path: Path) -> str:
 
 @dataclass(frozen=True)
 class Paths:
-    """All resolved: the agent's home, the project's root and the working directory."""
+    """The agent's home, the project's root and the working directory, each with its links resolved."""
 
     home: Path
     project: Path
@@ -37,6 +37,7 @@ class Paths:
 
     @classmethod
     def find(cls, cwd: str | Path | None = None, home: str | Path | None = None) -> Paths:
+        """The paths for a working directory. The project is the nearest repository, or else that directory."""
         here = Path(cwd or ".").resolve()
         # A repository of dotfiles must not make the whole home the project, which tools may write.
         above = [folder for folder in here.parents if not Path.home().resolve().is_relative_to(folder)]
@@ -50,7 +51,9 @@ class Paths:
         """Who this folder is, whatever its path. It is found once, so it holds for as long as an agent runs."""
         from pi_agent.config.identity import identify
 
-        return self.copy_of.identity if self.copy_of else identify(self.home, self.project)
+        if self.copy_of:
+            return self.copy_of.identity
+        return identify(self.home, self.project)
 
     @property
     def folder_key(self) -> str:
@@ -80,7 +83,7 @@ class Paths:
 
     @property
     def cache(self) -> Path:
-        """Can be rebuilt. Sandboxed code may read it, but not write it."""
+        """The folder for what can be rebuilt. Sandboxed code may read it, but not write it."""
         return self.home / "cache"
 
     @cached_property
@@ -127,13 +130,20 @@ class Paths:
 
     def as_shown(self, text: str) -> str:
         """The text as the model should see it, to which an attempt's copy is the project itself."""
-        return text.replace(str(self.project), str(self.copy_of.project)) if self.copy_of else text
+        if not self.copy_of:
+            return text
+        return text.replace(str(self.project), str(self.copy_of.project))
 
     def is_in_project(self, path: Path) -> bool:
-        """The agent's home is no part of a project that holds it. But it may itself hold one, such as a worktree."""
+        """Whether a path is part of the project.
+
+        The agent's home is no part of a project that holds it. But it may itself hold one, such as a worktree.
+        """
         is_the_agents = path.is_relative_to(self.home) and self.home.is_relative_to(self.project)
         return path.is_relative_to(self.project) and not is_the_agents
 
     def short(self, path: Path) -> str:
         """A path as people and the model would type it."""
-        return str(path.relative_to(self.cwd) if path.is_relative_to(self.cwd) else path)
+        if path.is_relative_to(self.cwd):
+            path = path.relative_to(self.cwd)
+        return str(path)

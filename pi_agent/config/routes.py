@@ -12,14 +12,14 @@ _LIMITS = httpx2.Limits(max_connections=1_000, max_keepalive_connections=100)  #
 
 
 class Routes(httpx2.AsyncBaseTransport):
-    """Only a route that is used is set up, so a proxy variable for other traffic cannot get in the way."""
+    """Keeps a transport for each server. It is set up at its first use, so a proxy for other traffic does no harm."""
 
     def __init__(self) -> None:
         certificate_variable()
         self._transports: dict[tuple[str, str, int | None], httpx2.AsyncHTTPTransport] = {}
 
     def prepare(self, url: httpx2.URL) -> httpx2.AsyncHTTPTransport:
-        """Loading certificates is slow, so a caller that is still in a thread does this early."""
+        """The transport for an address. Loading certificates is slow, so a caller in a thread does this early."""
         origin = (url.scheme, url.host, url.port)
         if origin not in self._transports:
             proxy = proxy_for(*origin)

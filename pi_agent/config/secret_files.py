@@ -38,6 +38,8 @@ _USER_FILES = """
 
 
 class _Listing(NamedTuple):
+    """A folder's subfolders, as they were when it last changed."""
+
     changed: int
     folders: list[str]
 
@@ -92,6 +94,7 @@ class SecretFiles:
             queue += self._subfolders(folder)[:limit]
 
     def _subfolders(self, folder: str) -> list[str]:
+        """The subfolders that are worth a search. Any secret file that turns up on the way is watched."""
         try:
             changed = os.stat(folder).st_ctime_ns
             known = self._listings.get(folder)

@@ -77,6 +77,7 @@ class Secrets:
         return held
 
     def refresh(self) -> None:
+        """Learn the secrets in the keys, the variables and the watched files, as they are now."""
         found = [Secret("", key) for key in self._keys.values()]
         variables = dict(os.environb)
         if variables != self._variables:
@@ -139,8 +140,10 @@ class Secrets:
 
     def check_arguments(self, arguments: object) -> None:
         """Raise AgentError if a tool that may write files is handed a blanked setting."""
-        if isinstance(arguments, dict | list):
-            for item in arguments.values() if isinstance(arguments, dict) else arguments:
+        if isinstance(arguments, dict):
+            arguments = list(arguments.values())
+        if isinstance(arguments, list):
+            for item in arguments:
                 self.check_arguments(item)
         elif isinstance(arguments, str) and self._copies_a_blank(arguments):
             raise AgentError(f"The call was not made: {_EXPLANATION}. Leave that line out, or use edit.")
@@ -154,9 +157,11 @@ class Secrets:
             return old, new
         known = self._known.copy()  # this may run in a thread
         values = sorted({secret.value for secret in known if secret.value in text}, key=len, reverse=True)
+        if not values:
+            return old, new
         parts = old.replace("\r\n", "\n").split(BLANK)
         pattern = f"({'|'.join(map(re.escape, values))})".join(map(re.escape, parts))
-        matches = list(re.finditer(pattern, text.replace("\r\n", "\n"))) if values else []
+        matches = list(re.finditer(pattern, text.replace("\r\n", "\n")))
         if len(matches) > 1:
             raise AgentError("old_text occurs more than once. Include more of its context.")
         if not matches:
@@ -172,6 +177,7 @@ class Secrets:
         return BLANK in text and any(label + BLANK in text for label, _ in self._known if label)
 
     def _add(self, found: Iterable[Secret]) -> None:
+        """Remember secrets, and sort all that are known by how they are blanked."""
         new = {secret for secret in found if secret not in self._known and BLANK not in secret.value}
         if not new:
             return
@@ -193,5 +199,5 @@ def _blank_cut_off(text: str, value: str) -> str:
 
 
 def _last_line(text: str) -> str:
-    """Without a comment's mark, so that a setting can be switched off and on."""
+    """The last line, without a comment's mark, so that a setting can be switched off and on."""
     return text.rpartition("\n")[2].lstrip("# ")

@@ -67,6 +67,8 @@ class Serve:
 
 @dataclass(frozen=True)
 class Settings:
+    """Every setting, with its default. docs/settings.md says what each means."""
+
     __pydantic_config__ = _STRICT
 
     model: str = "claude-opus-5-5"
@@ -126,14 +128,16 @@ def user_settings(data: dict[str, Any], source: object) -> Settings:
 
 
 def load_settings(paths: Paths, project_text: str | None = None, **flags: Any) -> Settings:
-    """`project_text` is the content of the project's file, given only once that content is trusted."""
+    """The settings from every source. `project_text` is the project's file, given only once it is trusted."""
     settings = user_settings(load_toml(user_file(paths), VERSION), user_file(paths))
     if project_text is not None:
         settings = _apply_project(settings, project_text, paths)
     for variable, key in VARIABLES.items():
-        if value := os.environ.get(variable):
+        value = os.environ.get(variable)
+        if value:
             settings = _apply(settings, {key: value}, variable)
-    if passed := flags.get("pass_env"):  # the flag adds to the setting
+    passed = flags.get("pass_env")
+    if passed:  # the flag adds to the setting
         names = [passed] if isinstance(passed, str) else passed
         passed = (*settings.pass_env, *names)
     flags["pass_env"] = passed or None
@@ -162,6 +166,7 @@ def _with(settings: Settings, values: dict[str, Any], source: object) -> Setting
 
 
 def _apply_project(user: Settings, text: str, paths: Paths) -> Settings:
+    """Add the project's settings. Raises AgentError if they would give it more than the user has allowed."""
     source = paths.project / PROJECT_FILE
     data = without_version(parse_toml(text, source), VERSION, source)
     merged = _apply(user, data, source)
@@ -181,6 +186,7 @@ def _apply_project(user: Settings, text: str, paths: Paths) -> Settings:
         "max_cost": (merged.max_cost or 0) > (user.max_cost or float("inf")),
         "session_dir": not sessions.is_relative_to(paths.project),
     }
-    for key in (key for key, too_far in overreach.items() if too_far):
-        raise AgentError(f"{source}: a project cannot set or widen {key!r}. Set it in {paths.home / 'config.toml'}.")
+    for key, goes_too_far in overreach.items():
+        if goes_too_far:
+            raise AgentError(f"{source}: a project cannot set or widen {key!r}. Set it in {user_file(paths)}.")
     return merged

@@ -13,7 +13,8 @@ SECOND = 1_000_000_000
 
 
 class Sighting(msgspec.Struct, frozen=True):
-    """
+    """How a folder looks at one moment.
+
     Attributes:
         repository: Stands for the git folder that all of a repository's worktrees share. Empty if there is none.
         keepsake: When git made this checkout, to the nanosecond. A move to another disk or a backup keeps that,
@@ -27,6 +28,7 @@ class Sighting(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, folder: Path) -> "Sighting":
+        """Look at a folder now. Its `.git` is a folder in a main checkout, and a file in a linked worktree."""
         birth = birth_of(folder)
         git = folder / ".git"
         with suppress(OSError, ValueError):
@@ -61,7 +63,10 @@ class Sighting(msgspec.Struct, frozen=True):
 
 
 def _repository_of_worktree(folder: Path, birth: Birth) -> str:
-    """Anyone can write a `.git` file, so the repository must point back, and must have done so for this very folder."""
+    """The repository that a worktree belongs to, or nothing.
+
+    Anyone can write a `.git` file, so the repository must point back, and must have done so for this very folder.
+    """
     own = _target_of(folder / ".git")
     back = own / "gitdir"
     if own.parent.name != "worktrees" or not back.is_file():

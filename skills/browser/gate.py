@@ -17,7 +17,7 @@ NOT_CONNECTED = b"\x05\x02\x00\x01" + bytes(6)
 
 
 class Gate(socketserver.ThreadingTCPServer):
-    """`refusals` collects why connections were refused."""
+    """The proxy, which serves from the moment it is made. `refusals` collects why connections were refused."""
 
     daemon_threads = True
     request_queue_size = 64
@@ -33,6 +33,8 @@ class Gate(socketserver.ThreadingTCPServer):
 
 
 class Tunnel(socketserver.BaseRequestHandler):
+    """One connection of the browser: reads where it wants to go, connects there, and copies both ways."""
+
     def handle(self) -> None:
         with suppress(OSError, ValueError, IndexError):
             host, port = self.read_destination()
@@ -49,14 +51,16 @@ class Tunnel(socketserver.BaseRequestHandler):
                 copy(remote, self.request)
 
     def read_destination(self) -> tuple[str, int]:
-        """Chromium always sends the host as text, even an address."""
+        """The host and port from the SOCKS greeting. Chromium always sends the host as text, even an address."""
         _, methods = self.read(2)
         self.read(methods)
         self.request.sendall(NO_PASSWORD)
         _, command, _, kind, length = self.read(5)
         if (command, kind) != (1, 3):
             raise ValueError("only a connection to a named host is served")
-        return self.read(length).decode("ascii").strip("[]"), int.from_bytes(self.read(2))
+        host = self.read(length).decode("ascii").strip("[]")
+        port = int.from_bytes(self.read(2))
+        return host, port
 
     def read(self, count: int) -> bytes:
         return self.request.recv(count, socket.MSG_WAITALL)

@@ -104,6 +104,8 @@ def act(context: Context, action: Callable[[Page], object]) -> str:
 
 
 def on_page(context: Context, work: Callable[[Page], T]) -> T:
+    """Do some work with the session's page, on the browser's thread."""
+
     def in_thread() -> T:
         try:
             return work(page_of(context.session_id))
@@ -145,13 +147,17 @@ def snapshot(page: Page, offset: int) -> str:
     if page.url == "about:blank" and not tree.strip():
         return f"No page is open. One that is left for {IDLE_SECONDS // 60} minutes is closed. Use browser_open."
     end = offset + SNAPSHOT_CHARACTERS
-    more = f"\n[{len(tree) - end:,} more characters. Go on with browser_snapshot(offset={end}).]"
-    return f"{page.title()}\n{page.url}\n\n{tree[offset:end]}{more if len(tree) > end else ''}{refusals()}"
+    text = f"{page.title()}\n{page.url}\n\n{tree[offset:end]}"
+    if len(tree) > end:
+        text += f"\n[{len(tree) - end:,} more characters. Go on with browser_snapshot(offset={end}).]"
+    return text + refusals()
 
 
 def element(page: Page, ref: str) -> Locator:
-    if re.fullmatch(r"\w+", ref) and (found := page.locator(f"aria-ref={ref}")).count():
-        return found
+    if re.fullmatch(r"\w+", ref):
+        found = page.locator(f"aria-ref={ref}")
+        if found.count():
+            return found
     raise AgentError(f"The page has no element {ref!r}. Take a new snapshot, and use a ref from it.")
 
 
@@ -163,12 +169,14 @@ def refusals() -> str:
 
 
 def page_of(session: str) -> Page:
+    """The session's newest tab. A new session may take the place of the one that was used longest ago."""
     if not browser().is_connected():  # it has crashed
         browser.cache_clear()
         profiles.clear()
     if session not in profiles and len(profiles) == MAX_PROFILES:
         profiles.pop(next(iter(profiles))).close()
-    profile = profiles[session] = profiles.pop(session, None) or new_profile(put_away.pop(session, None))
+    profile = profiles.pop(session, None) or new_profile(put_away.pop(session, None))
+    profiles[session] = profile
     return profile.pages[-1] if profile.pages else profile.new_page()
 
 

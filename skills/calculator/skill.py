@@ -8,7 +8,8 @@ from decimal import Decimal
 
 from pi_agent import AgentError, tool
 
-MAX_LENGTH, DIGITS = 1_000, 50
+MAX_LENGTH = 1_000
+DIGITS = 50
 # Bounded digits and exponents make every step quick, so 9**9**9 is refused at once.
 LIMITS = decimal.Context(prec=1_000, Emax=9_999, Emin=-9_999, rounding=decimal.ROUND_HALF_UP)
 
@@ -16,7 +17,9 @@ LIMITS = decimal.Context(prec=1_000, Emax=9_999, Emin=-9_999, rounding=decimal.R
 def floor_divide(left: Decimal, right: Decimal) -> Decimal:
     """Decimal's own // rounds towards zero, and Python's rounds down."""
     quotient, remainder = divmod(left, right)
-    return quotient - (remainder * right < 0)
+    if remainder * right < 0:
+        return quotient - 1
+    return quotient
 
 
 OPERATORS: dict[type, Callable[..., Decimal]] = {
@@ -44,15 +47,15 @@ def calculator(expression: str) -> str:
     Args:
         expression: Numbers, parentheses, + - * / // % **, abs(x), sqrt(x) and round(x, places).
     """
-    if len(source := " ".join(expression.split())) > MAX_LENGTH:
+    source = " ".join(expression.split())
+    if len(source) > MAX_LENGTH:
         raise AgentError(f"An expression may have up to {MAX_LENGTH:,} characters.")
     try:
         with decimal.localcontext(LIMITS) as context:
             exact = evaluate(ast.parse(source, mode="eval").body, source)
-            context.prec = (
-                LIMITS.prec if exact == exact.to_integral() and not context.flags[decimal.Inexact] else DIGITS
-            )
-            result = (exact + 0).normalize()
+            if exact != exact.to_integral() or context.flags[decimal.Inexact]:
+                context.prec = DIGITS
+            result = (exact + 0).normalize()  # adding 0 turns -0 into 0
     except decimal.Overflow:
         raise AgentError(f"The result is too large: the limit is 10**{LIMITS.Emax + 1}.") from None
     except ArithmeticError:
@@ -63,10 +66,12 @@ def calculator(expression: str) -> str:
         raise AgentError(f"That is not arithmetic that this tool can read: {error}") from None
     if result.is_infinite():
         raise AgentError("It has no value, as it divides by zero.")
-    return format(result, "f" if abs(result.adjusted()) < max(DIGITS, len(result.as_tuple().digits)) else "e")
+    needs_exponent = abs(result.adjusted()) >= max(DIGITS, len(result.as_tuple().digits))
+    return format(result, "e" if needs_exponent else "f")
 
 
 def evaluate(node: ast.expr, source: str) -> Decimal:
+    """The value of a node of the parsed `source`. Anything but a number, an operator or a known function is refused."""
     match node:
         case ast.Constant(value) if type(value) is int:
             return +Decimal(value)

@@ -39,6 +39,7 @@ class Tools:
         return [item["name"] for item in self._context.tools()]
 
     def _by_name(self, name: str, values: tuple[Any, ...]) -> dict[str, Any]:
+        """Give positional arguments the names of the tool's parameters."""
         if not values:
             return {}
         schemas = {item["name"]: item["schema"] for item in self._context.tools()}
@@ -64,8 +65,10 @@ class Printed(io.TextIOBase):
         # A thread that a script has started prints to the newest call.
         for target in (self.by_thread.get(threading.get_ident()) or running)[-1:]:
             room = MAX_PRINTED - target.tell()
-            if room >= 0:
-                target.write(text if len(text) <= room else f"{text[:room]}\n[The rest was not kept.]")
+            if len(text) <= room:
+                target.write(text)
+            elif room >= 0:
+                target.write(f"{text[:room]}\n[The rest was not kept.]")
         return len(text)
 
 
@@ -105,7 +108,7 @@ def python(code: str, context: Context) -> str:
 
 
 def run(code: str, namespace: dict[str, Any]) -> str:
-    """Returns the traceback of the script's own lines, if it fails."""
+    """Run a script. If it fails, return the traceback of its own lines."""
     name = f"<script {next(script_numbers)}>"
     linecache.cache[name] = (len(code), None, code.splitlines(keepends=True), name)
     try:

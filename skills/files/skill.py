@@ -11,7 +11,10 @@ from pathlib import Path
 
 from pi_agent import AgentError, tool
 
-MAX_RESULTS, MAX_LINE, MAX_FILE_BYTES = 200, 200, 20_000_000
+MAX_RESULTS = 200
+MAX_LINE = 200  # characters
+MAX_FILE_BYTES = 20_000_000
+WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
 @tool(read_only=True)
@@ -24,25 +27,11 @@ def grep(pattern: str, path: str = ".", glob: str = "*", ignore_case: bool = Fal
         glob: Search only the files that match this, such as *.py or src/**/*.{ts,tsx}.
     """
     try:
-        search = re.compile(pattern, re.IGNORECASE if ignore_case else 0).search
+        regex = re.compile(pattern, re.IGNORECASE if ignore_case else 0)
     except re.error as error:
         raise AgentError(f"The pattern is not a regular expression: {error}.") from None
-
-    def matches(file: Path) -> Iterator[str]:
-        if not os.access(file, os.R_OK):
-            yield f"{file}: not searched, as it cannot be read"
-        with suppress(OSError), file.open(encoding="utf-8", errors="replace", newline="\n") as lines:
-            if b"\0" in os.pread(lines.fileno(), 8_000, 0):
-                return
-            if file.stat().st_size > MAX_FILE_BYTES:
-                yield f"{file}: not searched, as it is over {MAX_FILE_BYTES // 10**6} MB"
-                return
-            for number, line in enumerate(lines, 1):
-                if found := search(line := line.rstrip("\r\n")):
-                    start = max(0, min(found.start() - MAX_LINE // 2, len(line) - MAX_LINE))
-                    yield f"{file}:{number}:{line[start : start + MAX_LINE]}"
-
-    return listing(match for file in matching(path, glob) if file.is_file() for match in matches(file))
+    files = (file for file in matching_files(path, glob) if file.is_file())
+    return listing(line for file in files for line in matching_lines(file, regex))
 
 
 @tool(read_only=True)
@@ -52,47 +41,82 @@ def find(pattern: str, path: str = ".") -> str:
     Args:
         pattern: A glob for the name, such as *.py, or for the path within the folder, such as src/**/test_*.py.
     """
-    return listing(map(str, matching(path, pattern)))
+    return listing(map(str, matching_files(path, pattern)))
 
 
 @tool(read_only=True)
 def ls(path: str = ".") -> str:
     """List a folder, without what is in .gitignore. Folders end in /."""
-    if not (folder := existing(path)).is_dir():
+    folder = existing(path)
+    if not folder.is_dir():
         return path
     names = {f"./{name}" for name in os.listdir(folder) if name != ".git"}  # ./ keeps git from reading : as magic
     names -= set(git(folder, "check-ignore", "-z", "--stdin", given=names))
-    return listing(name[2:] + "/" * (folder / name).is_dir() for name in sorted(names))
+    return listing(entry_name(folder / name) for name in sorted(names))
 
 
-def matching(path: str, glob: str) -> Iterator[Path]:
-    """A glob with a / is for the path, from the folder or from the working directory."""
-    start, glob = existing(path), glob.removeprefix("./")
+def entry_name(path: Path) -> str:
+    return f"{path.name}/" if path.is_dir() else path.name
+
+
+def matching_lines(file: Path, regex: re.Pattern[str]) -> Iterator[str]:
+    """Each match in a text file, as path:line:text. A long line is cut to the part around its match."""
+    if not os.access(file, os.R_OK):
+        yield f"{file}: not searched, as it cannot be read"
+    with suppress(OSError), file.open(encoding="utf-8", errors="replace", newline="\n") as lines:
+        if b"\0" in os.pread(lines.fileno(), 8_000, 0):
+            return
+        if file.stat().st_size > MAX_FILE_BYTES:
+            yield f"{file}: not searched, as it is over {MAX_FILE_BYTES // 10**6} MB"
+            return
+        for number, line in enumerate(lines, 1):
+            text = line.rstrip("\r\n")
+            found = regex.search(text)
+            if found:
+                start = max(0, min(found.start() - MAX_LINE // 2, len(text) - MAX_LINE))
+                yield f"{file}:{number}:{text[start : start + MAX_LINE]}"
+
+
+def matching_files(path: str, glob: str) -> Iterator[Path]:
+    """The files at a path that match. A glob with a / is for the path, from the folder or the working directory."""
+    start = existing(path)
+    glob = glob.removeprefix("./")
     pattern = re.sub(r"\{[^{}]*\}|\[[^]]+\]|\*\*/?|.", as_regex, glob)
-    for file in files_in(start) if start.is_dir() else [start]:
+    files = files_in(start) if start.is_dir() else [start]
+    for file in files:
         names = [file.relative_to(start), file] if "/" in glob else [file.name]
         if any(re.fullmatch(pattern, str(name), re.DOTALL) for name in names):
             yield file
 
 
 def as_regex(match: re.Match[str]) -> str:
-    if (part := match[0]).startswith("{") and len(part) > 1:
-        return "(?:" + "|".join(re.escape(choice).replace(r"\*", "[^/]*") for choice in part[1:-1].split(",")) + ")"
+    """Translate one part of a glob: {a,b}, [abc], a wildcard or a plain character."""
+    part = match[0]
+    if part.startswith("{") and len(part) > 1:
+        choices = [re.escape(choice).replace(r"\*", WILDCARDS["*"]) for choice in part[1:-1].split(",")]
+        return f"(?:{'|'.join(choices)})"
     if part.startswith("[") and len(part) > 1:
         return part.replace("[!", "[^")
-    return {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}.get(part) or re.escape(part)
+    return WILDCARDS.get(part) or re.escape(part)
 
 
 def files_in(folder: Path) -> Iterator[Path]:
-    for name in sorted(set(git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard"))):
-        if (file := folder / name).is_dir() and not file.is_symlink():  # a repository within this one
-            yield from files_in(file) if (file / ".git").exists() else ()
+    """Every file under a folder that git does not ignore."""
+    names = git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    for name in sorted(set(names)):
+        file = folder / name
+        if file.is_dir() and not file.is_symlink():
+            if (file / ".git").exists():  # a repository within this one
+                yield from files_in(file)
         elif os.path.lexists(file):
             yield file
 
 
 def git(folder: Path, *arguments: str, given: Iterable[str] = ()) -> list[str]:
-    """Outside a repository, or in an ignored folder that was asked for by name, an empty repository stands in."""
+    """Run git with the `given` names as its input, and return the names that it prints.
+
+    Outside a repository, or in an ignored folder that was asked for by name, an empty repository stands in.
+    """
 
     def run(*words: str, data: bytes = b"") -> subprocess.CompletedProcess[bytes]:
         return subprocess.run(
@@ -110,12 +134,14 @@ def git(folder: Path, *arguments: str, given: Iterable[str] = ()) -> list[str]:
 
 
 def existing(path: str) -> Path:
-    if not os.access(found := Path(os.path.expanduser(path)), os.R_OK):
+    found = Path(os.path.expanduser(path))
+    if not os.access(found, os.R_OK):
         raise AgentError(f"{path} does not exist, or cannot be read.")
     return found
 
 
 def listing(lines: Iterable[str]) -> str:
     shown = list(islice(lines, MAX_RESULTS + 1))
-    shown[MAX_RESULTS:] = [f"[Stopped at {MAX_RESULTS}. Narrow the search.]"] * (len(shown) > MAX_RESULTS)
+    if len(shown) > MAX_RESULTS:
+        shown[-1] = f"[Stopped at {MAX_RESULTS}. Narrow the search.]"
     return "\n".join(shown) or "Nothing found."

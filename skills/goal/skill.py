@@ -9,7 +9,8 @@ SECONDS = 1_800
 def goal(text: str, context: Context) -> Prompt | str:
     """Go on until a command passes: /goal COMMAND. Give it up with /goal off."""
     if not text:
-        return f"The goal is: {context.state['command']}" if context.state.get("command") else "There is no goal."
+        check = context.state.get("command")
+        return f"The goal is: {check}" if check else "There is no goal."
     if text == "off":
         set_goal("", context)
         return "There is no goal now."
@@ -35,6 +36,7 @@ def on_event(event: dict, context: Context) -> None:
 
 @hookimpl
 def before_finish(context: Context) -> str | None:
+    """Run the check when the model wants to stop. Returning text sends it back to work."""
     check = context.state.get("command")
     if not check or context.session().permissions == "read-only":
         return None
@@ -51,7 +53,8 @@ def before_finish(context: Context) -> str | None:
 
 
 def give_up(reason: str, context: Context) -> None:
-    if check := context.state.get("command"):
+    check = context.state.get("command")
+    if check:
         set_goal("", context)
         context.warn(f"{reason}, so the goal is off. To go on: /goal {check}")
 

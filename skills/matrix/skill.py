@@ -33,6 +33,8 @@ own_ids: dict[str, str] = {}  # by token
 
 
 class MatrixError(AgentError):
+    """A refusal from the homeserver. It `is_final` if asking again cannot help."""
+
     def __init__(self, error: HTTPError):
         answer = json.load(error) if error.headers.get_content_type() == "application/json" else {}
         advice = " Check MATRIX_ACCESS_TOKEN." if error.code == 401 else ""
@@ -50,6 +52,7 @@ def channel_limit() -> int:
 
 @hookimpl
 def channel_receive(cursor: str, tokens: dict) -> Received:
+    """Wait for new messages, and accept invitations. The cursor holds the account and its position in the sync."""
     token = tokens["MATRIX_ACCESS_TOKEN"]
     if token not in own_ids:
         own_ids[token] = call(token, "GET", "account/whoami")["user_id"]
@@ -84,6 +87,7 @@ def channel_send(chat: str, text: str, id: str, tokens: dict) -> float | str | N
 
 @hookimpl
 def channel_send_file(chat: str, name: str, data: bytes, id: str, tokens: dict) -> float | str | None:
+    """Upload the file, then send a message that points to it."""
     token = tokens["MATRIX_ACCESS_TOKEN"]
     kind = mimetypes.guess_type(name)[0] or "application/octet-stream"
     content = {"msgtype": "m.image" if kind.startswith("image/") else "m.file", "body": name}
@@ -117,7 +121,7 @@ def new_events(token: str, room: str, timeline: dict, since: str) -> list[dict]:
 
 
 def since_arrival(events: list[dict], me: str) -> list[dict]:
-    """What was said before this account was invited was not said to it."""
+    """The events since this account was invited. What was said before then was not said to it."""
     start = 0
     for index, event in enumerate(events):
         was = event.get("unsigned", {}).get("prev_content", {}).get("membership")
@@ -127,7 +131,10 @@ def since_arrival(events: list[dict], me: str) -> list[dict]:
 
 
 def read_event(room: str, event: dict) -> ChatMessage | None:
-    """None for an edit, another bot's notice and all else that is no message. Anyone can put anything in `content`."""
+    """The message in an event, or None for an edit, another bot's notice and the like.
+
+    Anyone can put anything in `content`, so none of its types is trusted.
+    """
     message = ChatMessage(event["event_id"], room, event["sender"], name=event["sender"])
     content = event["content"]
     if event["type"] == "m.room.encrypted":
@@ -139,14 +146,17 @@ def read_event(room: str, event: dict) -> ChatMessage | None:
     if content.get("msgtype") in ("m.image", "m.file", "m.audio", "m.video"):
         name = str(content.get("filename") or body)
         message.files = [ChatFile(str(content.get("url")), name)]
-        message.text = "" if name == body else body
+        if body != name:  # then it is a caption
+            message.text = body
         return message
+    if content.get("msgtype") == "m.notice":
+        return None
     message.text = body
-    return None if content.get("msgtype") == "m.notice" else message
+    return message
 
 
 def send(token: str, room: str, id: str, content: dict) -> None:
-    """The server ignores an id that it has seen. With empty mentions, a name or `@room` in the text alerts nobody."""
+    """Send a message once: the server ignores an id that it has seen. Empty mentions keep `@room` from alerting."""
     call(token, "PUT", f"{path_of(room)}/send/m.room.message/{id}", content | {"m.mentions": {}})
 
 
@@ -164,7 +174,7 @@ def path_of(room: str) -> str:
 
 
 def call_if_allowed(token: str, method: str, path: str, body: dict | None = None, **query) -> dict:
-    """A room that has closed its door meanwhile must not hold up the others."""
+    """Like `call`, but a final refusal gives nothing, so that one closed room does not hold up the others."""
     try:
         return call(token, method, path, body, **query)
     except MatrixError as error:
@@ -186,6 +196,7 @@ def request(
     kind: str = "application/json",
     most: int | None = None,
 ) -> bytes:
+    """Send one request to the homeserver, and return at `most` so many bytes of its answer."""
     server = os.environ.get("MATRIX_HOMESERVER", "").rstrip("/")
     if not server.startswith(("https://", "http://")):
         raise AgentError("Set MATRIX_HOMESERVER to the homeserver's address, with its https://.")

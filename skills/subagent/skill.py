@@ -1,7 +1,7 @@
 """Hands tasks to sub-agents. The agent gives each a linked session, and its own permissions and budget."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Annotated
 
 from pydantic import Field
@@ -43,20 +43,25 @@ def subagent(
         definition = read_role(role, context)
         instructions = f"{definition['instructions']}\n\n{INSTRUCTIONS}"
         if definition["tools"] is not None:
-            tools = tools_for_role(definition["tools"], context.session().tools if tools is None else tools)
+            available = context.session().tools if tools is None else tools
+            tools = tools_for_role(definition["tools"], available)
     options = {"tools": tools, "instructions": instructions, "model": model or None}
     with ThreadPoolExecutor(len(tasks)) as pool:
         runs = [pool.submit(context.run_agent, task, **options) for task in tasks]
-    report = "\n\n".join(
-        f"## Task {number} failed\n{run.exception()}" if run.exception() else f"## Task {number}\n{run.result()}"
-        for number, run in enumerate(runs, 1)
-    )
+    report = "\n\n".join(report_of(number, run) for number, run in enumerate(runs, 1))
     if all(run.exception() for run in runs):
         raise AgentError(report)
     return report
 
 
+def report_of(number: int, run: Future[str]) -> str:
+    if run.exception():
+        return f"## Task {number} failed\n{run.exception()}"
+    return f"## Task {number}\n{run.result()}"
+
+
 def read_role(name: str, context: Context) -> dict:
+    """A role's `instructions` and `tools`, from the pack that has it."""
     try:
         return json.loads(context.call_tool("read_role", name=name))
     except AgentError as error:

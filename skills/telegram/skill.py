@@ -30,6 +30,8 @@ THIS_PROCESS = os.urandom(4).hex()
 
 
 class TelegramError(AgentError):
+    """A refusal from Telegram, with the seconds to wait if it named any."""
+
     def __init__(self, status: int, answer: dict):
         advice = " Check TELEGRAM_BOT_TOKEN." if status in (401, 404) else ""
         super().__init__(f"Telegram answered {status}: {answer.get('description', 'no reason given')}.{advice}")
@@ -39,6 +41,7 @@ class TelegramError(AgentError):
 
 @hookimpl
 def channel_receive(cursor: str, tokens: dict) -> Received:
+    """Wait for new messages and button presses. Asking with an offset confirms all that came before it."""
     process, _, offset = cursor.partition(":")
     when = {"offset": int(offset)} if process == THIS_PROCESS else {"timeout": POLL_SECONDS}
     updates = call(tokens, "getUpdates", allowed_updates=["message", "callback_query"], **when)
@@ -91,7 +94,7 @@ def channel_fetch(file: str, tokens: dict) -> bytes:
 
 
 def read_message(message: dict) -> ChatMessage | None:
-    """None for what no person wrote, such as the news that someone has joined."""
+    """The text and files of a message, or None if no person wrote it, as with the news that someone has joined."""
     if "from" not in message or message["from"].get("is_bot") or "sender_chat" in message:
         return None
     text = message.get("text") or message.get("caption", "")
@@ -101,11 +104,15 @@ def read_message(message: dict) -> ChatMessage | None:
         found.text = f"Forwarded:\n{text}"
     for kind, usual_name in FILE_KINDS.items():
         if kind in message:
-            file = message[kind][-1] if kind == "photo" else message[kind]  # a photo's largest size comes last
+            file = message[kind]
+            if kind == "photo":
+                file = file[-1]  # the largest of its sizes
             found.files.append(ChatFile(file["file_id"], file.get("file_name", usual_name), file.get("file_size", 0)))
     if any(kind in message for kind in UNREADABLE_KINDS):
         found.problem = "I can read only text, pictures and files."
-    return found if found.text or found.files or found.problem else None
+    if found.text or found.files or found.problem:
+        return found
+    return None
 
 
 def read_press(query: dict) -> ChatMessage | None:
@@ -147,6 +154,7 @@ def call(tokens: dict, method: str, **parameters):
 
 
 def request(path: str, body: bytes | None = None, kind: str = "application/json") -> bytes:
+    """Send one request to the Bot API. No error quotes the path, as it holds the token."""
     base = os.environ.get("TELEGRAM_BASE_URL") or "https://api.telegram.org"
     try:
         asked = Request(f"{base.rstrip('/')}/{path}", body, {"Content-Type": kind})

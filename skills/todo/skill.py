@@ -46,10 +46,14 @@ def checklist(context: Context) -> str:
 
 
 def draw(context: Context) -> None:
+    """Show the list in a panel and the count in the status line, for as long as a task is open."""
     if context.session().parent:  # a sub-agent's list is its own business
         return
     tasks = context.state.get("tasks", [])
     done = sum(task["status"] == "done" for task in tasks)
-    has_open_tasks = done < len(tasks)
-    context.show(checklist(context) if has_open_tasks else "", key="tasks")
-    context.status(f"todo {done}/{len(tasks)}" if has_open_tasks else "")
+    if done < len(tasks):
+        context.show(checklist(context), key="tasks")
+        context.status(f"todo {done}/{len(tasks)}")
+    else:
+        context.show("", key="tasks")
+        context.status("")

@@ -11,20 +11,23 @@ from urllib.parse import quote, urljoin, urlsplit
 
 from pi_agent import AgentError, connect_public
 
-MAX_BYTES, MAX_REDIRECTS, SECONDS = 5_000_000, 5, 20.0
+MAX_BYTES = 5_000_000
+MAX_REDIRECTS = 5
+SECONDS = 20.0
 
 
 def download(url: str) -> tuple[str, str, str]:
-    """The address after any redirects, the media type and the text."""
+    """Fetch a page. Returns its address after any redirects, its media type and its text."""
     deadline = time.monotonic() + SECONDS
     try:
         for _ in range(MAX_REDIRECTS + 1):
             status, headers, body = get(url, deadline)
+            kind = headers.get_content_type()
             if 300 <= status < 400 and "location" in headers:
                 url = urljoin(url, headers["location"])
             elif status >= 300:
                 raise AgentError(f"{url} answered {status}.")
-            elif not re.search(r"^text/|json|xml|javascript", kind := headers.get_content_type()):
+            elif not re.search(r"^text/|json|xml|javascript", kind):
                 raise AgentError(f"{url} is {kind}, which is not text.")
             else:
                 return url, kind, decode(body, headers.get_content_charset())
@@ -35,27 +38,32 @@ def download(url: str) -> tuple[str, str, str]:
 
 
 def decode(body: bytes, charset: str | None) -> str:
-    """As the header says or, failing that, the page itself."""
+    """The text, in the character set that the header names or, failing that, the page itself."""
     declared = re.search(rb"<meta[^>]+charset=[\"']?([\w-]+)", body[:2_048], re.IGNORECASE)
-    name = charset or (declared[1].decode() if declared else "utf-8")
+    if declared and not charset:
+        charset = declared[1].decode()
+    name = charset or "utf-8"
     return body.decode(name.replace("utf8mb4", "utf-8"), "replace")
 
 
 def get(url: str, deadline: float) -> tuple[int, HTTPMessage, bytes]:
+    """One request, with no redirect. Returns the status, the headers and the body."""
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname:
         raise AgentError(f"{url} is not an http or https address.")
+    target = parts.path or "/"
+    if parts.query:
+        target += f"?{parts.query}"
     kind = HTTPSConnection if parts.scheme == "https" else HTTPConnection
     with closing(kind(parts.hostname, parts.port or kind.default_port)) as connection:
-        line = connection.sock = connect_public(connection.host, connection.port, deadline - time.monotonic())
+        connection.sock = connect_public(connection.host, connection.port, deadline - time.monotonic())
         if parts.scheme == "https":
-            line = connection.sock = ssl.create_default_context().wrap_socket(line, server_hostname=connection.host)
+            connection.sock = ssl.create_default_context().wrap_socket(connection.sock, server_hostname=connection.host)
         # A timeout on each read would let a server that drips bytes go on for ever.
-        hang_up = threading.Timer(deadline - time.monotonic(), line.shutdown, [socket.SHUT_RDWR])
+        hang_up = threading.Timer(deadline - time.monotonic(), connection.sock.shutdown, [socket.SHUT_RDWR])
         hang_up.start()
         try:
-            target = quote((parts.path or "/") + (parts.query and f"?{parts.query}"), "%/?&=:@+,;!$'()*")
-            connection.request("GET", target, headers={"User-Agent": "pi-agent"})
+            connection.request("GET", quote(target, safe="%/?&=:@+,;!$'()*"), headers={"User-Agent": "pi-agent"})
             with connection.getresponse() as response:
                 body = response.read(MAX_BYTES + 1)
         finally:

@@ -4,7 +4,8 @@ import socket
 
 import pytest
 from download import decode
-from skill import HIDDEN, Page, web_fetch, web_search
+from html_text import readable_text
+from skill import web_fetch, web_search
 
 from pi_agent import AgentError
 
@@ -16,7 +17,8 @@ DISGUISED = "fd00::1 fec0::1 ::ffff:10.0.0.1 ::10.0.0.1 64:ff9b::a00:1 2002:a00:
 @pytest.fixture(autouse=True)
 def network(monkeypatch):
     """Every name resolves to `answers`, and an attempt to connect is recorded in `dialled`, and fails."""
-    answers, dialled = [], []
+    answers = []
+    dialled = []
 
     def dial(address, *_):
         dialled.append(address)
@@ -54,7 +56,7 @@ def test_only_http(url):
 
 def test_readable_text():
     html = "<title>T</title><nav>menu</nav><script>x()</script><p>a &amp;\n <b>b</b></p><pre>if x:\n  y</pre>AT&T"
-    assert Page().text_of(html, "", HIDDEN) == "T\n\na & b\n\nif x:\n  y\nAT&T"
+    assert readable_text(html, "") == "T\n\na & b\n\nif x:\n  y\nAT&T"
 
 
 def test_search_says_which_key_it_needs():
@@ -64,5 +66,5 @@ def test_search_says_which_key_it_needs():
 
 def test_a_page_keeps_its_links_and_its_declared_character_set():
     html = '<a href="/b">Next</a> <a href="#top">Top</a> <a href="javascript:x()">Run</a>'
-    assert Page().text_of(html, "http://127.0.0.1/a", set()) == "Next (http://127.0.0.1/b) Top Run"
+    assert readable_text(html, "http://127.0.0.1/a") == "Next (http://127.0.0.1/b) Top Run"
     assert decode('<meta charset="shift_jis">日本'.encode("shift_jis"), None).endswith("日本")

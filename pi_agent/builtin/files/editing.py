@@ -22,19 +22,28 @@ _DIFFERENCES: dict[str, Callable[[str], str]] = {
 
 
 def replace_once(text: str, old: str, new: str) -> str:
-    """CRLF and LF match each other, since `read` shows both as LF. New lines end as the matched line does."""
+    """The text with `new` in place of `old`. Raises AgentError unless `old` occurs exactly once.
+
+    CRLF and LF match each other, since `read` shows both as LF. New lines end as the matched line does.
+    """
     view = text.replace("\r\n", "\n")
     wanted = old.replace("\r\n", "\n")
     if not wanted:
         raise AgentError("old_text is empty. To create or replace a whole file, use write.")
     spells_out_line_ends = "\r\n" in old or old.endswith("\r")
     if spells_out_line_ends and 0 <= text.find(old) == text.rfind(old):
-        keeps_crlf = text.count("\n") == text.count("\r\n") and "\r" not in new and new != wanted  # unless asked not to
-        return text.replace(old, new.replace("\n", "\r\n") if keeps_crlf else new)
-    if (found := view.find(wanted)) < 0:
+        is_all_crlf = text.count("\n") == text.count("\r\n")
+        changes_line_ends = "\r" in new or new == wanted
+        if is_all_crlf and not changes_line_ends:
+            new = new.replace("\n", "\r\n")
+        return text.replace(old, new)
+    found = view.find(wanted)
+    if found < 0:
         raise AgentError(f"old_text was not found. {_nearest(view.removeprefix(_BOM), wanted)}")
-    if (again := view.find(wanted, found + 1)) >= 0:
-        first, second = (view.count("\n", 0, index) + 1 for index in (found, again))
+    again = view.find(wanted, found + 1)
+    if again >= 0:
+        first = view.count("\n", 0, found) + 1
+        second = view.count("\n", 0, again) + 1
         raise AgentError(f"old_text occurs more than once, at lines {first} and {second}. Include more of its context.")
     start = _position(text, view, found)
     end = _position(text, view, found + len(wanted))
@@ -56,17 +65,14 @@ def _nearest(view: str, wanted: str) -> str:
     """Show the region that is most like the wanted text, and say how it differs."""
     lines = view.split("\n")
     sought = wanted.strip("\n").split("\n")
-    places = {_loose(line): index for index, line in enumerate(sought) if line.strip()}
-    votes = Counter(index - places[key] for index, line in enumerate(lines) if (key := _loose(line)) in places)
-    if not votes:  # no whole line is alike, so go by the words that they share
-        words = set(re.findall(r"\w+", sought[0]))
-        votes = +Counter({index: len(words & set(re.findall(r"\w+", line))) for index, line in enumerate(lines)})
+    votes = _votes_by_line(lines, sought) or _votes_by_word(lines, sought[0])
     if not votes:
         return "Nothing in the file is like it. Read the file again."
     start = max(0, votes.most_common(1)[0][0])
     region = lines[start : start + len(sought)]
     last = wanted.lstrip("\n").count("\n")
-    report = f"The nearest text is at line {start + 1}:\n{clip_middle(chr(10).join(region), 4_000)}"
+    quoted = clip_middle("\n".join(region), 4_000)
+    report = f"The nearest text is at line {start + 1}:\n{quoted}"
     for index, (ours, theirs) in enumerate(zip(region, sought, strict=False)):
         # The wanted text may begin and end in the middle of a line.
         if ours == theirs or (index == 0 and ours.endswith(theirs)) or (index == last and ours.startswith(theirs)):
@@ -76,7 +82,25 @@ def _nearest(view: str, wanted: str) -> str:
     return well_formed(report)
 
 
+def _votes_by_line(lines: list[str], sought: list[str]) -> Counter[int]:
+    """Each line that is like a sought one votes for the index at which the sought text would then begin."""
+    places = {_loose(line): index for index, line in enumerate(sought) if line.strip()}
+    return Counter(index - places[line] for index, line in enumerate(map(_loose, lines)) if line in places)
+
+
+def _votes_by_word(lines: list[str], sought: str) -> Counter[int]:
+    """Each line gets a vote for every word that it shares with the sought line."""
+    words = set(re.findall(r"\w+", sought))
+    votes: Counter[int] = Counter()
+    for index, line in enumerate(lines):
+        shared = words.intersection(re.findall(r"\w+", line))
+        if shared:
+            votes[index] = len(shared)
+    return votes
+
+
 def _loose(line: str) -> str:
+    """A line without any of the differences that are easy to overlook."""
     for blur in _DIFFERENCES.values():
         line = blur(line)
     return line
@@ -84,7 +108,8 @@ def _loose(line: str) -> str:
 
 def short_diff(before: str, after: str, name: str) -> str:
     """The hunks of a unified diff. Only the lines from the first change to the last are compared."""
-    old, new = (text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else [] for text in (before, after))
+    old = _lines_of(before)
+    new = _lines_of(after)
     skipped = max(0, count_alike(old, new) - _CONTEXT)
     old = old[skipped:]
     new = new[skipped:]
@@ -101,6 +126,12 @@ def short_diff(before: str, after: str, name: str) -> str:
         return f"@@ -{int(header[1]) + skipped}{header[2]} +{int(header[3]) + skipped}"
 
     return well_formed(re.sub(r"^@@ -(\d+)(\S*) \+(\d+)", renumber, diff, flags=re.MULTILINE))
+
+
+def _lines_of(text: str) -> list[str]:
+    if not text:
+        return []
+    return text.replace("\r\n", "\n").removesuffix("\n").split("\n")
 
 
 def count_alike(old: list[str], new: list[str]) -> int:

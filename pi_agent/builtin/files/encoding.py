@@ -11,7 +11,7 @@ _REPLACEMENT = "\ufffd"
 
 
 def decode(data: bytes) -> str:
-    """Bytes that are not UTF-8 come back unchanged from `encode`."""
+    """A file's text, in a form from which `encode` gives the same bytes, even those that are not UTF-8."""
     return data.decode(errors="surrogateescape")
 
 
@@ -39,9 +39,14 @@ def _with_line_ends_of(old: bytes, new: bytes) -> bytes:
     usual = b"\r\n" if 2 * old.count(b"\r\n") >= old.count(b"\n") else b"\n"
     endings: defaultdict[bytes, deque[bytes]] = defaultdict(deque)
     for line in old.split(b"\n")[:-1]:
-        endings[line.removesuffix(b"\r")].append(b"\r\n" if line.endswith(b"\r") else b"\n")
+        bare = line.removesuffix(b"\r")
+        endings[bare].append(line[len(bare) :] + b"\n")
     *lines, rest = new.split(b"\n")
-    return b"".join(line + (endings[line].popleft() if endings[line] else usual) for line in lines) + rest
+    ended = []
+    for line in lines:
+        ending = endings[line].popleft() if endings[line] else usual
+        ended.append(line + ending)
+    return b"".join(ended) + rest
 
 
 def require_one_encoding(old: bytes, added: str, name: str) -> None:
@@ -49,7 +54,8 @@ def require_one_encoding(old: bytes, added: str, name: str) -> None:
     if added.isascii() or is_binary(old):
         return
     text = decode(old)
-    if not (first := _NOT_UTF8.search(text)):
+    first = _NOT_UTF8.search(text)
+    if not first:
         return
     invalid = len(_NOT_UTF8.findall(text))
     valid = len(text) - len(text.encode("ascii", "ignore")) - invalid

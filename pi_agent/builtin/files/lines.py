@@ -6,6 +6,8 @@ _MOST_NAMED = 20
 
 
 class ChangedLines:
+    """Is told of each edit in turn, and moves the earlier edits' line numbers as the text grows or shrinks."""
+
     def __init__(self) -> None:
         self._numbers: set[int] = set()
 
@@ -29,7 +31,9 @@ class ChangedLines:
         """Such as "line 3", or "lines 3-5, 12"."""
         starts = sorted(number for number in self._numbers if number - 1 not in self._numbers)
         ends = sorted(number for number in self._numbers if number + 1 not in self._numbers)
+        if len(self._numbers) == 1:
+            return f"line {starts[0]}"
         spans = [str(start) if start == end else f"{start}-{end}" for start, end in zip(starts, ends, strict=True)]
         if len(spans) > _MOST_NAMED:
             spans[_MOST_NAMED:] = ["and more"]
-        return f"{'line' if len(self._numbers) == 1 else 'lines'} {', '.join(spans)}"
+        return f"lines {', '.join(spans)}"

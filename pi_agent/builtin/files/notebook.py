@@ -23,6 +23,9 @@ _ONLY_A_NAME = re.compile(r"<[\w.]+( object)?( at 0x\w+)?>")  # such as <IPython
 Lines = str | list[str]
 
 
+# The parts of the notebook format that are shown
+
+
 class _Output(msgspec.Struct):
     text: Lines = ""
     traceback: list[str] = []
@@ -49,6 +52,7 @@ def read_notebook(data: bytes, first: int, limit: int | None) -> Page:
 
 
 def _read_cell(cells: list[_Cell], number: int) -> Part:
+    """A cell's source, then its outputs and attachments."""
     cell = cells[number - 1]
     texts = [f"[Cell {number}: {cell.cell_type}]", _joined(cell.source)]
     pictures: list[Image] = []
@@ -81,4 +85,7 @@ def _show(data: dict[str, Any], pictures: list[Image]) -> str:
 
 
 def _joined(lines: object) -> str:
-    return "".join(map(str, lines)) if isinstance(lines, list) else str(lines)
+    """A notebook stores a text either whole or as a list of its lines."""
+    if isinstance(lines, list):
+        return "".join(map(str, lines))
+    return str(lines)

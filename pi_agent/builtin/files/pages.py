@@ -13,11 +13,15 @@ _MAX_SECONDS = 10
 
 
 class Page(NamedTuple):
+    """What one call of `read` shows."""
+
     content: list[Content]
     next_offset: int | None = None  # None if the file ends here
 
 
 class Part(NamedTuple):
+    """What `offset` counts in a document: a PDF's page, or a notebook's cell."""
+
     text: str
     pictures: tuple[Image, ...] = ()
 

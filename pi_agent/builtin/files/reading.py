@@ -23,13 +23,20 @@ def open_regular(path: Path) -> BinaryIO:
     try:
         mode = path.stat().st_mode
     except FileNotFoundError:
-        near = suggest(path.name, os.listdir(path.parent)[:2000]) if path.parent.is_dir() else ""
-        raise AgentError(f"{path} does not exist. {near if near.endswith('?') else ''}".strip()) from None
+        raise AgentError(f"{path} does not exist. {_similar_name(path)}".strip()) from None
     if stat.S_ISDIR(mode):
         raise AgentError(f"{path} is a folder. List it with bash.")
     if not stat.S_ISREG(mode):
         raise AgentError(f"{path} is a pipe, a socket or a device, not a file.")
     return open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb")
+
+
+def _similar_name(path: Path) -> str:
+    """The question "Did you mean ...?", if the folder has a name that is close to the missing one."""
+    if not path.parent.is_dir():
+        return ""
+    suggestion = suggest(path.name, os.listdir(path.parent)[:2000])
+    return suggestion if suggestion.endswith("?") else ""
 
 
 def content_of(path: Path) -> bytes:
@@ -46,6 +53,7 @@ def require_text(start: bytes, path: Path) -> None:
 
 
 async def read_file(path: Path, offset: int, limit: int | None) -> Page:
+    """A page of a PDF, a notebook or a text, or a whole image. Only a notebook is known by its name."""
     with open_regular(path) as file:
         start = file.read(1024)
         file.seek(0)
@@ -77,29 +85,37 @@ def _whole(file: BinaryIO, path: Path, kind: str) -> bytes:
 
 
 async def _skip_lines(file: BinaryIO, count: int) -> None:
+    """Move past so many lines. Raises AgentError if nothing follows them."""
+    if not count:
+        return
     passed = 0
-    unfinished = False
-    while passed < count and (chunk := file.read(_CHUNK)):
-        if passed + (found := chunk.count(b"\n")) >= count:
-            file.seek(-len(chunk.split(b"\n", count - passed)[-1]), os.SEEK_CUR)
+    is_within_a_line = False
+    while chunk := file.read(_CHUNK):
+        found = chunk.count(b"\n")
+        if passed + found >= count:
+            rest = chunk.split(b"\n", count - passed)[-1]
+            file.seek(-len(rest), os.SEEK_CUR)
             passed = count
-            unfinished = False
-        else:
-            passed = passed + found
-            unfinished = not chunk.endswith(b"\n")
-            await asyncio.sleep(0)
-    if count and not file.read(1):
-        raise AgentError(f"offset {count + 1} is past the end: the file has {passed + unfinished} lines.")
-    file.seek(-bool(count), os.SEEK_CUR)
+            is_within_a_line = False
+            break
+        passed += found
+        is_within_a_line = not chunk.endswith(b"\n")
+        await asyncio.sleep(0)
+    if not file.read(1):
+        total = passed + 1 if is_within_a_line else passed
+        raise AgentError(f"offset {count + 1} is past the end: the file has {total} lines.")
+    file.seek(-1, os.SEEK_CUR)
 
 
 def _page(file: BinaryIO, first: int, limit: int) -> Page:
+    """The whole lines that fit, from the file's position, which is line `first`. If none fits, the start of one."""
     position = file.tell()
     data = file.read(MAX_BYTES + 1)
     if not data:
         return Page([Text("[The file is empty.]")])
-    # An invalid byte grows to three when it is replaced, so such a page is made shorter.
-    size = MAX_BYTES if len(data.decode(errors="replace").encode()) <= MAX_BYTES + 8 else MAX_BYTES // 3
+    size = MAX_BYTES
+    if len(data.decode(errors="replace").encode()) > MAX_BYTES + 8:
+        size //= 3  # an invalid byte grows to three when it is replaced
     *lines, rest = data[:size].split(b"\n", limit)
     if len(data) <= size and not (rest and len(lines) == limit):
         return Page([Text(_as_text(data))])

@@ -13,7 +13,10 @@ _WIDEST = 300
 
 
 def changed_since_read(name: str, seen: SeenFile, present: bytes, wanted: bytes) -> str:
-    """The refusal. No old content is kept, so a removed line is quoted from the model's own text, if it is there."""
+    """Why a write is refused: the lines that have changed since the model read the file.
+
+    No old content is kept, so a removed line is quoted from the model's own text, if it is there.
+    """
     report = [f"Nothing was written: {name} has changed since you read it, and this write would undo that."]
     new = [] if is_binary(present) else seen.new_lines(present)
     if new:
@@ -29,7 +32,7 @@ def changed_since_read(name: str, seen: SeenFile, present: bytes, wanted: bytes)
 
 
 def replaced_unread(old: bytes, new: bytes, *, partly_read: bool) -> str:
-    """For a file that existed, and that the model had not seen whole."""
+    """What was lost, when a write has replaced a file that the model had not seen whole."""
     unread = "had read only in part" if partly_read else "had not read"
     if len(old) > MAX_EDITABLE:
         return f"It replaced an existing file of over {byte_size(MAX_EDITABLE)}, which you {unread}."

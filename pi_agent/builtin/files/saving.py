@@ -32,7 +32,7 @@ async def alone_in(folder: Path) -> AsyncIterator[None]:
 
 
 def save(path: Path, data: bytes) -> None:
-    """`path` has its links resolved."""
+    """Create the file, or replace its content. `path` must have its links resolved."""
     if not path.exists():
         write_atomically(path, data, 0o666)
         return
@@ -54,7 +54,7 @@ def _replace(path: Path, data: bytes, old: os.stat_result) -> None:
 
 
 def _overwrite(path: Path, data: bytes, old: os.stat_result) -> None:
-    """In place. The part past the old end goes first, so that a lack of room shows before any old byte is lost."""
+    """Write in place. The part past the old end goes first, so a full disk shows before any old byte is lost."""
     try:
         with path.open("ab") as file:
             file.write(data[old.st_size :])

@@ -64,7 +64,7 @@ class SeenFile(msgspec.Struct):
 
 
 class SeenFiles:
-    """With `stored` off, nothing outlasts the process."""
+    """The files that each session has read or written. With `stored` off, nothing outlasts the process."""
 
     def __init__(self, paths: Paths, *, stored: bool = True) -> None:
         self._paths = paths
@@ -75,7 +75,7 @@ class SeenFiles:
         return self._files(session).get(bytes(path))
 
     def note_read(self, session: str, path: Path, data: bytes, first_line: int, next_line: int | None) -> None:
-        """A file that has changed is known again only once it has been read from its start to its end."""
+        """Note one page. A file that has changed is known again only once it has been read from start to end."""
         is_last = next_line is None or next_line > len(data.splitlines())
         with self._updating(session, path) as file:
             if file.reading != _digest(data):
@@ -96,7 +96,7 @@ class SeenFiles:
             file.learn(data)
 
     def note_edit(self, session: str, path: Path, before: bytes, after: bytes) -> None:
-        """An edit keeps what others changed, but does not show it to the model."""
+        """Note an edit. What others have changed in the file stays unseen, as an edit does not show it."""
         with self._updating(session, path) as file:
             if not file.digests or file.knows(before):
                 file.learn(after)
@@ -108,15 +108,21 @@ class SeenFiles:
 
     @contextmanager
     def watching(self, session: str, command: str) -> Iterator[None]:
-        """Around a command. The user may save a file while it runs, so a change counts as the command's only if it
-        is one of layout, or if the command names the file and spells out every word that is added."""
+        """Note what a command changes in the files that the session has seen.
+
+        The user may save a file while it runs. So a change counts as the command's only if it is one of layout, or
+        if the command names the file and spells out every word that is added.
+        """
         stamps = {path: _stamp(path) for path in self._files(session)}
         spelled = command.encode()
         named = {path: _text_of(path) for path in stamps if os.path.basename(path) in spelled}
         yield
         words = set(_WORD.findall(spelled + b" " + re.sub(rb"\\[bnt]", b" ", spelled)))
         for path, stamp in stamps.items():
-            if _stamp(path) == stamp or (after := _text_of(path)) is None:
+            if _stamp(path) == stamp:
+                continue
+            after = _text_of(path)
+            if after is None:
                 continue
             file = self._files(session)[path]
             before = named.get(path)

@@ -27,12 +27,14 @@ Replacing = Callable[[Path], AbstractAsyncContextManager[None]]  # surrounds eac
 
 
 @dataclass
-class Edit:
+class Edit:  # a docstring here would be sent to the model, in the schema
     old_text: str
     new_text: str
 
 
 class FileTools:
+    """Each change is checked for blanked secrets, judged by the permissions, and saved so that it can be undone."""
+
     def __init__(
         self, policy: Policy, consent: Consent, secrets: Secrets, seen: SeenFiles, replacing: Replacing
     ) -> None:
@@ -52,8 +54,9 @@ class FileTools:
         offset = max(offset, 1)
         with _explained(path):
             target = await self._consent.locate(self._policy.readable, path)
-            # Taken first, so that a save during the read counts as unseen.
-            data = content_of(target) if target.is_file() and target.stat().st_size <= MAX_EDITABLE else None
+            data = None
+            if target.is_file() and target.stat().st_size <= MAX_EDITABLE:
+                data = content_of(target)  # taken first, so that a save during the read counts as unseen
             page = await read_file(target, offset, limit)
         if data is not None:
             self._seen.note_read(call.session_id, target, data, offset, page.next_offset)
@@ -72,7 +75,9 @@ class FileTools:
                 before = _content(target)
                 old = before or b""
                 data = in_the_form_of(old, content.encode())
-                remark = self._judge_replacing(call.session_id, target, old, data) if before is not None else ""
+                remark = ""
+                if before is not None:
+                    remark = self._judge_replacing(call.session_id, target, old, data)
                 if len(old) <= MAX_EDITABLE:
                     require_one_encoding(old, content, name)
                 diff = await asyncio.to_thread(short_diff, decode(old), decode(data), name)
@@ -112,6 +117,7 @@ class FileTools:
         return replaced_unread(old, new, partly_read=seen is not None)
 
     async def _change(self, path: Path, before: bytes | None, after: bytes, diff: str) -> None:
+        """Save `after` if that is allowed, and if the file still holds `before`."""
         self._secrets.check_write(path, before, after)
         await self._consent.require(self._policy.for_write(path, diff))
         # An answer can take minutes, in which an editor may save the file or a job may put a link in its place.
@@ -144,8 +150,11 @@ def _apply(text: str, edits: list[Edit], name: str, secrets: Secrets) -> tuple[s
             changed = replace_once(text, old, new)
         except AgentError as error:
             raise AgentError(f"{name} is unchanged. Edit {number} of {len(edits)}: {error}") from None
-        if diff := short_diff(text, changed, name):
-            diffs.append(diff[diff.index("\n@@ ") :] if diffs else diff)
+        diff = short_diff(text, changed, name)
+        if diff and diffs:
+            diffs.append(diff[diff.index("\n@@ ") :])  # only the first has the header
+        elif diff:
+            diffs.append(diff)
         if changed != text:
             lines.add(text, changed)
         text = changed

@@ -27,6 +27,7 @@ class Task(Struct, omit_defaults=True):
     gate: str = ""
 
     def check(self) -> None:
+        """Raise AgentError if this task cannot be stored or run."""
         if bool(self.prompt.strip()) == bool(self.tool):
             raise AgentError("Give either a prompt or a tool.")
         if self.arguments and not self.tool:
@@ -45,7 +46,7 @@ class Task(Struct, omit_defaults=True):
 
 
 class Job(Struct):
-    """A `proposed` job is the model's, and runs only once the owner has approved it.
+    """A task, and when to do it. A `proposed` job is the model's, and runs only once the owner has approved it.
 
     Attributes:
         reason: Why it paused itself, if it did.
@@ -69,7 +70,13 @@ class Job(Struct):
 
 
 class Run(Struct):
-    """`slot` is when it was due. `text` is the result, or says what went wrong. A `quiet` run had nothing to say."""
+    """One run of a job.
+
+    Attributes:
+        slot: When it was due.
+        outcome: `quiet` if it had nothing to say.
+        text: The result, or what went wrong.
+    """
 
     id: int
     job: str

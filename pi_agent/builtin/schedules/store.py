@@ -49,6 +49,8 @@ class Database(Protocol):
 
 
 class Jobs:
+    """One project's jobs, and the record of their runs."""
+
     def __init__(self, database: Database) -> None:
         database.add_tables(_TABLES)
         self._database = database
@@ -69,6 +71,7 @@ class Jobs:
         return job
 
     def add(self, job: Job, now: float) -> None:
+        """Store a new job. Raises AgentError if its task is invalid, or the project has too many."""
         job.task.check()
         # The one moment of an `at` job may have passed while its owner was being asked.
         job.next_time = job.timing.next_after(now) or now
@@ -83,9 +86,11 @@ class Jobs:
 
     def save(self, job: Job) -> None:
         """Store a changed job. Read it in the same transaction."""
-        due = job.next_time if job.state == "active" else None
+        due: float | None = None
         if job.requested:
             due = 0
+        elif job.state == "active":
+            due = job.next_time
         self._database.run(
             "UPDATE jobs SET due = ?, job = ? WHERE id = ?", due, msgspec.json.encode(job).decode(), job.id
         )
@@ -170,6 +175,7 @@ class Jobs:
             return job, Run(**self._database.run(insert, job.id, slot, now, session)[0])
 
     def finish(self, run: Run) -> None:
+        """Store how a run ended, and drop the job's oldest runs of that outcome."""
         with self._database.transaction():
             self._database.run(
                 "UPDATE runs SET session = ?, outcome = ?, text = ?, cost = ?, ended = ? WHERE id = ?",

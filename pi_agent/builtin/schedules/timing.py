@@ -19,7 +19,12 @@ _LONGEST = 3_653 * 86_400  # ten years
 
 
 class Timing(Struct, frozen=True):
-    """`text` is a cron line, an interval or a date. `start` is where an interval counts from, or the one moment."""
+    """The times at which a job is due.
+
+    Attributes:
+        text: A cron line, an interval or a date.
+        start: Where an interval counts from, or the one moment of an `at` job.
+    """
 
     kind: Literal["cron", "every", "at"]
     text: str
@@ -36,7 +41,7 @@ class Timing(Struct, frozen=True):
         at: str | None = None,
         zone: str | None = None,
     ) -> Self:
-        """Raises AgentError unless exactly one of the three is given, and it names a time that is still to come."""
+        """Read exactly one of `cron`, `every` and `at`. Raises AgentError unless it names a time still to come."""
         if len([text for text in (cron, every, at) if text]) != 1:
             raise AgentError("Give exactly one of cron, every and at.")
         place = _find_zone(zone)
@@ -135,6 +140,7 @@ def _written(moment: float, zone: ZoneInfo) -> str:
 
 
 def _next_by_cron(line: str, zone: ZoneInfo, now: float) -> float | None:
+    """The first moment after `now` that a cron line names. Raises AgentError if it is not a cron line."""
     fields = line.split()
     advice = "It has five fields: minute, hour, day, month and weekday, as in '0 8 * * 1-5'."
     if len(fields) != 5:

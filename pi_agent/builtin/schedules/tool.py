@@ -18,7 +18,11 @@ REFUSE = "Refuse"
 
 
 class ScheduleTool:
-    """`open_jobs` gives each call a connection of its own, since a call waits for the owner in its own thread."""
+    """Lets the model list jobs, and ask the owner for changes to them.
+
+    Args:
+        open_jobs: Gives each call a connection of its own, since a call waits for the owner in its own thread.
+    """
 
     plugin_name = "schedule"
 
@@ -77,11 +81,13 @@ def check_tools(task: Task, required: dict[str, list[str]]) -> None:
             continue
         if name not in required:
             raise AgentError(f"No tool named {name!r} is loaded. {suggest(name, list(required))}")
-        if missing := [parameter for parameter in required[name] if parameter not in given]:
+        missing = [parameter for parameter in required[name] if parameter not in given]
+        if missing:
             raise AgentError(f"The tool {name} needs arguments that the job does not give it: {', '.join(missing)}.")
 
 
 def _add(jobs: Jobs, job: Job, context: Context) -> str:
+    """Add a job if the owner agrees. If nobody answers, it is stored as a proposal."""
     job.task.check()
     check_tools(job.task, {item["name"]: item["schema"].get("required", []) for item in context.tools()})
     answer = _ask(context, "add", job)
@@ -103,7 +109,9 @@ def _ask(context: Context, action: str, job: Job) -> str | None:
 def _listing(jobs: Jobs) -> str:
     lines = []
     for job in jobs.all():
-        state = f"next {job.timing.show(job.next_time)}" if job.state == "active" and job.next_time else job.state
+        state: str = job.state
+        if job.state == "active" and job.next_time:
+            state = f"next {job.timing.show(job.next_time)}"
         lines.append(f"{job.id}: {job.timing}, {state}. {one_line(str(job.task), 300)}")
         for run in jobs.runs(job.id, limit=1):
             lines.append(f"  Last run: {run.outcome}. {one_line(run.text, 300)}")
