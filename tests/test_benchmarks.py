@@ -5,6 +5,7 @@ import sys
 import time
 from pathlib import Path
 
+from tests.support import call
 from tests.support.skips import linux_only
 
 pytestmark = linux_only("The benchmarks read /proc.")
@@ -15,6 +16,19 @@ def test_an_agent_that_does_nothing_gets_no_figure():
     done = subprocess.run(command, cwd=Path(__file__).parent.parent, capture_output=True, text=True)
     assert done.returncode == 1
     assert "failed" in done.stdout and "0 requests, not 1" in done.stderr
+
+
+def test_a_task_passes_only_if_it_is_done_and_the_model_stops(server, scratch):
+    """The model is scripted. It does the task, then only claims to have, then does it and never stops."""
+    server.authenticate = lambda headers: None  # as a local server wants no key
+    edit = call("edit", path="greet.py", edits=[{"old_text": "Hello", "new_text": "Welcome"}])
+    server.script(edit, "Done.", "Done.", edit)
+    server.default = lambda _: call("read", path="greet.py")
+    options = ["--tasks", "one-word", "--apis", "messages", "--max-replies", "2", "--pi=", "--folder", scratch / "run"]
+    command = [sys.executable, "-m", "benchmarks.real_model", server.url, *options]
+    done = subprocess.run(command, cwd=Path(__file__).parent.parent, capture_output=True, text=True)
+    assert "| one-word | 1 of 3, and 1 done but not ended |" in done.stdout, done.stderr
+    assert not (scratch / "run").exists()
 
 
 def test_the_memory_of_a_helper_process_counts():
