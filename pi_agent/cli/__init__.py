@@ -9,6 +9,7 @@ SUBCOMMANDS = {
     "pack": "Share skills between projects.",
     "mcp": "Add MCP servers, see their state, and sign in to them.",
     "trust": "Approve or revoke this project's code and settings.",
+    "approvals": "List or remove the commands that run without a question.",
     "models": "List the models that can be used.",
     "config": "Get, set or unset a setting in your own file.",
     "doctor": "Check the set-up, and say how to mend it.",

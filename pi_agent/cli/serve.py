@@ -28,14 +28,15 @@ def serve(**options: Any) -> None:
 
 def end_blanket_trust(paths: Paths) -> None:
     """Turn "always trust this folder" into approval of what it holds now, before unattended work can add to it."""
-    from pi_agent.cli.trust import awaiting_approval
+    from pi_agent.extensions.pending import awaiting_approval
     from pi_agent.extensions.review import APPROVE
     from pi_agent.extensions.trust import Trust
+    from pi_agent.frontends.stderr import warn
 
     record = Trust(paths)
     if not record.always:
         return
-    proposals = awaiting_approval(paths, Trust(paths, unattended=True))
+    proposals = awaiting_approval(paths, Trust(paths, unattended=True), warn)
     record.answer([bundle for item in proposals for bundle in item.bundles if record.covers(bundle)], APPROVE)
     record.approve_folder(always=False)
     click.echo(

@@ -199,6 +199,7 @@ class Question(Struct):
         draft: The text that a free answer starts from.
         session: The session that asks.
         call_id: The tool call that waits for the answer, if one does.
+        takes_reason: Whoever refuses may also set `reason`, which the model is then told.
     """
 
     title: str
@@ -211,6 +212,8 @@ class Question(Struct):
     draft: str = ""
     session: str = ""
     call_id: str = ""
+    takes_reason: bool = False
+    reason: str = ""
 
 
 Ask = Callable[[Question], Awaitable[str | None]]

@@ -60,6 +60,13 @@ class CommonCommands:
         ask = Caller(call).ask if live.consent.ask and not live.is_unattended else None
         return await Manager(live.checkout.servers, live.checkout.project.trust).run_command(text, ask)
 
+    @command
+    async def trust(self) -> str:
+        """Review this project's code and settings, and use what you approve."""
+        from pi_agent.engine.trusting import review_project
+
+        return await self._live.queue.run(lambda: review_project(self._scope))
+
     async def _label(self, label: str) -> str:
         session = self._live.session
         if not session.head:

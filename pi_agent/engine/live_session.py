@@ -72,7 +72,7 @@ class LiveSession:
         self.budget = Budget(settings, options, self.emit)
         self.display = Display(self.emit)
         self.policy = Policy(self.paths, settings, unattended=self.is_unattended)
-        self.consent = Consent(self._ask if options.get("ask") else None)
+        self.consent = Consent(self._ask if options.get("ask") else None, self.paths)
         self.sandboxes = SandboxPool(self.emit) if self.is_unattended else checkout.sandboxes
         self.launcher = Launcher(self.policy, self.consent, self.host.keys, checkout.secrets, self.sandboxes)
         self.checkpoints = Checkpoints(self.paths, self.emit, settings.checkpoints and not self.paths.copy_of)

@@ -1,16 +1,23 @@
 """Asks the user for what the policy does not allow by itself, and remembers lasting answers."""
 
+from __future__ import annotations
+
 import asyncio
 from collections.abc import Callable, Collection
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from pi_agent.config.paths import Paths
 from pi_agent.config.settings import Mode
 from pi_agent.core.errors import Refused
 from pi_agent.core.events import Ask, Effect, Question
 from pi_agent.core.text import spelled_out
 from pi_agent.sandbox.denials import Grant, Hidden
+
+if TYPE_CHECKING:
+    from pi_agent.sandbox.kept_approvals import KeptApproval, KeptApprovals
 
 ONCE = "Allow once"
 ALWAYS = "Allow for this session"
@@ -27,6 +34,7 @@ class Approval(Struct, frozen=True):
         key: What an answer for the whole session covers.
         allowed_by: The narrowest mode in which nobody would be asked.
         instead: A better way than a wider mode, for when nobody can be asked.
+        lasting: What the user may approve for good instead, if this is a command that has a prefix.
     """
 
     action: str
@@ -35,16 +43,18 @@ class Approval(Struct, frozen=True):
     key: str
     allowed_by: Mode = "full"
     instead: str = ""
+    lasting: KeptApproval | None = None
 
 
 class Consent:
     """One session's questions and grants. `ask` is None when nobody is there to answer."""
 
-    def __init__(self, ask: Ask | None) -> None:
+    def __init__(self, ask: Ask | None, paths: Paths) -> None:
         self.ask = ask
         self.grants: set[Grant] = set()  # the credentials and sockets that the user has opened
+        self._paths = paths
         self._declined: set[Grant] = set()
-        self._granted: set[str] = set()
+        self._allowed_keys: set[str] = set()  # of the approvals that hold for this session
         self._asking = asyncio.Lock()
 
     async def require(self, approval: Approval | None) -> None:
@@ -52,7 +62,7 @@ class Consent:
         if approval is None:
             return
         async with self._asking:
-            if approval.key in self._granted:
+            if approval.key in self._allowed_keys or (approval.lasting and self._kept().cover(approval.lasting)):
                 return
             if not self.ask:
                 remedy = approval.instead or f"The user can allow it with --permissions {approval.allowed_by}."
@@ -60,11 +70,14 @@ class Consent:
                     f"Refused: the sandbox needs the user's approval for this, and nobody can be asked "
                     f"({approval.action}). {remedy}"
                 )
-            answer = await self.ask(_question(approval))
-            if answer not in (ONCE, ALWAYS):
-                raise Refused(f"The user refused ({approval.action}). Do not look for another way to do the same.")
+            question = _question(approval)
+            answer = await self.ask(question)
             if answer == ALWAYS:
-                self._granted.add(approval.key)
+                self._allowed_keys.add(approval.key)
+            elif approval.lasting and answer == _for_good(approval.lasting):
+                self._kept().add(approval.lasting)
+            elif answer != ONCE:
+                raise Refused(_refusal(approval, question.reason))
 
     async def offer(self, grants: Collection[Grant], detail: str = "") -> bool:
         """Ask whether to open what a call was denied. Returns whether it is open now. A refusal is not asked again."""
@@ -77,9 +90,11 @@ class Consent:
             title = spelled_out(f"Let tools {' and '.join(map(str, wanted))}?")
             effects = {label: _EFFECTS[label] for label in (REFUSE, ALWAYS)}  # a stray Enter must not open anything
             question = Question(title, list(effects), spelled_out(detail), "bash", kind="permission", effects=effects)
-            allowed = await self.ask(question) == ALWAYS
-            (self.grants if allowed else self._declined).update(wanted)
-            return allowed
+            if await self.ask(question) != ALWAYS:
+                self._declined.update(wanted)
+                return False
+            self.grants.update(wanted)
+            return True
 
     async def locate(self, readable: Callable[[str, Collection[Grant]], Path], path: str) -> Path:
         """Resolve a path with `Policy.readable`. If it is a hidden credential, the user can open it on the spot."""
@@ -92,13 +107,33 @@ class Consent:
 
     def forget(self) -> None:
         """Withdraw every grant, because the session that they were given for has ended."""
-        self._granted.clear()
+        self._allowed_keys.clear()
         self.grants.clear()
         self._declined.clear()
 
+    def _kept(self) -> KeptApprovals:
+        from pi_agent.sandbox.kept_approvals import KeptApprovals
+
+        return KeptApprovals(self._paths)
+
 
 def _question(approval: Approval) -> Question:
+    effects = dict(_EFFECTS)
+    if approval.lasting:  # last, so that the other answers keep their numbers
+        effects[_for_good(approval.lasting)] = "allow_always"
     # Invisible characters are spelled out. Dropping them would show the user something other than what runs.
-    title = spelled_out(approval.action)
+    title = f"{spelled_out(approval.action)}?"
     detail = spelled_out(approval.detail)
-    return Question(f"{title}?", list(_EFFECTS), detail, approval.syntax, kind="permission", effects=_EFFECTS)
+    return Question(title, list(effects), detail, approval.syntax, "permission", effects, takes_reason=True)
+
+
+def _for_good(lasting: KeptApproval) -> str:
+    place = " outside the sandbox," if lasting.unsandboxed else ""
+    return f"Always allow `{lasting.prefix} …`{place} in this project"
+
+
+def _refusal(approval: Approval, reason: str) -> str:
+    """What the model is told when the user says no."""
+    if reason.strip():
+        return f"The user refused ({approval.action}), and said: {reason.strip()}"
+    return f"The user refused ({approval.action}). Do not look for another way to do the same."

@@ -8,6 +8,7 @@ import unicodedata
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pi_agent.api.tools import Tool
 from pi_agent.config.credentials import withheld
@@ -22,6 +23,9 @@ from pi_agent.sandbox.consent import Approval
 from pi_agent.sandbox.copies import in_copy, rules_for_copy
 from pi_agent.sandbox.denials import Grant, Hidden
 from pi_agent.sandbox.rules import INSTRUCTION_FILES, Rules, credential_places, run_later, workspace_rules
+
+if TYPE_CHECKING:
+    from pi_agent.sandbox.kept_approvals import KeptApproval
 
 _USER_CONTENT = ("skills", "prompts", "AGENTS.md", "AGENTS.override.md")  # in the home, yet writable with approval
 
@@ -39,6 +43,7 @@ class Policy:
         self.narrowed_by = ""  # the skill that set the mode, if the user did not
         self.paths = paths
         self.settings = settings
+        self._is_unattended = unattended
         self._run_later = run_later(paths.copy_of or paths) if unattended else []
 
     @cached_property
@@ -131,10 +136,20 @@ class Policy:
         if not confined:
             self._refuse_if_read_only("Leaving the sandbox")
             self._refuse_in_a_copy("Leaving the sandbox")
-            return Approval("Run this command outside the sandbox", command, "bash", key=f"leave {command}")
+            action = "Run this command outside the sandbox"
+            return Approval(action, command, "bash", f"leave {command}", lasting=self._lasting(command, confined))
         if self.mode == "ask" and self.backend:
-            return Approval("Run this command", command, "bash", f"run {command}", allowed_by="workspace")
+            lasting = self._lasting(command, confined)
+            return Approval("Run this command", command, "bash", f"run {command}", "workspace", lasting=lasting)
         return None
+
+    def _lasting(self, command: str, confined: bool) -> "KeptApproval | None":
+        """The approval for good that would cover a command. Unattended work has none, as nobody sees what it runs."""
+        from pi_agent.sandbox.kept_approvals import KeptApproval
+        from pi_agent.sandbox.prefixes import prefix_of
+
+        prefix = None if self._is_unattended else prefix_of(command)
+        return KeptApproval(prefix, unsandboxed=not confined) if prefix else None
 
     def for_process(self, argv: Sequence[str]) -> Approval | None:
         """Judge the start of a process that ought to be confined."""

@@ -38,7 +38,7 @@ class Toolbox:
         keys = Keys(paths, chosen)
         self.secrets = Secrets(paths, keys)
         self.policy = Policy(paths, chosen)
-        self.consent = Consent(ask)
+        self.consent = Consent(ask, paths)
         self.pool = SandboxPool(self.events.append)
         self.launcher = Launcher(self.policy, self.consent, keys, self.secrets, self.pool)
         self.session = "one"

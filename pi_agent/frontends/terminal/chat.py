@@ -19,6 +19,7 @@ from pi_agent.engine.agent import Agent
 from pi_agent.engine.options import Options
 from pi_agent.frontends.terminal import away, clipboard
 from pi_agent.frontends.terminal.activity import Activity
+from pi_agent.frontends.terminal.approvals_command import ApprovalsCommand
 from pi_agent.frontends.terminal.attention import Attention
 from pi_agent.frontends.terminal.commands import AgentCommands
 from pi_agent.frontends.terminal.completion import Completer
@@ -76,6 +77,7 @@ class Chat:
             sessions,
             ModelCommands(self),
             self.preferences,
+            ApprovalsCommand(self),
             TryCommand(self),
             *away.schedule_plugins(options),
         ]

@@ -24,10 +24,11 @@ from pi_agent.frontends.terminal.transcript import Transcript
 GUARD_SECONDS = 0.4  # a key that comes sooner after a question was pressed before the question could be read
 _PAUSE_SECONDS = 1.0  # a question waits for a pause this long in the typing
 _PREVIEW_LINES = 6
+_REFUSE_WITH_REASON = "Refuse, and say why"
 
 
 class Dialogs:
-    """Each method returns None when the user dismisses the dialog."""
+    """Shows dialogs in turn. Each method returns None when the user dismisses the dialog."""
 
     def __init__(self, screen: Screen, transcript: Transcript) -> None:
         self._screen = screen
@@ -36,26 +37,46 @@ class Dialogs:
         self._gives_way: Dialog | None = None
 
     async def ask(self, question: Question) -> str | None:
-        """The detail goes into the scrollback, whole, however long it is."""
-        editor = self._screen.editor
+        """Put one of the agent's questions to the user. Its detail goes into the scrollback, however long it is."""
         if self._gives_way:
             self._gives_way.give_way()
         async with self._turn:
-            while self._screen.cover or (editor.buffer.text and time.monotonic() - editor.last_typed < _PAUSE_SECONDS):
+            while self._screen.cover or self._is_typing():
                 await asyncio.sleep(0.05)
             lines = self._transcript.detail(question)
-            title = question.title + (f" ({lines:,} lines above)" if lines > self._screen.size.rows // 2 else "")
-            dialog: Dialog
-            if question.options:
-                dialog = _Options(self._screen, title, [Choice(option, option) for option in question.options])
-            else:
-                dialog = InputDialog(self._screen, title, [], draft=question.draft)
+            title = question.title
+            if lines > self._screen.size.rows // 2:
+                title += f" ({lines:,} lines above)"
+            dialog = self._dialog_for(question, title)
             dialog.deaf_until = time.monotonic() + GUARD_SECONDS
             answer = await dialog.run()
+            if question.takes_reason and answer == _REFUSE_WITH_REASON:
+                asking_why = _Reason(self._screen, "What should the model know, or do instead?", [])
+                question.reason = await asking_why.run() or ""
+                answer = next(option for option, effect in question.effects.items() if effect == "reject_once")
+        self._note_answer(question, answer)
+        return answer
+
+    def _is_typing(self) -> bool:
+        editor = self._screen.editor
+        return bool(editor.buffer.text) and time.monotonic() - editor.last_typed < _PAUSE_SECONDS
+
+    def _dialog_for(self, question: Question, title: str) -> "Dialog":
+        if not question.options:
+            return InputDialog(self._screen, title, [], draft=question.draft)
+        options = []
+        for option in question.options:
+            options.append(option)
+            if question.takes_reason and question.effects.get(option) == "reject_once":
+                options.append(_REFUSE_WITH_REASON)
+        return _Options(self._screen, title, [Choice(option, option) for option in options])
+
+    def _note_answer(self, question: Question, answer: str | None) -> None:
         shown = "Dismissed." if answer is None else answer
+        if question.reason:
+            shown += f": {question.reason}"
         gap = "\n" if "\n" in shown else " → "
         self._transcript.note(f"{question.title}{gap}{shown}", "?")
-        return answer
 
     async def show(self, dialog: "Dialog") -> str | None:
         async with self._turn:
@@ -70,8 +91,8 @@ class Dialogs:
             self._gives_way = None
 
     async def secret(self, title: str) -> str | None:
-        async with self._turn:
-            return await InputDialog(self._screen, title, [], hidden=True).run()
+        """Ask for text that is not shown as it is typed."""
+        return await self.show(InputDialog(self._screen, title, [], hidden=True))
 
     async def pick(
         self,
@@ -81,12 +102,16 @@ class Dialogs:
         preview: Callable[[str], str] | None = None,
         full_text: Callable[[str], str] | None = None,
     ) -> str | None:
-        """`full_text` gives a choice's text in lower case, which is searched when no row holds what was typed."""
-        async with self._turn:
-            return await Picker(self._screen, title, choices, start, preview, full_text).run()
+        """Let the user choose from a list, with the value `start` selected at first.
+
+        `full_text` gives a choice's text in lower case, which is searched when no row holds what was typed.
+        """
+        return await self.show(Picker(self._screen, title, choices, start, preview, full_text))
 
 
 class Dialog:
+    """A title, a body that a subclass adds, and a hint. Until `deaf_until`, no key can answer it."""
+
     hint = "Enter answers · Esc dismisses"
 
     def __init__(self, screen: Screen, title: str, choices: Sequence[Choice]) -> None:
@@ -97,13 +122,13 @@ class Dialog:
         self._selected: int | None = 0
         self._answer: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
         self._windows: list[Window] = []
-        self._keys = keys = KeyBindings()
-        keys.add("enter")(lambda _: self._accept() if self._is_listening() else None)
-        keys.add("escape", eager=lone_escape)(lambda _: self._finish(None))
-        keys.add("c-c")(self._interrupt)
+        self._keys = KeyBindings()
+        self._keys.add("enter")(self._enter)
+        self._keys.add("escape", eager=lone_escape)(lambda _: self._finish(None))
+        self._keys.add("c-c")(self._interrupt)
         steps = {"up": -1, "c-p": -1, "down": 1, "c-n": 1, "tab": 1, "s-tab": -1, "pageup": -10, "pagedown": 10}
         for key, step in steps.items():
-            keys.add(key)(lambda _, step=step: self._move(step))
+            self._keys.add(key)(lambda _, step=step: self._move(step))
 
     async def run(self) -> str | None:
         title = text_window(lambda: [("bold", spelled_out(self._title))], wrap=True)
@@ -115,8 +140,13 @@ class Dialog:
             self._screen.show_dialog(None)
 
     def give_way(self) -> None:
+        """Close with an empty answer, to make room for a question."""
         if not self._answer.done():
             self._answer.set_result("")
+
+    def _enter(self, _: KeyPressEvent) -> None:
+        if self._is_listening():
+            self._accept()
 
     def _is_listening(self) -> bool:
         return time.monotonic() >= self.deaf_until
@@ -135,8 +165,12 @@ class Dialog:
         self._finish(None)
 
     def _move(self, step: int) -> None:
-        if self._is_listening():
-            self._selected = 0 if self._selected is None else max(0, min(self._selected + step, len(self._choices) - 1))
+        if not self._is_listening():
+            return
+        if self._selected is None:
+            self._selected = 0
+        else:
+            self._selected = max(0, min(self._selected + step, len(self._choices) - 1))
 
     def _draw(self, choices: Sequence[Choice]) -> StyleAndTextTuples:
         rows, columns = self._screen.size
@@ -144,7 +178,7 @@ class Dialog:
 
 
 class _Options(Dialog):
-    """Typing goes on into the editor and leaves no option selected, so that finishing a sentence answers nothing."""
+    """Numbered answers. Other typing goes on into the editor and selects none, so that it answers nothing."""
 
     hint = "↑↓ · Enter answers · Esc dismisses"
 
@@ -167,6 +201,8 @@ class _Options(Dialog):
 
 
 class InputDialog(Dialog):
+    """Asks for text. With a `draft` to edit, the text may have several lines."""
+
     def __init__(
         self, screen: Screen, title: str, choices: Sequence[Choice], *, hidden: bool = False, draft: str = ""
     ) -> None:
@@ -183,14 +219,26 @@ class InputDialog(Dialog):
         self._windows = [input_window(control)]
 
     def _accept(self) -> None:
-        if text := self._buffer.text.strip():
+        text = self._buffer.text.strip()
+        if text:
             self._finish(text)
 
     def _edit_outside(self, _: KeyPressEvent) -> None:
         self._buffer.open_in_editor()
 
 
+class _Reason(InputDialog):
+    """Asks why the user refuses. Their answer may be empty."""
+
+    hint = "Enter sends · Esc refuses without a reason"
+
+    def _accept(self) -> None:
+        self._finish(self._buffer.text.strip())
+
+
 class Picker(InputDialog):
+    """A list to choose from, which typing narrows down."""
+
     hint = "Type to search · Enter · Esc"
 
     def __init__(
@@ -203,7 +251,8 @@ class Picker(InputDialog):
         full_text: Callable[[str], str] | None,
     ) -> None:
         super().__init__(screen, title, choices)
-        self._all, self._fuzzy = choices, Fuzzy(f"{choice.label} {choice.note}" for choice in choices)
+        self._all = choices
+        self._fuzzy = Fuzzy(f"{choice.label} {choice.note}" for choice in choices)
         self._selected = next((index for index, choice in enumerate(choices) if choice.value == start), 0)
         self._full_text = cache(full_text) if full_text else None
         self._buffer.on_text_changed += self._search
@@ -218,10 +267,12 @@ class Picker(InputDialog):
     def _search(self, buffer: Buffer) -> None:
         found = [self._all[index] for index in self._fuzzy.find(buffer.text)]
         words = buffer.text.lower().split()
-        if self._full_text and not any(
-            all(word in f"{item.label} {item.note}".lower() for word in words) for item in found
-        ):
-            holding = [item for item in self._all if all(word in self._full_text(item.value) for word in words)]
+
+        def has_every_word(text: str) -> bool:
+            return all(word in text for word in words)
+
+        if self._full_text and not any(has_every_word(f"{item.label} {item.note}".lower()) for item in found):
+            holding = [item for item in self._all if has_every_word(self._full_text(item.value))]
             found = list(dict.fromkeys([*holding, *found]))
         self._choices = found if buffer.text else self._all
         self._selected = 0
