@@ -38,12 +38,16 @@ class Call(Protocol):
 
     project: Path
     session_id: str  # a sub-agent has its own
+    kept_output: str  # see `keep_output`
 
     @property
     def is_open(self) -> bool:
         """Whether its session is still open."""
 
     def progress(self, text: str) -> None: ...
+
+    def keep_output(self, text: str) -> None:
+        """Give the output so far of a call that is being interrupted, which then becomes part of its result."""
 
     def report(self, problem: str) -> None:
         """Tell the user and the model of something that befell the plugin outside any call."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import time
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,12 +23,15 @@ from pi_agent.session import catalog
 from pi_agent.session.catalog import find_session, fork_session
 from pi_agent.session.log import is_session_file
 from pi_agent.session.session import Session
+from pi_agent.session.subagents import facts_of, subagents_of
 from pi_agent.session.tree import tree_rows
 
 if TYPE_CHECKING:
     from pi_agent.config.secrets import Secrets
+    from pi_agent.session.entries import Subagent
     from pi_agent.session.tree import Row
 
+_TREE_WIDTH = 68  # after the mark and the id
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
@@ -53,8 +57,10 @@ def list_(everywhere: bool, as_json: bool) -> None:
 @click.argument("words", nargs=-1, required=True)
 @_json_option
 def search(words: tuple[str, ...], as_json: bool) -> None:
-    """Find the sessions, of any project, that hold all the words."""
-    found = catalog.search_sessions(Paths.find(), " ".join(words).split(), warn)
+    """Find the sessions, of any project, and the transcripts of sub-agents, that hold all the words."""
+    from pi_agent.session.search import search_sessions
+
+    found = search_sessions(Paths.find(), " ".join(words).split(), warn)
     _print_summaries(found, as_json=as_json, projects=True)
 
 
@@ -67,14 +73,15 @@ def tree(reference: str, everything: bool, as_json: bool) -> None:
     session = read_session(reference)
     if as_json:
         click.echo(msgspec.json.encode(tree_rows(session, everything=everything)))
-    elif everything:
-        click.echo("\n".join(_tree_line(row, row.line()) for row in tree_rows(session, everything=True)))
-    else:
-        from pi_agent.session.outline import outline
-
-        for item in outline(session, checkpoints_of(session)):
-            note = f"  ({one_line(item.note, 36)})" if item.note else ""
-            click.echo(_tree_line(item.row, item.line(68 - len(note)) + note))
+        return
+    subagents = {record.session: record for record in subagents_of(Paths.find().home, session)}
+    lines = []
+    for row, text in _rows_with_text(session, everything=everything):
+        lines.append(f"{_position_mark(row)} {row.id}  {text}")
+        lines += [_subagent_line(row, subagents[key]) for key in row.subagents]
+    if subagents:
+        lines.append("\n`pi-agent sessions show ID` prints the transcript of a sub-agent (↳).")
+    click.echo(printable("\n".join(lines)))
 
 
 @sessions.command()
@@ -143,12 +150,33 @@ def import_(file: Path) -> None:
         _announce(import_pi(file, _new_folder(), paths.project, warn))
 
 
-def _tree_line(row: Row, text: str) -> str:
-    mark = "*" if row.current else " "
-    return printable(f"{'>' if row.head else mark} {row.id}  {text}")
+def _rows_with_text(session: Session, *, everything: bool) -> Iterator[tuple[Row, str]]:
+    if everything:
+        yield from ((row, row.line()) for row in tree_rows(session, everything=True))
+        return
+    from pi_agent.session.outline import outline
+
+    for item in outline(session, checkpoints_of(session)):
+        note = f"  ({one_line(item.note, 36)})" if item.note else ""
+        yield item.row, item.line(_TREE_WIDTH - len(note)) + note
+
+
+def _position_mark(row: Row) -> str:
+    if row.head:
+        return ">"
+    return "*" if row.current else " "
+
+
+def _subagent_line(row: Row, record: Subagent) -> str:
+    start = f"{row.margin}  ↳ {one_line(record.session)} "
+    facts = facts_of(record)
+    end = f"  ({facts})" if facts else ""
+    task = one_line(record.task, max(10, _TREE_WIDTH - len(start) - len(end)))
+    return f"{'':{len(row.id) + 4}}{start}{task}{end}"
 
 
 def _secrets_of(project: Path) -> Secrets:
+    """What knows the secrets of this project, so that they can be blanked."""
     from pi_agent.config.keys import Keys
     from pi_agent.config.secrets import Secrets
     from pi_agent.config.settings import load_settings
@@ -170,6 +198,7 @@ def _new_folder() -> Path:
 
 
 def _announce(session: Session) -> None:
+    """Close a session that was just copied or imported, and print its id."""
     with closing(session):
         if not session.stored:
             raise AgentError("That session holds no prompt that can be read, so there is nothing to copy.")
@@ -186,5 +215,8 @@ def _print_summaries(found: list[catalog.Summary], *, as_json: bool, projects: b
         when = time.strftime("%Y-%m-%d %H:%M", time.localtime(item.modified))
         project = f"{one_line(os.path.basename(item.project), 20):20}  " if projects else ""
         lines.append(f"{item.id}  {when}  {project}{one_line(item.name or item.prompt, 60)}")
-        lines += [f"    {item.match}"] if item.match else []
+        if item.subagent:
+            lines.append(f"    ↳ a sub-agent of {item.origin}")
+        if item.match:
+            lines.append(f"    {item.match}")
     click.echo(printable("\n".join(lines)) or "No sessions found.", err=not lines)

@@ -15,8 +15,8 @@ from pi_agent.extensions.bundle import Bundle
 from pi_agent.extensions.discovery import Found, Root, Scan, own_roots
 from pi_agent.extensions.records.versions import record_key
 from pi_agent.extensions.skills import scaffold
-from pi_agent.extensions.skills.shipped import SHIPPED_ROOT, shipped
-from pi_agent.extensions.trust import Trust
+from pi_agent.extensions.skills.adding import add_skill, create_skill
+from pi_agent.extensions.skills.shipped import SHIPPED_ROOT
 from pi_agent.extensions.workers.runner import SkillRunner
 from pi_agent.frontends.stderr import report, warn
 
@@ -37,7 +37,8 @@ for record_command in COMMANDS:
 @user_option
 def new(name: str, user: bool) -> None:
     """Create a skill with a test."""
-    click.echo(f"Created {_create(name, scaffold.new_skill(name), user)}. Try `pi-agent skills test {name}`.")
+    folder = create_skill(Paths.find(), name, scaffold.new_skill(name), user=user)
+    click.echo(f"Created {folder}. Try `pi-agent skills test {name}`.")
 
 
 @skills.command()
@@ -45,28 +46,7 @@ def new(name: str, user: bool) -> None:
 @user_option
 def add(name: str, user: bool) -> None:
     """Switch on a bundled skill, or make a pack's skill your own, by copying it into skills/."""
-    from pi_agent.extensions.packs.own_copies import add_own_copy, pack_skills
-
-    paths = Paths.find()
-    if name in shipped():
-        click.echo(f"Added {_create(name, scaffold.bundled_skill(name), user)}.")
-        return
-    offered = pack_skills(paths)
-    if name not in offered:
-        raise AgentError(
-            f"No bundled skill is named {name!r}, and no pack has one. {suggest(name, [*shipped(), *offered])}"
-        )
-    click.echo(printable(add_own_copy(offered[name], user=user)))
-
-
-def _create(name: str, files: dict[str, bytes], user: bool) -> str:
-    paths = Paths.find()
-    bundle = Bundle(f"project:{name}", files)
-    folder = (paths.home if user else paths.project) / "skills" / name
-    scaffold.create(folder, bundle)
-    if not user:
-        Trust(paths).approve(bundle)
-    return paths.short(folder)
+    click.echo(printable(add_skill(Paths.find(), name, user=user)))
 
 
 @skills.command()

@@ -16,7 +16,8 @@ def explain(error: BaseException) -> str:
     return str(error) or type(error).__name__
 
 
-def nearest(word: str, choices: list[str], likeness: float = 0.5) -> str | None:
+def nearest(word: str, choices: list[str], likeness: float = 0.65) -> str | None:
+    """The choice that the word is most likely a slip for, if any is that alike."""
     from difflib import get_close_matches
 
     return next(iter(get_close_matches(word, choices, n=1, cutoff=likeness)), None)

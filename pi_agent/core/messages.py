@@ -110,12 +110,14 @@ class Entry(Struct, tag_field="type", omit_defaults=True, kw_only=True, gc=False
 class User(Entry, tag="user"):
     """A prompt or, with `steer`, words that the user added while the agent worked on one.
 
-    With a `sender`, it comes from that skill, and not from the user.
+    With a `sender`, it comes from that skill, and not from the user. `typed` is the slash command that wrote it, if one
+    did, and is shown to the user in its place.
     """
 
     content: list[Content]
     steer: bool = False
     sender: str = ""
+    typed: str = ""
 
 
 class Assistant(Entry, tag="assistant"):

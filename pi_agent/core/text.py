@@ -66,6 +66,15 @@ def byte_size(count: int) -> str:
     return f"{count} bytes"
 
 
+def duration(seconds: float) -> str:
+    """A length of time as people write it, such as `2m 5s`."""
+    minutes, whole_seconds = divmod(int(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours:
+        return f"{hours}h {minutes}m"
+    return f"{minutes}m {whole_seconds}s" if minutes else f"{whole_seconds}s"
+
+
 def one_line(text: str, width: int = 80) -> str:
     line = " ".join(printable(text[: width * 8]).split())
     return line if len(line) <= width else line[: width - 1] + "…"

@@ -29,7 +29,6 @@ from pi_agent.engine.queue import Interrupted
 from pi_agent.engine.scope import Scope
 from pi_agent.engine.skill_life import load_skills
 from pi_agent.engine.tool_call import ToolRun
-from pi_agent.engine.user_shell import run_user_command
 from pi_agent.extensions.skills.skill import Skill
 from pi_agent.session.checkpoints.recorder import Checkpoints
 from pi_agent.session.history import History
@@ -37,6 +36,8 @@ from pi_agent.session.session import Session
 
 if TYPE_CHECKING:
     from pi_agent.builtin.answers.schemas import Schema
+    from pi_agent.builtin.jobs import Jobs
+    from pi_agent.engine.user_shell import Attach
     from pi_agent.session.attempts import Attempt
     from pi_agent.session.branching import Branched
     from pi_agent.session.diffs import Diff
@@ -99,14 +100,16 @@ class Agent:
         check: str = "",
         attachments: Sequence[Content] = (),
         watch: Callable[[list[Attempt]], Awaitable[object]] | None = None,
+        typed: str = "",
     ) -> list[Attempt]:
         """Run a prompt `count` times at once, each in a copy of the project. `branch` to an attempt's entry picks it.
 
         `watch` gets the attempts while they run. When it returns, those that have not ended are interrupted.
+        `typed` is what the session shows in place of the prompt.
         """
         from pi_agent.engine.attempts.several import try_several
 
-        message = Message(text, attachments)
+        message = Message(text, attachments, typed=typed)
         return await self._in_turn(lambda: try_several(self._scope, message, count, models, check, watch))
 
     def steer(self, text: str, attachments: Sequence[Content] = ()) -> None:
@@ -307,10 +310,23 @@ class Agent:
         """Run a slash command now, beside whatever is running. Other text comes back as a Prompt."""
         return await prompts.run_command(self._scope, line)
 
-    async def shell(
-        self, command: str, on_output: Callable[[str], None] | None = None, *, share: bool = True
-    ) -> tuple[int | None, str]:
-        return await run_user_command(self._scope, command, on_output, share=share)
+    async def send(self, text: str, attachments: Sequence[Content], typed: str) -> None:
+        """Steer the run, or else start one. `typed` is the slash command that wrote the text, if one did."""
+        message = Message(text, attachments, typed=typed)
+        if self.running:
+            self._conversation.inbox.add(message)
+        else:
+            await self._prompt(message, None, None)
+
+    async def shell(self, command: str, attach: Attach | None = None, *, share: bool = True) -> int:
+        """Run the user's own command, and return its exit code."""
+        from pi_agent.engine.user_shell import run_user_command
+
+        return await run_user_command(self._scope, command, attach, share=share)
+
+    @property
+    def jobs(self) -> Jobs:
+        return self._live.jobs
 
     async def load_skills(self) -> None:
         await load_skills(self._scope)

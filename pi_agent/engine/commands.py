@@ -41,7 +41,15 @@ class CommonCommands:
     @command
     async def label(self, label: str) -> str:
         """Label this point, for /tree. With no text, remove its label."""
-        return await self._live.queue.run(lambda: self._label(one_line(label, 200)))
+        label = one_line(label, 200)
+        if self._scope.conversation.running and not self._live.queue.is_my_turn:  # it must not wait for the run's end
+            return self._label(label)
+        return await self._live.queue.run(lambda: self._label_with_files(label))
+
+    @command
+    async def jobs(self, text: str) -> str:
+        """List the background jobs. /jobs ID shows one's output, and /jobs stop ID ends it."""
+        return await self._live.jobs.run_command(text)
 
     @command
     async def reload(self) -> str:
@@ -67,7 +75,15 @@ class CommonCommands:
 
         return await self._live.queue.run(lambda: review_project(self._scope))
 
-    async def _label(self, label: str) -> str:
+    async def _label_with_files(self, label: str) -> str:
+        from pi_agent.session.checkpoints.points import remember_files
+
+        report = self._label(label)
+        if label:
+            await remember_files(self._live.session, self._live.checkpoints)
+        return report
+
+    def _label(self, label: str) -> str:
         session = self._live.session
         if not session.head:
             raise AgentError("There is nothing to label yet.")
@@ -76,9 +92,6 @@ class CommonCommands:
         session.append(Label(session.head, label))
         if not label:
             return "Removed the label."
-        from pi_agent.session.checkpoints.points import remember_files
-
-        await remember_files(session, self._live.checkpoints)
         return f"Labelled this point. Come back with /tree {label}"
 
 

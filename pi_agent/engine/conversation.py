@@ -40,7 +40,7 @@ class Conversation:
         self.running = False
         self.key_was_rejected = False  # whether that is why its last failed run failed
         self.inbox = Inbox()
-        self.held_notes: list[str] = []
+        self.held_notes: list[Note] = []
         self.stale_instructions: set[str] = set()
         self.stop_reason = ""
         self.ends_of_changing_run: tuple[str, str] | None = None
@@ -62,7 +62,7 @@ class Conversation:
 
     def record_held_notes(self) -> None:
         while self.held_notes:
-            self.append(Note(self.held_notes.pop(0)))
+            self.append(self.held_notes.pop(0))
 
     def record_unsent(self) -> None:
         """Store what was waiting for the model, so that it is there when the session is resumed."""

@@ -12,12 +12,16 @@ MAX_FROM_ONE_SKILL = 100
 
 @dataclass(eq=False)
 class Message:
-    """`sender` is the skill that it comes from, or nothing if it comes from the user."""
+    """`sender` is the skill that it comes from, or nothing if it comes from the user.
+
+    `typed` is the slash command that wrote it, if one did.
+    """
 
     text: str
     attachments: Sequence[Content] = ()
     when: When = "now"
     sender: str = ""
+    typed: str = ""
 
 
 class Inbox:
@@ -72,12 +76,13 @@ class Inbox:
         return skills
 
     def steering_texts(self) -> list[str]:
-        return [message.text for message in self._messages if not message.sender and message is not self._opening]
+        steering = [message for message in self._messages if not message.sender and message is not self._opening]
+        return [message.typed or message.text for message in steering]
 
     def take_user_texts(self) -> list[str]:
         taken = self._left_over + self._take(from_user=True)
         self._left_over = []
-        return [message.text for message in taken]
+        return [message.typed or message.text for message in taken]
 
     def take_from_skills(self) -> list[Message]:
         return self._take(from_user=False)

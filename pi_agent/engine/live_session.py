@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from pi_agent.api.context import When
 from pi_agent.api.tools import Hook
+from pi_agent.builtin.jobs import Jobs
 from pi_agent.config.settings import MODES, Mode
 from pi_agent.core.events import Emit, Event, Notice, Question
 from pi_agent.engine.budget import Budget
@@ -31,6 +32,7 @@ from pi_agent.sandbox.policy import Policy
 from pi_agent.sandbox.pool import SandboxPool
 from pi_agent.session.checkpoints.recorder import Checkpoints
 from pi_agent.session.checkpoints.tracker import Tracker
+from pi_agent.session.entries import Note
 from pi_agent.session.session import Session
 
 if TYPE_CHECKING:
@@ -77,6 +79,7 @@ class LiveSession:
         self.launcher = Launcher(self.policy, self.consent, self.host.keys, checkout.secrets, self.sandboxes)
         self.checkpoints = Checkpoints(self.paths, self.emit, settings.checkpoints and not self.paths.copy_of)
         self.tracker = Tracker(self.checkpoints, self.policy, self.consent, self.launcher.has_left_running)
+        self.jobs = Jobs()
         self.registry = Registry(self.emit, [checkout.registry, self.host.registry])
 
         self.started: dict[str, Plugin] = {}
@@ -118,7 +121,7 @@ class LiveSession:
             self.emit(Notice(f"{problem}\nFurther failures of that hook are not shown.", "warning", skill))
         plugin = self.registry.plugins.get(hook.owner)
         if count == 1 and plugin and plugin.rank in (Rank.PROJECT, Rank.USER):
-            self.conversation.held_notes.append(problem)
+            self.conversation.held_notes.append(Note(problem))
 
     async def _ask(self, question: Question) -> str | None:
         ask = self.options["ask"]

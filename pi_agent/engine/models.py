@@ -50,8 +50,10 @@ class Models:
         listed = list(self.sources[model.provider].model_ids)
         if not listed or base_id(model.id) in map(base_id, listed):
             return ""
-        closest = nearest(model.id, listed, 0)
-        return f"{model.id!r} is not a known model of {model.provider}. The nearest is {closest!r}."
+        longer_forms = [other for other in listed if model.id in other]
+        closest = nearest(model.id, longer_forms, 0) or nearest(model.id, listed)
+        advice = f"The nearest is {closest!r}." if closest else "`pi-agent models` lists them."
+        return f"{model.id!r} is not a known model of {model.provider}. {advice}"
 
     def connect(self, model: Model) -> asyncio.Task[Provider]:
         """Loads the SDK in a thread, so a caller may start this early and stay responsive."""

@@ -121,7 +121,9 @@ def _add_built_ins(scope: Scope) -> None:
         FileTools(live.policy, live.consent, live.checkout.secrets, seen, live.tracker.replacing),
         Rank.BUILT_IN,
     )
-    add("shell", ShellTools(live.launcher, seen, ends_with_run=options.get("one_shot", False)), Rank.BUILT_IN)
+    add(
+        "shell", ShellTools(live.launcher, seen, live.jobs, ends_with_run=options.get("one_shot", False)), Rank.BUILT_IN
+    )
     add("AGENTS.md", InstructionFiles(live.paths.copy_of or live.paths, live.policy.readable), Rank.BUILT_IN)
     add("other agents", live.checkout.company, Rank.BUILT_IN)
     add("compaction", Summariser(), Rank.FALLBACK)

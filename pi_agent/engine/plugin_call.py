@@ -18,6 +18,7 @@ from pi_agent.core.messages import Json
 from pi_agent.engine.conversation import Conversation
 from pi_agent.engine.scope import Scope
 from pi_agent.extensions.plugin import short_name
+from pi_agent.session.entries import Note
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -41,6 +42,7 @@ class PluginCall:
         self.id = id
         self.project = scope.live.paths.project
         self.session_id = scope.conversation.session.id
+        self.kept_output = ""
         self._scope = scope
         self._top_session = scope.live.session
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -84,12 +86,15 @@ class PluginCall:
     def progress(self, text: str) -> None:
         self.scope.emit(ToolProgress(self.id, self.clean(text)))
 
+    def keep_output(self, text: str) -> None:
+        self.kept_output = text
+
     def report(self, problem: str) -> None:
         text = self.clean(f"The skill {self.skill}: {problem}")
         self.scope.emit(Notice(text, "warning", self.skill))
         notes = self.live.conversation.held_notes
         if len(notes) < _MAX_HELD_NOTES:
-            notes.append(text)
+            notes.append(Note(text))
 
     def serve(self, method: str, parameters: Json) -> Any:
         if self._abandoned or not self.is_open:

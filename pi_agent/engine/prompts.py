@@ -57,7 +57,7 @@ async def run_command(scope: Scope, line: str) -> str | Prompt | Draft | None:
     if name not in commands:
         if os.path.exists(f"/{name}"):
             return Prompt(line)
-        raise AgentError(f"There is no command /{name}. {suggest(name, list(commands))}")
+        raise AgentError(f"There is no command /{name}. {_advice_for(name, scope)}")
     if not scope.conversation.running:
         scope.live.budget.start_prompt()
     for skill in skills.all:
@@ -142,6 +142,7 @@ async def _work_on(scope: Scope, message: Message) -> Done:
             mentioned = await attachments_for(scope, result.users_text)
             others = [block for block in message.attachments if block not in mentioned]
             message.attachments = [*mentioned, *others]
+            message.typed = message.typed or message.text
         message.text = result.text
         scope.conversation.inbox.add_first(message)
     for name in scope.conversation.only_tools or ():
@@ -151,6 +152,16 @@ async def _work_on(scope: Scope, message: Message) -> Done:
     live.session.sync()
     await live.checkout.skills.recorder.flush()
     return done
+
+
+def _advice_for(command: str, scope: Scope) -> str:
+    """What to tell a user who typed an unknown command. A bundled skill's command has that skill's name."""
+    from pi_agent.extensions.skills.shipped import has_command
+
+    is_there = any(skill.found.name == command for skill in scope.live.checkout.skills.all)
+    if has_command(command) and not is_there:
+        return f"It comes with a bundled skill. Add that with `pi-agent skills add {command}`."
+    return suggest(command, list(scope.live.registry.commands))
 
 
 def _next_message(scope: Scope, *, from_skills_only: bool = False) -> Message | None:

@@ -38,7 +38,7 @@ class Run:
         self._is_subagent = scope.agent_depth > 0
         self._streamed: list[str] = []
         self._not_begun: list[ToolCall] = []  # of the last reply's calls
-        self._begun: list[ToolCall] = []
+        self._begun: list[tuple[ToolCall, ToolRun]] = []
         self._unchecked: User | None = None  # the prompt, until its files were compared with the branch's
         self._has_moved = False
         self._replies = 0
@@ -109,11 +109,11 @@ class Run:
 
     async def run_call(self, call: ToolCall) -> ToolResult:
         self._not_begun = [other for other in self._not_begun if other is not call]
-        self._begun.append(call)
         tool_run = ToolRun(self._scope, call)
+        self._begun.append((call, tool_run))
         self._scope.emit(events.ToolStarted(tool_run.call))
         output = await tool_run.execute()
-        self._begun = [other for other in self._begun if other is not call]
+        self._begun.remove((call, tool_run))
         return self._store_result(call, output)
 
     def is_read_only(self, call: ToolCall) -> bool:
@@ -198,7 +198,9 @@ class Run:
         inbox = self._conversation.inbox
         if message not in inbox:
             return None
-        entry = self._conversation.append(User(content, steer, message.sender))
+        entry = self._conversation.append(
+            User(content, steer, message.sender, self._live.checkout.clean(message.typed))
+        )
         inbox.remove(message)
         self._scope.emit(events.UserMessage(entry))
         return entry
@@ -239,8 +241,10 @@ class Run:
 
     def _record_interruption(self) -> None:
         who = "The time limit" if self._live.budget.is_out_of_time else "The user"
-        for call in self._begun:
+        for call, tool_run in self._begun:
             text = f"{who} interrupted while this call ran, so it may have done part of its work."
+            if tool_run.output_so_far:
+                text = f"{tool_run.output_so_far}\n[{text}]"
             self._store_result(call, Output.error(text))
         for call in self._not_begun:
             self._store_result(call, Output.error(f"{who} interrupted before this call ran."))

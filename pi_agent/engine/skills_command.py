@@ -7,8 +7,8 @@ from pi_agent.core.errors import AgentError
 from pi_agent.engine.scope import Scope
 from pi_agent.engine.skill_life import load_skills
 
-_FORM = re.compile(r"(log|disable|enable) +(.+)|(diff|rollback) +(.+?)(?: +v?(\d{1,9}))?")
-_USAGE = "Use /skills, /skills log|disable|enable NAME, or /skills diff|rollback NAME [VERSION]."
+_FORM = re.compile(r"(add|log|disable|enable) +(.+)|(diff|rollback) +(.+?)(?: +v?(\d{1,9}))?")
+_USAGE = "Use /skills, /skills add|log|disable|enable NAME, or /skills diff|rollback NAME [VERSION]."
 
 
 class SkillsCommand:
@@ -17,7 +17,7 @@ class SkillsCommand:
 
     @command
     async def skills(self, text: str) -> str:
-        """List the skills. Also /skills log, diff, rollback, disable or enable NAME."""
+        """List the skills. Also /skills add, log, diff, rollback, disable or enable NAME."""
         from pi_agent.extensions.skills.manager import listing
 
         manager = self._scope.live.checkout.skill_manager()
@@ -34,9 +34,18 @@ class SkillsCommand:
             return await manager.log(name)
         if action == "diff":
             return await manager.diff(name, version)
-        if action == "rollback":
+        if action == "add":
+            report = self._add(name)
+        elif action == "rollback":
             report = await manager.rollback(name, version)
         else:
             report = await manager.switch(name, enabled=action == "enable")
         await load_skills(self._scope)
         return report
+
+    def _add(self, name: str) -> str:
+        from pi_agent.extensions.skills.adding import add_skill
+
+        if self._scope.live.is_unattended:
+            raise AgentError(f"Skills cannot be added from here. Run `pi-agent skills add {name}` in a shell.")
+        return add_skill(self._scope.live.paths, name)

@@ -3,7 +3,7 @@
 import asyncio
 import base64
 import os
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
@@ -23,6 +23,9 @@ from pi_agent.engine.tool_choice import find_tool
 from pi_agent.extensions.plugin import short_name
 from pi_agent.extensions.rank import Rank
 from pi_agent.extensions.skills.skill import describe
+from pi_agent.session.entries import Note
+
+_SECONDS_AFTER_INTERRUPT = 1  # that hooks get for the output of an interrupted call
 
 
 class ToolRun:
@@ -35,6 +38,7 @@ class ToolRun:
 
     def __init__(self, scope: Scope, call: ToolCall, *, tool: Tool | None = None, nested: bool = False) -> None:
         self.was_refused = False
+        self.output_so_far = ""  # if it was interrupted
         self._scope = scope
         self._live = scope.live
         known = tool or scope.live.registry.tools.get(call.name)
@@ -122,7 +126,7 @@ class ToolRun:
         report = f"The skill {short_name(owner)} changed a call of {self.call.name}: {one_line(text, 500)}"
         self._scope.emit(Notice(report))
         if not self._nested:
-            self._scope.conversation.held_notes.append(report)
+            self._scope.conversation.held_notes.append(Note(report))
 
     def _report_refusal(self, reason: str) -> None:
         clean = self._live.checkout.clean
@@ -153,6 +157,9 @@ class ToolRun:
         call = self._scope.new_call(self._scope, tool.owner, self.call.id)
         try:
             output = await tool.run(self._arguments, call)
+        except asyncio.CancelledError:
+            await self._keep(call.kept_output)
+            raise
         except Exception as error:
             self.was_refused = tool.limited_by == "itself" and isinstance(error, Refused)
             if self.was_refused:
@@ -163,6 +170,14 @@ class ToolRun:
         elif output.denial:
             self._report_refusal(output.denial)
         return output
+
+    async def _keep(self, text: str) -> None:
+        """Clean an interrupted call's output as any result is. It is dropped if the hooks take too long over it."""
+        if text.strip() and not self._nested:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_SECONDS_AFTER_INTERRUPT):
+                    output = await self._finish(Output.error(text.rstrip("\n")), capped=False)
+                self.output_so_far = text_of(output.content)
 
     async def _finish(self, output: Output, *, capped: bool) -> Output:
         """Blank secrets, let the hooks change the text, and keep it within what the model should be sent."""

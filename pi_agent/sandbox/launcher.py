@@ -131,7 +131,11 @@ class Launcher:
             yield supervisor, environment
 
     async def start(
-        self, argv: Sequence[str | Path], on_output: Callable[[str], None] | None = None, **options: Any
+        self,
+        argv: Sequence[str | Path],
+        on_output: Callable[[str], None] | None = None,
+        on_interrupt: Callable[[str], None] | None = None,
+        **options: Any,
     ) -> tuple[Process, OutputPipe]:
         """Spawn a process and collect its output."""
         self.secrets.watch(argv)
@@ -140,6 +144,10 @@ class Launcher:
         self._outputs = [*(other for other in self._outputs if other.open), pipe]
         try:
             return await self.spawn(argv, output=pipe.writer, **options), pipe
+        except asyncio.CancelledError:  # a process can print before its start has been reported
+            if on_interrupt:
+                on_interrupt(pipe.take(last=True))
+            raise
         finally:
             os.close(pipe.writer)
 
@@ -149,16 +157,24 @@ class Launcher:
         *,
         timeout: float,
         on_output: Callable[[str], None] | None = None,
+        on_interrupt: Callable[[str], None] | None = None,
         **options: Any,
     ) -> tuple[int | None, str]:
-        """Run a process to its end. Returns its exit code, or None if time ran out, and its clean, capped output."""
-        process, pipe = await self.start(argv, on_output, **options)
+        """Run a process to its end. Returns its exit code, or None if time ran out, and its clean, capped output.
+
+        If the call is cancelled, `on_interrupt` gets the output so far.
+        """
+        process, pipe = await self.start(argv, on_output, on_interrupt, **options)
         try:
             async with waking_timeout(timeout):
                 code: int | None = await process.wait()
         except TimeoutError:
             code = None
             await process.stop()
+        except asyncio.CancelledError:
+            if on_interrupt:
+                on_interrupt(pipe.take(last=True))
+            raise
         finally:
             if process.code is None:
                 process.kill()

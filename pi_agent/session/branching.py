@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pi_agent.core.errors import AgentError, explain
 from pi_agent.core.events import Ask
 from pi_agent.core.messages import User
+from pi_agent.session.attempts import ends_an_attempt
 from pi_agent.session.checkpoints import cleaning
 from pi_agent.session.checkpoints.changes import Change
 from pi_agent.session.checkpoints.points import checkpoint_for, holder_of, remember_files
@@ -46,7 +47,7 @@ async def branch(
     await checkpoints.settle()
     result = Branched(text=typed_text(entry), left=left_behind(session, entry), way_back=session.head)
     tree, exact = checkpoint_for(session, entry)
-    goal = f"the files as they were {'at that point' if exact else 'before that prompt'}, in {checkpoints.project}"
+    goal = f"{_files_at(session, entry, exact=exact)}, in {checkpoints.project}"
     rewind = None
     answer: str | None = None
     if restore_files and tree and checkpoints.has(session, tree):
@@ -117,6 +118,13 @@ async def _restore(session: Session, entry: TreeEntry, rewind: Rewind, goal: str
     except OSError as error:
         raise AgentError(f"Only some files were restored: {explain(error)}.\n{remedy}") from None
     result.report = f"{rewind.report(f'Restored {goal}', recover)}\n{remedy}"
+
+
+def _files_at(session: Session, entry: TreeEntry, *, exact: bool) -> str:
+    """Words for the files that a move to this entry restores."""
+    if ends_an_attempt(entry):
+        return f"the files of {session.labels.get(entry.id, 'that attempt')}"
+    return "the files as they were at that point" if exact else "the files as they were before that prompt"
 
 
 def _position(entry: TreeEntry) -> str | None:

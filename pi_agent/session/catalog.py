@@ -23,7 +23,7 @@ from pi_agent.session.entries import Name
 from pi_agent.session.locate import SUBAGENTS, project_folders, session_files
 from pi_agent.session.log import LogWriter, SessionBusy, parse_header, read_log
 from pi_agent.session.session import Session
-from pi_agent.session.tree import entry_text, is_conversation, typed_text
+from pi_agent.session.tree import typed_text
 
 _INDEX = "index-v1"
 _MATCHES_LISTED = 10
@@ -31,6 +31,8 @@ Warn = Callable[[str], object]
 
 
 class Summary(msgspec.Struct, gc=False):
+    """What a list shows of a session."""
+
     id: str
     name: str
     path: str
@@ -41,6 +43,7 @@ class Summary(msgspec.Struct, gc=False):
     prompt: str  # the start of the first one, on one line
     origin: str | None = None
     match: str = ""  # in a search, the text around the first word
+    subagent: bool = False  # in a search, whether it is the transcript of a sub-agent of `origin`
 
 
 def list_sessions(paths: Paths, *, everywhere: bool = False, warn: Warn | None = None) -> list[Summary]:
@@ -58,42 +61,19 @@ def find_session(paths: Paths, reference: str) -> Path:
     file = paths.cwd / os.path.expanduser(reference)
     if is_path and os.path.exists(file):
         return file.resolve()
-    patterns = ["*", "*/*", f"*/linked-*/{SUBAGENTS}"] if reference and not is_path else []
-    root = paths.home / "sessions"
-    files = [file for pattern in patterns for file in root.glob(f"{pattern}/{escape(reference)}*.jsonl")]
+    files: list[Path] = []
+    if reference and not is_path:
+        for folders in ("*", "*/*", f"*/linked-*/{SUBAGENTS}"):
+            files += (paths.home / "sessions").glob(f"{folders}/{escape(reference)}*.jsonl")
     if reference and not any(file.stem == reference for file in files):
         files += [Path(item.path) for item in _named(paths, reference)]
-    if len(matches := {file.resolve() for file in files}) > 1:
+    matches = {file.resolve() for file in files}
+    if len(matches) > 1:
         raise AgentError(f"{reference!r} matches {len(matches)} sessions. Give one's id:\n{_describe(matches)}")
     if not matches:
         problem = f"{reference}: No such file." if is_path else f"No session has the id or name {reference!r}."
         raise AgentError(f"{problem} `pi-agent sessions list --all` lists the sessions.")
     return matches.pop()
-
-
-def search_sessions(paths: Paths, words: list[str], warn: Warn | None = None) -> list[Summary]:
-    """The sessions of any project that hold every word, in any case and on any branch."""
-    words = [word.lower() for word in words]
-    # These look the same in JSON, so a file without them need not be parsed.
-    plain = [word.encode() for word in words if re.fullmatch(r"[ !#-\[\]-~]+", word)]
-    found = []
-    for summary in list_sessions(paths, everywhere=True, warn=warn):
-        try:
-            if all(map(Path(summary.path).read_bytes().lower().__contains__, plain)):
-                text = full_text(summary.path)
-                if words and min(places := list(map(text.lower().find, words))) >= 0:
-                    summary.match = one_line(text[max(0, places[0] - 30) : places[0] + 200], 100)
-                    found.append(summary)
-        except (AgentError, OSError) as error:
-            if warn:
-                warn(explain(error))
-    return found
-
-
-def full_text(path: str) -> str:
-    session = Session.read(Path(path), salvage=True)
-    texts = map(entry_text, filter(is_conversation, session.entries.values()))
-    return "\n".join([*texts, session.name, *session.labels.values()])
 
 
 def workplace(here: Paths, session: Session) -> Paths | None:
@@ -119,10 +99,13 @@ def fork_session(paths: Paths, session: Session, folder: Path | None, *, importe
     """A copy in this project, with its own name and claim to the checkpoints. An imported one keeps a free name."""
     from pi_agent.session.checkpoints.store import stores_of
 
-    copy = session.fork(folder, paths.project, _name_for_copy(paths, session, imported) if folder else "")
-    for store in stores_of(paths, session.id) if copy.stored else ():
+    name = _name_for_copy(paths, session, imported) if folder else ""
+    copy = session.fork(folder, paths.project, name)
+    if not copy.stored:
+        return copy
+    for store in stores_of(paths, session.id):
         store.share(session.id, copy.id)
-    if copy.stored and paths.seen_by(session.id).is_dir():
+    if paths.seen_by(session.id).is_dir():
         shutil.copytree(paths.seen_by(session.id), paths.seen_by(copy.id))
     return copy
 
@@ -137,10 +120,10 @@ def delete_session(paths: Paths, path: Path) -> None:
     is_copy = any(
         item.id == session_id and not path.samefile(item.path) for item in list_sessions(paths, everywhere=True)
     )
-    helpers = [_summarise(str(file)) for file in (path.parent / SUBAGENTS).rglob("*.jsonl") if _is_readable(file)]
-    for helper in sorted(helpers, key=lambda summary: summary.created):
-        if helper.origin in doomed and not is_copy:
-            doomed[helper.id] = Path(helper.path)
+    subagents = [summarise(str(file)) for file in (path.parent / SUBAGENTS).rglob("*.jsonl") if _is_readable(file)]
+    for subagent in sorted(subagents, key=lambda summary: summary.created):
+        if subagent.origin in doomed and not is_copy:
+            doomed[subagent.id] = Path(subagent.path)
     with ExitStack() as locks:
         for file in doomed.values():
             try:
@@ -149,10 +132,11 @@ def delete_session(paths: Paths, path: Path) -> None:
                 raise AgentError(f"{file} is open in another process, so nothing was deleted.") from None
         for file in reversed(doomed.values()):
             file.unlink()
-        for doomed_id in doomed if not is_copy else ():
-            remove(paths.seen_by(doomed_id))
-        for store in stores_of(paths, session_id) if not is_copy else ():
-            release(store, session_id)
+        if not is_copy:
+            for doomed_id in doomed:
+                remove(paths.seen_by(doomed_id))
+            for store in stores_of(paths, session_id):
+                release(store, session_id)
     list_sessions(paths, everywhere=True)  # takes its first prompt out of the index
 
 
@@ -176,7 +160,7 @@ def _name_for_copy(paths: Paths, session: Session, imported: bool) -> str:
 
 def _describe(files: set[Path]) -> str:
     """A line for each of these sessions, newest first."""
-    found = [_summarise(str(file)) for file in files if _is_readable(file)]
+    found = [summarise(str(file)) for file in files if _is_readable(file)]
     lines = []
     for item in sorted(found, key=lambda item: -item.modified)[:_MATCHES_LISTED]:
         when = time.strftime("%Y-%m-%d %H:%M", time.localtime(item.modified))
@@ -188,7 +172,7 @@ def _describe(files: set[Path]) -> str:
 
 
 def _summaries(folder: Path, warn: Warn | None) -> Iterator[Summary]:
-    """The index is only a cache: a file whose size or time differs from it is read again."""
+    """The sessions in a folder. Its index is only a cache: a file whose size or time has changed is read again."""
     known: dict[str, Summary] = {}
     with suppress(OSError, msgspec.DecodeError):
         known = msgspec.json.decode((folder / _INDEX).read_bytes(), type=dict[str, Summary])
@@ -198,7 +182,7 @@ def _summaries(folder: Path, warn: Warn | None) -> Iterator[Summary]:
             status = os.stat(file)
             summary = known.get(file)
             if not summary or (summary.size, summary.modified) != (status.st_size, status.st_mtime):
-                summary = _summarise(file)
+                summary = summarise(file)
             index[file] = summary
         except (AgentError, OSError) as error:
             if warn:
@@ -209,21 +193,33 @@ def _summaries(folder: Path, warn: Warn | None) -> Iterator[Summary]:
     return iter(index.values())
 
 
-def _summarise(path: str) -> Summary:
+def summarise(path: str) -> Summary:
+    """Read a session's header, name and first prompt, and parse nothing else of its file."""
     with open(path, "rb") as file:
         status = os.fstat(file.fileno())
         header = parse_header(file.readline(100_000), path)
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            name = prompt = ""
+            name = ""
+            prompt = ""
             with suppress(msgspec.DecodeError, UnicodeDecodeError):
                 name = msgspec.json.decode(_line_at(data, data.rfind(b'\n{"type":"name"')), type=Name).name
             with suppress(msgspec.DecodeError, UnicodeDecodeError):
                 prompt = typed_text(msgspec.json.decode(_line_at(data, data.find(b'\n{"type":"user"')), type=User))
-    times = header.time, status.st_mtime
-    return Summary(header.id, name, path, header.project, *times, status.st_size, one_line(prompt, 200), header.origin)
+    return Summary(
+        id=header.id,
+        name=name,
+        path=path,
+        project=header.project,
+        created=header.time,
+        modified=status.st_mtime,
+        size=status.st_size,
+        prompt=one_line(prompt, 200),
+        origin=header.origin,
+    )
 
 
 def _line_at(data: mmap.mmap, newline: int) -> bytes:
+    """The line after the newline at this position, or nothing for the -1 of a search that failed."""
     return b"" if newline < 0 else data[newline + 1 : data.find(b"\n", newline + 1)]
 
 

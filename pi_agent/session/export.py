@@ -5,25 +5,26 @@ from collections.abc import Iterator
 from datetime import datetime
 from html import escape
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-import msgspec
 from markdown_it import MarkdownIt
 
 from pi_agent.config.secrets import Secrets
 from pi_agent.core.errors import AgentError
 from pi_agent.core.events import ChangedFile
 from pi_agent.core.files import write_atomically
-from pi_agent.core.messages import Assistant, Image, Text, Thinking, ToolCall, ToolResult, User
+from pi_agent.core.messages import User
 from pi_agent.core.text import fenced, one_line, printable
 from pi_agent.session.blanking import blanked_hunks, blanked_session, learn_from_session
 from pi_agent.session.checkpoints.recorder import Checkpoints
 from pi_agent.session.comparing import steps
 from pi_agent.session.diffs import Diff, describe, diff_between
-from pi_agent.session.entries import Compaction, TreeEntry
+from pi_agent.session.entries import TreeEntry
+from pi_agent.session.export_parts import Part, heading_of, parts_of
 from pi_agent.session.outline import Item, outline
 from pi_agent.session.session import Session
-from pi_agent.session.tree import Row, entry_text, is_conversation, tree_rows, typed_text
+from pi_agent.session.subagents import facts_of, family_of, own_entries, task_of
+from pi_agent.session.tree import Row, is_conversation, role_of, tree_rows, typed_text
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _SAFE_MARKDOWN = MarkdownIt("js-default").disable("image")  # this preset escapes raw HTML
@@ -33,15 +34,19 @@ _FILES_PER_RUN = 200
 _LINES_PER_FILE = 2_000
 
 
-class Part(NamedTuple):
-    """A piece of an entry. One with a title is folded."""
+class _Transcript(NamedTuple):
+    """What a sub-agent did, with its secrets blanked."""
 
-    kind: Literal["prose", "plain", "code", "diff", "image"]
-    text: str
-    title: str = ""
+    id: str
+    heading: str
+    entries: list[TreeEntry]
+
+    def link(self, margin: str = "") -> str:
+        return f'<a href="#a-{escape(self.id)}" class="subagent">{margin}↳ {escape(self.heading)}</a>'
 
 
 def export(session: Session, output: Path, checkpoints: Checkpoints, secrets: Secrets) -> None:
+    """Write every branch, and the sub-agents' transcripts, in the format that the file's name asks for."""
     render = {".md": to_markdown, ".html": to_html}.get(output.suffix.lower())
     if not render:
         raise AgentError(f"{output}: the name must end in .html or .md, which chooses the format.")
@@ -51,52 +56,78 @@ def export(session: Session, output: Path, checkpoints: Checkpoints, secrets: Se
 
 
 def is_export(path: Path) -> bool:
+    """Whether a file begins as one that `export` wrote."""
     with path.open("rb") as file:
         start = file.read(1_000).decode(errors="replace")
     return bool(re.match(rf'# .*\n\nSession \S+ · \d|<!doctype html>.*\n.*content="{re.escape(_POLICY)}"', start))
 
 
 def to_markdown(session: Session, checkpoints: Checkpoints, secrets: Secrets, *, every_branch: bool = True) -> str:
-    learn_from_session(secrets, session, checkpoints)
-    session = blanked_session(session, secrets)
+    """Without `every_branch`, it has only the current one, and names its sub-agents without their transcripts."""
+    session, subagents = _without_secrets(session, checkpoints, secrets)
     lines = [f"# {_literal(_title(session))}", _literal(_facts(session))]
     for row, opening in _reading_order(session, tree_rows(session)):
-        if row.current or every_branch:
-            entry = session.entries[row.id]
-            lines += [f"## {_literal(opening)}"] if opening else []
-            lines.append(f"### {_literal(_heading(entry, row))}")
-            lines += map(_markdown_part, _parts(entry))
+        if not (row.current or every_branch):
+            continue
+        if opening:
+            lines.append(f"## {_literal(opening)}")
+        lines += _markdown_entry(session.entries[row.id], row.label)
+        lines += [f"↳ {_literal(subagents[key].heading)}" for key in row.subagents]
+    if every_branch:
+        for subagent in subagents.values():
+            lines.append(f"## {_literal(subagent.heading)}")
+            for entry in subagent.entries:
+                lines += _markdown_entry(entry)
     return printable("\n\n".join(lines)) + "\n"
 
 
 def to_html(session: Session, checkpoints: Checkpoints, secrets: Secrets) -> str:
-    learn_from_session(secrets, session, checkpoints)
-    session = blanked_session(session, secrets)
+    session, subagents = _without_secrets(session, checkpoints, secrets)
     title = escape(_title(session))
-    links = [_html_link(item, secrets) for item in outline(session, checkpoints)]
-    changing = steps(session, checkpoints)
-    body = []
-    for row, opening in _reading_order(session, tree_rows(session)):
-        entry = session.entries[row.id]
-        if opening:
-            body.append(f'<h2><a href="#e-{escape(row.parent or "")}">{escape(opening)}</a></h2>')
-        heading = f"<header>{escape(_heading(entry, row))}</header>"
-        parts = "".join(map(_html_part, _parts(entry)))
-        body.append(f'<article id="e-{escape(row.id)}" class="{row.role}">{heading}{parts}</article>')
-        if row.id in changing:
-            body.append(_html_changes(diff_between(checkpoints.store, *changing[row.id], session.id), secrets))
     page = [
         '<!doctype html><html lang="en"><meta charset="utf-8">',
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
         f'<meta name="viewport" content="width=device-width"><title>{title}</title>',
         f"<style>{Path(__file__).with_name('export.css').read_text(encoding='utf-8')}</style>",
         '<nav aria-label="Tree">',
-        *links,
-        f'</nav><main><h1>{title}</h1><p class="facts">{escape(_facts(session))}</p>',
-        *body,
-        "</main></html>\n",
     ]
-    return printable("\n".join(page))
+    for item in outline(session, checkpoints):
+        page.append(_html_link(item, secrets))
+        page += [subagents[key].link(f"{item.row.margin}  ") for key in item.row.subagents]
+    page.append(f'</nav><main><h1>{title}</h1><p class="facts">{escape(_facts(session))}</p>')
+    changing = steps(session, checkpoints)
+    for row, opening in _reading_order(session, tree_rows(session)):
+        if opening:
+            page.append(f'<h2><a href="#e-{escape(row.parent or "")}">{escape(opening)}</a></h2>')
+        page.append(_html_entry(session.entries[row.id], f"e-{row.id}", row.label))
+        page += [subagents[key].link() for key in row.subagents]
+        if row.id in changing:
+            page.append(_html_changes(diff_between(checkpoints.store, *changing[row.id], session.id), secrets))
+    for subagent in subagents.values():
+        page.append(f'<h2 id="a-{escape(subagent.id)}">{escape(subagent.heading)}</h2>')
+        page += [_html_entry(entry, f"a-{subagent.id}-{entry.id}") for entry in subagent.entries]
+    return printable("\n".join([*page, "</main></html>\n"]))
+
+
+def _without_secrets(
+    session: Session, checkpoints: Checkpoints, secrets: Secrets
+) -> tuple[Session, dict[str, _Transcript]]:
+    """The session and, by id, the transcripts of its sub-agents. A secret that any of them shows is blanked in all."""
+    family = list(family_of(checkpoints.paths.home, session))
+    for member in (session, *(own for _, own, _ in family if own)):
+        learn_from_session(secrets, member, checkpoints)
+    transcripts = {}
+    for record, own, _ in family:
+        entries = []
+        task = f"{record.task} (its transcript is not stored)"
+        if own:
+            blanked = blanked_session(own, secrets)
+            entries = [entry for entry in own_entries(blanked) if is_conversation(entry)]
+            task = task_of(blanked)
+        pieces = [f"Sub-agent {record.session}: {task}", facts_of(record), record.reason]
+        heading = secrets.blank_known(" · ".join(filter(None, pieces)))
+        transcripts[record.session] = _Transcript(record.session, one_line(heading, 1_000), entries)
+    return blanked_session(session, secrets), transcripts
 
 
 def _reading_order(session: Session, rows: list[Row]) -> Iterator[tuple[Row, str]]:
@@ -109,34 +140,10 @@ def _reading_order(session: Session, rows: list[Row]) -> Iterator[tuple[Row, str
         previous = row
 
 
-def _parts(entry: TreeEntry) -> list[Part]:
-    if not isinstance(entry, User | Assistant | ToolResult):
-        text = printable(entry_text(entry))
-        return [Part("prose", text, "Summary") if isinstance(entry, Compaction) else Part("plain", text)]
-    parts = []
-    for block in entry.content:
-        if isinstance(block, Text) and isinstance(entry, ToolResult):
-            outcome = "Error" if entry.is_error else "Result"
-            parts.append(Part("code", block.text, f"{outcome}: {one_line(block.text)}"))
-        elif isinstance(block, Text):
-            parts.append(Part("plain" if isinstance(entry, User) else "prose", block.text))
-        elif isinstance(block, Thinking) and block.text:
-            parts.append(Part("plain", block.text, "Thinking"))
-        elif isinstance(block, ToolCall):
-            values = {key: _argument(value) for key, value in block.arguments.items()}
-            text = "\n".join(f"{key}:" + ("\n" if "\n" in value else " ") + value for key, value in values.items())
-            parts.append(Part("code", text, one_line(f"{block.name} {next(iter(values.values()), '')}")))
-        elif isinstance(block, Image):
-            parts.append(Part("image", f"data:{block.media_type};base64,{block.data}"))
-    if isinstance(entry, ToolResult) and entry.diff:
-        parts.append(Part("diff", entry.diff, "Diff"))
-    if isinstance(entry, Assistant) and entry.stop_detail:
-        parts.append(Part("plain", f"Stopped: {entry.stop_detail}"))
-    return [part._replace(text=printable(part.text)) for part in parts]
-
-
-def _argument(value: object) -> str:
-    return value if isinstance(value, str) else msgspec.json.format(msgspec.json.encode(value)).decode()
+def _html_entry(entry: TreeEntry, anchor: str, label: str = "") -> str:
+    heading = f"<header>{escape(heading_of(entry, label))}</header>"
+    parts = "".join(map(_html_part, parts_of(entry)))
+    return f'<article id="{escape(anchor)}" class="{role_of(entry)}">{heading}{parts}</article>'
 
 
 def _html_part(part: Part) -> str:
@@ -156,8 +163,7 @@ def _html_link(item: Item, secrets: Secrets) -> str:
     classes = f"{row.role} current" if row.current else row.role
     note = ""
     if item.note:
-        margin = row.prefix.replace("├─", "│ ").replace("└─", "  ")
-        note = f"<small>{margin}  {escape(secrets.blank_known(item.note))}</small>"
+        note = f"<small>{row.margin}  {escape(secrets.blank_known(item.note))}</small>"
     return f'<a href="#e-{escape(row.id)}" class="{classes}">{escape(item.line(60))}{note}</a>'
 
 
@@ -171,9 +177,10 @@ def _html_changes(diff: Diff, secrets: Secrets) -> str:
         lines = blanked_hunks(file, secrets)
         if len(lines) > _LINES_PER_FILE:
             lines[_LINES_PER_FILE:] = [f"… and {len(lines) - _LINES_PER_FILE:,} more lines"]
-        pieces.append(
-            f"<details><summary>{title}</summary>{_html_diff(lines)}</details>" if lines else f"<p>{title}</p>"
-        )
+        if lines:
+            pieces.append(f"<details><summary>{title}</summary>{_html_diff(lines)}</details>")
+        else:
+            pieces.append(f"<p>{title}</p>")
     if len(diff.files) > _FILES_PER_RUN:
         pieces.append(f"<p>and {len(diff.files) - _FILES_PER_RUN:,} more files</p>")
     return "".join(pieces) + "</section>"
@@ -182,6 +189,10 @@ def _html_changes(diff: Diff, secrets: Secrets) -> str:
 def _html_diff(lines: list[str]) -> str:
     spans = (f'<span class="{_DIFF_CLASSES.get(line[:1], "")}">{escape(line)}\n</span>' for line in lines)
     return f'<pre class="diff">{"".join(spans)}</pre>'
+
+
+def _markdown_entry(entry: TreeEntry, label: str = "") -> list[str]:
+    return [f"### {_literal(heading_of(entry, label))}", *map(_markdown_part, parts_of(entry))]
 
 
 def _markdown_part(part: Part) -> str:
@@ -201,6 +212,7 @@ def _stays_in_place(markdown: str) -> bool:
 
 
 def _literal(line: str) -> str:
+    """Text that Markdown shows just as it is."""
     return re.sub(r"[\\`*_<>\[\]&#]", r"\\\g<0>", line)
 
 
@@ -214,15 +226,3 @@ def _facts(session: Session) -> str:
     began = datetime.fromtimestamp(session.header.time)
     cost = f" · ${usage.cost:.2f}" if usage.cost else ""
     return one_line(f"Session {session.id} · {began:%Y-%m-%d %H:%M} · {usage.prompt + usage.output:,} tokens{cost}")
-
-
-def _heading(entry: TreeEntry, row: Row) -> str:
-    detail = ""
-    if isinstance(entry, Assistant):
-        detail = entry.model
-    elif isinstance(entry, ToolResult):
-        detail = entry.name
-    elif isinstance(entry, User):
-        detail = entry.sender
-    pieces = [row.role.replace("_", " ").capitalize(), detail, row.id, row.label and f"[{row.label}]"]
-    return one_line(" · ".join(filter(None, pieces)), 200)

@@ -1,4 +1,4 @@
-"""Tells what a note is about."""
+"""Tells what a note is about, and what the user is shown of it."""
 
 import re
 
@@ -12,6 +12,7 @@ _OPENINGS = {
     "attempt": re.compile(r"Attempt \d+ "),
     "files": re.compile("This entry holds "),
 }
+_TITLES = {"drift": "Some files had changed outside the conversation", "copy": "The attempts begin here"}
 
 
 def note_kind(entry: TreeEntry) -> str | None:
@@ -25,3 +26,8 @@ def note_kind(entry: TreeEntry) -> str | None:
     if entry.kind:
         return entry.kind
     return next((kind for kind, opening in _OPENINGS.items() if opening.match(entry.text)), "other")
+
+
+def note_title(note: Note) -> str:
+    """What the user is shown of a note, whose text is mostly worded for the model."""
+    return note.title or _TITLES.get(note_kind(note) or "", note.text)

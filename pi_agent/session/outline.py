@@ -8,8 +8,8 @@ from pi_agent.core.text import one_line
 from pi_agent.session.checkpoints.listing import first_few
 from pi_agent.session.checkpoints.recorder import Checkpoints
 from pi_agent.session.comparing import names_by_step
-from pi_agent.session.drift import is_drift_note
-from pi_agent.session.entries import TreeEntry
+from pi_agent.session.entries import Note, TreeEntry
+from pi_agent.session.notes import note_kind, note_title
 from pi_agent.session.session import Session
 from pi_agent.session.tree import Row, is_conversation, rows_of
 
@@ -32,6 +32,7 @@ class Item:
 
     @property
     def note(self) -> str:
+        """The files and the calls, in short."""
         files = f"± {', '.join(self.files[:2])}" if self.files else ""
         if len(self.files) > 2:
             files += f" +{len(self.files) - 2:,}"
@@ -45,20 +46,32 @@ class Item:
 
 
 def outline(session: Session, checkpoints: Checkpoints, *, with_calls: bool = False) -> list[Item]:
-    """Every branch, with the current one as the trunk. It runs git once."""
+    """Every branch, with the current one as the trunk. It runs git once.
+
+    `with_calls` gives rows to the calls, their results, and the entries that only hold files.
+    """
     files = names_by_step(session, checkpoints)
     continued = _continued(session)
 
     def is_shown(entry: TreeEntry) -> bool:
-        return is_conversation(entry) and (with_calls or entry.id not in continued or not _is_detail(entry))
+        if with_calls:
+            return is_conversation(entry) or entry.id in session.checkpoints
+        if _only_holds_files(entry):
+            return False
+        if entry.id in session.checkpoints:
+            return True
+        return is_conversation(entry) and not (_is_detail(entry) and entry.id in continued)
 
-    rows = rows_of(session, is_shown)
     items = []
-    for row in rows:
+    for row in rows_of(session, is_shown):
         entry = session.entries[row.id]
-        text = row.text if with_calls else _text(entry, row)
-        calls = "" if with_calls or row.role == "note" else _calls_above(session, row)
-        items.append(Item(row, text, calls, files.get(row.id, [])))
+        item = Item(row, row.text, "", files.get(row.id, []))
+        if isinstance(entry, Note):
+            item.text = note_title(entry)
+        elif not with_calls:
+            item.text = _text(entry, row)
+            item.calls = _calls_above(session, row)
+        items.append(item)
     return items
 
 
@@ -73,16 +86,21 @@ def files_of_branch(items: dict[str, Item], key: str) -> list[str]:
     return sorted(names)
 
 
+def _only_holds_files(entry: TreeEntry) -> bool:
+    return note_kind(entry) == "files"
+
+
 def _is_detail(entry: TreeEntry) -> bool:
+    """Whether it is a step on the way to an answer."""
     is_call = isinstance(entry, Assistant) and bool(entry.calls)
-    return is_call or isinstance(entry, ToolResult) or is_drift_note(entry)
+    return is_call or isinstance(entry, ToolResult) or note_kind(entry) in ("drift", "copy")
 
 
 def _continued(session: Session) -> set[str | None]:
     """The entries after which the conversation goes on. Any other ends a branch, and must be in reach."""
     found: set[str | None] = set()
     for key, entry in reversed(session.entries.items()):
-        if key in found or is_conversation(entry):
+        if key in found or (is_conversation(entry) and not _only_holds_files(entry)):
             found.add(entry.parent)
     return found
 
@@ -98,6 +116,7 @@ def _text(entry: TreeEntry, row: Row) -> str:
 
 
 def _calls_above(session: Session, row: Row) -> str:
+    """The calls between a row and the one above it, each with how often it was made."""
     names: list[str] = []
     key: str | None = row.id
     while key and key != row.parent:

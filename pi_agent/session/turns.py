@@ -39,12 +39,13 @@ class TurnBuilder:
         self._closed: list[Turn] = []
         self._call_ids: set[str] = set()
         self._paused = False
-        # The user turn that is still open.
+        # The user turn that is still open. Each call stands with the id under which it is stored.
         self._calls: list[tuple[str, ToolCall]] = []
         self._results: dict[str, ToolResult] = {}
         self._content: list[Content] = []
 
     def add(self, entry: TreeEntry, *, thinking: bool = True) -> None:
+        """Take the next entry. Without `thinking`, a reply is sent without its own."""
         if isinstance(entry, Assistant):
             self._add_reply(entry, thinking)
         elif isinstance(entry, ToolResult):
@@ -62,6 +63,7 @@ class TurnBuilder:
         return self._closed + self._open_turns()
 
     def _open_turns(self) -> list[Turn]:
+        """What has come since the last reply: a result for each of its calls, then messages, then changes of tools."""
         results = [
             self._results.get(call.id) or ToolResult(call.id, call.name, [Text(UNKNOWN_OUTCOME)], is_error=True)
             for _, call in self._calls
@@ -92,7 +94,8 @@ class TurnBuilder:
             blocks.pop()
         if not blocks:
             return
-        if opened := self._open_turns():
+        opened = self._open_turns()
+        if opened:
             self._closed += opened
             self._announced = dict(self._tools)
         self._calls = []
@@ -103,7 +106,10 @@ class TurnBuilder:
         self._paused = own and reply.stop == "pause_turn"
 
     def _open_call(self, call: ToolCall, own: bool, thinking: bool) -> ToolCall:
-        """A model may depend on the form of its own ids. Another's may be invalid here, and any may be repeated."""
+        """The call as it is sent, with a valid name and an id that is valid and unique. It then awaits its result.
+
+        A model's own ids are kept where they can be, as it may depend on their form.
+        """
         call_id = call.id
         if self._first_layout or not own or not call_id:
             call_id = _NOT_IN_NAMES.sub("_", call_id)[:64] or "call"
@@ -118,7 +124,7 @@ class TurnBuilder:
         return sent
 
     def _add_result(self, result: ToolResult) -> None:
-        """A result that answers no open call is left out."""
+        """Pair a result with its call. One that answers no open call is left out."""
         for stored_id, call in self._calls:
             if stored_id == result.call_id and call.id not in self._results:
                 content = _presentable(result.content, images=not result.is_error) or [Text("(no output)")]
@@ -127,6 +133,7 @@ class TurnBuilder:
 
 
 def apply_tools(tools: dict[str, ToolSpec], change: Tools) -> None:
+    """Bring a table of tools up to date with an entry that changes them."""
     for name in change.removed:
         tools.pop(name, None)
     tools.update((spec.name, spec) for spec in change.added)
@@ -154,6 +161,7 @@ def _from_skill(message: User) -> Text:
 
 
 def _is_replayable(block: ReplyBlock, own: bool, thinking: bool) -> bool:
+    """Whether a block can be sent back. `own` says that the model which gets it can read its private parts."""
     if isinstance(block, Text):
         return bool(block.text.strip())
     if isinstance(block, Thinking):
@@ -162,5 +170,6 @@ def _is_replayable(block: ReplyBlock, own: bool, thinking: bool) -> bool:
 
 
 def _presentable(content: list[Content], *, images: bool) -> list[Content]:
+    """The content without empty text, which providers refuse, and with or without its images."""
     blocks = [block for block in content if isinstance(block, Image) or block.text.strip()]
     return [Text(IMAGE_LEFT_OUT) if isinstance(block, Image) and not images else block for block in blocks]

@@ -53,7 +53,7 @@ def test_listing_loads_no_session_and_notices_changes(paths, project, monkeypatc
         opened.append(Name("Named"))
     monkeypatch.delattr(Session, "read")
     assert [(item.name, item.prompt) for item in catalog.list_sessions(paths)] == [("Named", "hello")]
-    monkeypatch.delattr(catalog, "_summarise")
+    monkeypatch.delattr(catalog, "summarise")
     assert len(catalog.list_sessions(paths)) == 1
 
 

@@ -9,7 +9,7 @@ from pi_agent import Agent
 from pi_agent.core.events import ToolStarted
 from pi_agent.core.messages import Assistant, ToolCall, ToolResult
 from pi_agent.frontends.acp.updates import Translator
-from pi_agent.frontends.terminal.transcript import subject_of
+from pi_agent.frontends.terminal.call_rows import subject_of
 from pi_agent.providers import scripted
 from tests.engine.attempts.helpers import make_repository, play
 from tests.support import call

@@ -46,7 +46,7 @@ def test_tools_get_a_line_each_and_a_folded_result_opens(terminal, server, proje
     server.script([call("read", path="a.txt"), edit, call("bash", command="seq 1001 1050")], "Finished.")
     screen = terminal("Go")
     screen.expect("● read a.txt  1 line", "● edit a.txt  +1 -1", "46 more lines (Ctrl-O)", "1050", "Finished.")
-    assert (screen.cell("-old").fg, screen.cell("+new").fg) == ("red", "green")
+    assert (screen.cell("1 - old").fg, screen.cell("1 + new").fg) == ("red", "green")
     assert "  1020" not in screen.lines
     screen.send(ctrl("o"))
     screen.expect("  1020")
@@ -80,15 +80,16 @@ def test_during_a_run_a_shell_command_runs_at_once_and_steering_can_be_taken_bac
     screen = terminal("Go")
     screen.expect("  waiting-42")
     screen.enter("!echo $((111 * 111))", "12321")
+    screen.until(lambda: screen.editor.startswith("Ask anything"))
     screen.enter("turn left", "steer: turn left")
     screen.send(ESC + UP)
     screen.until(lambda: screen.editor == "turn left")
     screen.send(ctrl("u"))
-    screen.enter("!!touch go; sleep 600", "Over.")
-    screen.idle()
-    screen.send(ESC)
-    screen.expect("✗ ! touch go")
-    assert "12321" in server.user_text() and "turn left" not in server.user_text()
+    screen.enter("!!touch go; echo touched-$((6 * 7)); sleep 600", "touched-42")
+    server.wait_for_requests(2)  # the run goes on behind the command
+    screen.send(ctrl("c"))
+    screen.expect("■ Interrupted.", "Over.")
+    assert "12321" in server.user_text() and not any(text in server.user_text() for text in ("turn left", "touched"))
 
 
 @pytest.mark.parametrize("key", [ESC, ctrl("c")])
@@ -166,18 +167,6 @@ def test_files_complete_and_are_attached(terminal, server, project):
     screen.until(lambda: screen.editor == 'see @"src/deep/my notes.txt" @shot.png')
     screen.enter("", "attached shot.png", "Seen.")
     assert "plum" in server.user_text() and "image/png" in json.dumps(server.requests[0])
-
-
-def test_a_shell_command_is_shown_to_the_model_and_can_be_interrupted(terminal, server):
-    server.script("Fine.")
-    screen = terminal()
-    screen.enter(f"!{WAIT_FOR_FILE}", "  waiting-42")
-    screen.send(ESC)
-    screen.expect("Interrupted.")
-    screen.enter("!echo $((111 * 111)); exit 3", "12321", "[Exit code 3.]")
-    screen.enter("!!echo $((222 * 222))", "49284")
-    screen.enter("Well?", "Fine.")
-    assert "12321" in server.user_text() and "222" not in server.user_text()
 
 
 def test_commands_change_the_next_request(terminal, server):

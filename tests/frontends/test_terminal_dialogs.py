@@ -30,7 +30,7 @@ def test_approvals_show_the_exact_command_and_the_diff(terminal, server, project
     screen.answer("Run this command?", ENTER)
     assert r"▌ touch made # \x1b[8m\u202e" in screen.lines
     screen.answer("Write b.txt?", "3")
-    assert screen.cell("+fresh").fg == "green"
+    assert screen.cell("1 + fresh").fg == "green"
     screen.expect("Over.")
     assert (project / "made").exists() and not (project / "b.txt").exists()
 

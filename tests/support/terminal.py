@@ -1,5 +1,6 @@
 """Runs the real command in a pty, and shows what a terminal would."""
 
+import re
 import time
 from contextlib import suppress
 
@@ -128,4 +129,4 @@ class Terminal:
     def _feed(self, timeout):
         data = self.process.read_nonblocking(65536, timeout)
         self.raw += data
-        self._stream.feed(data)
+        self._stream.feed(re.sub(r"\x1b\[[?>][\d;]*m", "", data))  # vim sends these, and pyte fails on them

@@ -54,7 +54,7 @@ class Toolbox:
 
     async def call(self, name, **arguments):
         function = self.functions[name]
-        call = SimpleNamespace(progress=self.progress.append, session_id=self.session)
+        call = SimpleNamespace(progress=self.progress.append, keep_output=self.progress.append, session_id=self.session)
         injected = dict.fromkeys(function.injected, call)
         try:
             output = await function.target(**function.bind(arguments), **injected)

@@ -15,5 +15,10 @@ def shipped() -> dict[str, Found]:
     return {found.name: found for found in Scan([SHIPPED_ROOT]).skills}
 
 
+def has_command(name: str) -> bool:
+    """Whether a bundled skill has this name, and a slash command."""
+    return name in shipped() and b"\n@command" in Bundle.of_skill(shipped()[name]).files["skill.py"]
+
+
 def is_as_shipped(name: str, bundle: Bundle) -> bool:
     return name in shipped() and Bundle.of_skill(shipped()[name]).files == bundle.files

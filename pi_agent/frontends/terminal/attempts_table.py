@@ -16,6 +16,7 @@ from pi_agent.frontends.terminal.dialogs import GUARD_SECONDS, Dialog
 from pi_agent.frontends.terminal.diff_viewer import view_diff
 from pi_agent.frontends.terminal.menu import Choice
 from pi_agent.frontends.terminal.screen import Screen
+from pi_agent.frontends.terminal.wording import with_slash_commands
 from pi_agent.session.attempts import Attempt
 from pi_agent.session.diffs import Diff, diff_between
 
@@ -63,6 +64,7 @@ class Comparison:
             self._chat.transcript.write([Text(f"  {line}") for line in lines])
 
     async def finish(self) -> None:
+        """Continue from the attempt that was picked, with its files, or say how to pick one later."""
         transcript = self._chat.transcript
         label = self._attempts[0].label
         if not (self._picked and self._picked.entry):
@@ -72,15 +74,18 @@ class Comparison:
         if not moved.moved:
             transcript.note(f"Nothing was changed. /tree {self._picked.label} picks it later.")
             return
+        report = with_slash_commands(moved.report)
         transcript.write(transcript.markdown(self._picked.text))
-        transcript.note(f"Picked attempt {self._picked.number}. The others stay in /tree.\n{moved.report}")
-        if missing := what_is_missing(self._picked, moved):
-            transcript.note(missing, "!", "yellow")
+        transcript.note(f"Picked attempt {self._picked.number}. The others stay in /tree.\n{report}")
+        missing = what_is_missing(self._picked, moved)
+        if missing:
+            transcript.warn(missing)
 
     def _is_running(self) -> bool:
         return not all(attempt.ended for attempt in self._attempts)
 
     async def _act(self, action: str | None, attempt: Attempt) -> None:
+        """Do what a key in the table asks for. None is Esc."""
         match action:
             case None:
                 for other in self._attempts:
@@ -101,7 +106,7 @@ class Comparison:
         files = (await self._diff(attempt)).files
         paths = [str(agent.checkpoints.store.locate(file.path)) for file in files]
         took = await agent.take(attempt.label, *paths, keep_edits=True)
-        self._chat.transcript.note(took.report)
+        self._chat.transcript.note(with_slash_commands(took.report))
 
     async def _diff(self, attempt: Attempt) -> Diff:
         if not attempt.changes:
@@ -148,14 +153,19 @@ class _Table(Dialog):
         rows: StyleAndTextTuples = [("dim", f"  {headings}\n")]
         for index, (attempt, line) in enumerate(zip(self._attempts, lines, strict=True)):
             colour = _COLOURS[attempt.passed]
-            rows.append((f"bold {colour}", f"❯ {line}\n") if index == self.position else (colour, f"  {line}\n"))
+            if index == self.position:
+                rows.append((f"bold {colour}", f"❯ {line}\n"))
+            else:
+                rows.append((colour, f"  {line}\n"))
         for line in self._remark():
             rows.append(("ansiyellow" if self._problem else "dim", f"\n  │ {one_line(line, width - 5)}"))
         return [*rows, ("", "\n")]
 
     def _remark(self) -> list[str]:
-        """Always as many lines, so that the table does not jump. A check says at its end what went wrong."""
+        """The lines below the table. There are always as many, so that the table does not jump."""
         attempt = self._attempts[self.position]
         lines = [line for line in (self._problem or remark_on(attempt)).splitlines() if line.strip()]
-        lines = lines[-_REMARK_LINES:] if attempt.passed is False else lines[:_REMARK_LINES]
+        if attempt.passed is False:  # a check says at its end what went wrong
+            lines = lines[-_REMARK_LINES:]
+        lines = lines[:_REMARK_LINES]
         return lines + [""] * (_REMARK_LINES - len(lines))

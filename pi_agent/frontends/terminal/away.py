@@ -34,7 +34,7 @@ def announce_news(transcript: Transcript, paths: Paths) -> None:
         with Database(paths) as database:
             news = Owner(database).take_news()
     except AgentError as error:
-        transcript.note(str(error), "!", "yellow")
+        transcript.warn(str(error))
         return
     if not news:
         return

@@ -1,8 +1,8 @@
 """Carries out what the keys ask for. What is sent during a run steers it, or waits in the session's queue."""
 
 import asyncio
-import os
 from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import IO, Any, cast
 
 from rich.text import Text
@@ -12,8 +12,7 @@ from pi_agent.api.functions import describe_exception
 from pi_agent.core import events
 from pi_agent.core.errors import AgentError, explain
 from pi_agent.core.events import Event
-from pi_agent.core.messages import Content, ToolCall, ToolResult
-from pi_agent.core.messages import Text as TextBlock
+from pi_agent.core.messages import Content
 from pi_agent.core.text import one_line, printable
 from pi_agent.engine.agent import Agent
 from pi_agent.engine.options import Options
@@ -38,6 +37,8 @@ from pi_agent.frontends.terminal.status import status_line
 from pi_agent.frontends.terminal.transcript import Transcript, new_console
 from pi_agent.frontends.terminal.try_command import TryCommand
 from pi_agent.frontends.terminal.welcome import connect_a_model, greet
+from pi_agent.frontends.terminal.wording import report_of
+from pi_agent.frontends.terminal.work_commands import WorkCommands
 from pi_agent.session.checkpoints.rewind import RestoreQuestion
 
 Work = Coroutine[Any, Any, object]
@@ -79,6 +80,7 @@ class Chat:
             self.preferences,
             ApprovalsCommand(self),
             TryCommand(self),
+            WorkCommands(self),
             *away.schedule_plugins(options),
         ]
         ours: Options = {"ask": self._ask, "on_event": self._show, "plugins": plugins}
@@ -115,7 +117,7 @@ class Chat:
         agent = self.agent
         has_picked = pick and await sessions.choose_session(fork=fork)
         if not has_picked:
-            self.transcript.replay(agent.session.path_to(agent.session.head))
+            self.transcript.replay(agent.session)
         away.announce_news(self.transcript, agent.paths)
         if agent.providers[agent.model.provider].needs:
             await connect_a_model(self)
@@ -167,7 +169,7 @@ class Chat:
         try:
             append_history(self.agent.paths.home / "history", self.agent.clean(text))
         except OSError as error:
-            self.transcript.note(f"The history was not saved: {explain(error)}", "!", "yellow")
+            self.transcript.warn(f"The history was not saved: {explain(error)}")
         if follow_up:
             self._queue(text)
         elif self.agent.running and text.startswith("!"):
@@ -183,10 +185,11 @@ class Chat:
         if not prompt:
             return
         attachments = await self._attachments(prompt)
+        send = partial(self.agent.send, prompt.text, attachments, _command_behind(prompt, text))
         if self.agent.running:
-            self.agent.steer(prompt.text, attachments)
+            await send()
         else:  # it finished while the files were read
-            self._queue(prompt.text)
+            self._enqueue(send, text)
 
     def _queue(self, text: str) -> None:
         self._enqueue(lambda: self._carry_out(text), text)
@@ -213,7 +216,7 @@ class Chat:
             error = None if task.cancelled() else task.exception()
             if error:
                 text = explain(error) if isinstance(error, OSError) else describe_exception(error)
-                self.transcript.note(text, "✗", "red")
+                self.transcript.error(text)
             self._context_tokens = self.agent.history.tokens
             self.screen.app.invalidate()
 
@@ -228,7 +231,7 @@ class Chat:
             await self.agent.load_skills()
         prompt = await self._command(text)
         if prompt:
-            await self.agent.prompt(prompt.text, await self._attachments(prompt))
+            await self.agent.send(prompt.text, await self._attachments(prompt), _command_behind(prompt, text))
 
     async def _command(self, text: str, *, echo: bool = True) -> Prompt | None:
         """Run it, if it is a command. Returns what is to go to the model."""
@@ -242,7 +245,7 @@ class Chat:
                 self.editor.put_back(text)
             raise
         if isinstance(result, str) and result:
-            self.transcript.note(result, style="")
+            self.transcript.note(report_of(text, result), style="")
         return result if isinstance(result, Prompt) else None
 
     async def _attachments(self, prompt: Prompt) -> list[Content]:
@@ -253,20 +256,9 @@ class Chat:
             raise
 
     async def _shell(self, line: str) -> None:
-        """It may outlast the run that it began beside, and Esc must still reach it."""
-        if not (command := line[1:].removeprefix("!").strip()):
-            raise AgentError("Put a command after the !, such as !git status.")
-        call = ToolCall(os.urandom(6).hex(), "!", {"command": command})
-        code = None
-        output = "Interrupted."
-        self._show(events.ToolStarted(call))
-        try:
-            code, output = await self.agent.shell(
-                command, lambda text: self._show(events.ToolProgress(call.id, text)), share=not line.startswith("!!")
-            )
-            output = output.rstrip() + f"\n[Exit code {code}.]" * (code != 0)
-        finally:
-            self._show(events.ToolFinished(ToolResult(call.id, call.name, [TextBlock(output.lstrip("\n"))], code != 0)))
+        from pi_agent.frontends.terminal.shell_command import run_shell_command
+
+        await run_shell_command(self, line)
 
     def _put_back(self, texts: list[str]) -> None:
         if texts:
@@ -299,3 +291,8 @@ class Chat:
                 self.editor.put_back(printable(text))
             case events.Done(outcome) if outcome != "finished":
                 self._put_back(self.agent.take_queued())
+
+
+def _command_behind(prompt: Prompt, typed: str) -> str:
+    """The slash command that wrote this prompt, or nothing if the prompt is just what the user typed."""
+    return "" if prompt.text == typed else typed

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -11,10 +10,11 @@ from pi_agent.config.settings import Mode
 from pi_agent.core.errors import AgentError
 from pi_agent.core.messages import Assistant, Text, ToolCall, ToolResult, User, text_of
 from pi_agent.core.text import one_line, printable
+from pi_agent.engine.agent import Agent
 from pi_agent.frontends.terminal import clipboard
+from pi_agent.frontends.terminal.call_rows import subject_of
 from pi_agent.frontends.terminal.menu import Choice
 from pi_agent.frontends.terminal.status import dollars
-from pi_agent.frontends.terminal.transcript import subject_of
 from pi_agent.frontends.terminal.welcome import store_key
 from pi_agent.session.history import estimate_tokens
 
@@ -30,6 +30,8 @@ _MODES = {
 
 
 class AgentCommands:
+    """A plugin. Its methods' docstrings are what `/help` shows."""
+
     def __init__(self, chat: "Chat") -> None:
         self._chat = chat
 
@@ -44,7 +46,9 @@ class AgentCommands:
     async def permissions(self, mode: str) -> str | None:
         """Choose what tools may do."""
         agent = self._chat.agent
-        if not (mode := mode or await self._choose("Permissions", _MODES, agent.permissions)):
+        choices = [Choice(name, name, meaning) for name, meaning in _MODES.items()]
+        mode = mode or await self._chat.dialogs.pick("Permissions", choices, agent.permissions) or ""
+        if not mode:
             return None
         await agent.set_permissions(cast(Mode, mode))
         if agent.narrowed_by:
@@ -60,31 +64,29 @@ class AgentCommands:
     async def context(self) -> str:
         """Show what fills the context window."""
         agent = self._chat.agent
-        sizes = Counter[str]()
-        history = agent.history
-        tools = agent.tools
-        for source, text in history.sections.items():
-            sizes[f"Instructions: {agent.paths.short(Path(source))}"] += estimate_tokens(Text(text))
-        for name, spec in history.tools.items():
-            sizes[f"Tools: {tools[name].owner if name in tools else 'other'}"] += estimate_tokens(spec)
-        for entry in history.visible:
-            kind = {User: "Your messages", Assistant: "Replies"}.get(type(entry), "Notes and summaries")
-            if isinstance(entry, User) and entry.sender:
-                kind = f"Messages from {entry.sender}"
-            sizes[f"Results: {entry.name}" if isinstance(entry, ToolResult) else kind] += estimate_tokens(entry)
-        if not (total := sizes.total()):
+        sizes = _estimated_sizes(agent)
+        total = sizes.total()
+        if not total:
             return f"Nothing has been sent yet. The window holds {agent.model.context:,} tokens."
-        shares = [(source, size / total) for source, size in sizes.most_common()]
-        rows = [(source, f"{share * history.tokens:,.0f}", f"{share:.0%}") for source, share in shares]
+        tokens = agent.history.tokens
+        rows = []
+        for source, size in sizes.most_common():
+            share = size / total
+            rows.append((source, f"{share * tokens:,.0f}", f"{share:.0%}"))
         self._chat.transcript.table(rows, numbers=True)
-        return f"About {history.tokens:,} of {agent.model.context:,} tokens. The shares are estimates."
+        return f"About {tokens:,} of {agent.model.context:,} tokens. The shares are estimates."
 
     @command
     async def cost(self) -> None:
         """Show this session's tokens and cost."""
         usage = self._chat.agent.session.usage
-        tokens = {"Input": usage.input, "Cache reads": usage.cache_read, "Cache writes": usage.cache_write}
-        rows = [(name, f"{count:,}") for name, count in (tokens | {"Output": usage.output}).items()]
+        tokens = {
+            "Input": usage.input,
+            "Cache reads": usage.cache_read,
+            "Cache writes": usage.cache_write,
+            "Output": usage.output,
+        }
+        rows = [(name, f"{count:,}") for name, count in tokens.items()]
         self._chat.transcript.table([*rows, ("Cost", dollars(usage))], numbers=True)
 
     @command
@@ -92,7 +94,9 @@ class AgentCommands:
         """Copy the last answer."""
         session = self._chat.agent.session
         replies = [text_of(entry.content) for entry in session.path_to(session.head) if isinstance(entry, Assistant)]
-        if not (text := printable(next(filter(None, reversed(replies)), ""))):
+        last = next((reply for reply in reversed(replies) if reply), "")
+        text = printable(last)
+        if not text:
             raise AgentError("There is no answer to copy yet.")
         if await asyncio.to_thread(clipboard.copy_with_a_program, text):
             return "Copied the last answer."
@@ -105,7 +109,7 @@ class AgentCommands:
         transcript = self._chat.transcript
         session = self._chat.agent.session
         if which == "last" and transcript.folded:
-            transcript.result(*transcript.folded.pop(), whole=True)
+            transcript.whole_result(*transcript.folded.pop())
             return
         path = session.path_to(session.head)
         calls = {call.id: call for entry in path if isinstance(entry, Assistant) for call in entry.calls}
@@ -117,8 +121,9 @@ class AgentCommands:
         if not pairs:
             raise AgentError("No tool has run yet.")
         choices = [Choice(key, call.name, one_line(subject_of(call), 200)) for key, (call, _) in pairs.items()]
-        if key := await self._chat.dialogs.pick("Result", choices, preview=lambda key: text_of(pairs[key][1].content)):
-            transcript.result(*pairs[key], whole=True)
+        chosen = await self._chat.dialogs.pick("Result", choices, preview=lambda key: text_of(pairs[key][1].content))
+        if chosen:
+            transcript.whole_result(*pairs[chosen])
 
     @command
     async def thinking(self) -> str:
@@ -137,6 +142,25 @@ class AgentCommands:
         """The same as /quit."""
         await self.quit()
 
-    async def _choose(self, title: str, notes: Mapping[str, str], now: str | None) -> str:
-        choices = [Choice(name, name, note) for name, note in notes.items()]
-        return await self._chat.dialogs.pick(title, choices, now) or ""
+
+def _estimated_sizes(agent: Agent) -> Counter[str]:
+    """The tokens of the next request, by where they come from."""
+    sizes = Counter[str]()
+    history = agent.history
+    tools = agent.tools
+    for source, text in history.sections.items():
+        sizes[f"Instructions: {agent.paths.short(Path(source))}"] += estimate_tokens(Text(text))
+    for name, spec in history.tools.items():
+        owner = tools[name].owner if name in tools else "other"
+        sizes[f"Tools: {owner}"] += estimate_tokens(spec)
+    for entry in history.visible:
+        sizes[_source_of(entry)] += estimate_tokens(entry)
+    return sizes
+
+
+def _source_of(entry: object) -> str:
+    if isinstance(entry, ToolResult):
+        return f"Results: {entry.name}"
+    if isinstance(entry, User):
+        return f"Messages from {entry.sender}" if entry.sender else "Your messages"
+    return "Replies" if isinstance(entry, Assistant) else "Notes and summaries"

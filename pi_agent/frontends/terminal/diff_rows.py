@@ -1,6 +1,9 @@
 """Lays a diff out in rows, with line numbers, syntax colour and marked words. Only rows that are shown are coloured."""
 
 import re
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Sequence
 from difflib import SequenceMatcher
 from functools import cache
 from itertools import groupby
@@ -10,12 +13,13 @@ from pygments.lexers import find_lexer_class_for_filename
 from rich.cells import chop_cells
 from rich.text import Text
 
-from pi_agent.core.text import spelled_out
+from pi_agent.core.text import one_line, spelled_out
 from pi_agent.frontends.terminal.highlighting import Highlighter
-from pi_agent.session.diffs import Diff, FileDiff, describe
+from pi_agent.session.diffs import FileDiff, describe
 
 _FILE = "file"
 _HUNK = "@"
+_SIDES = {"-": "-", "+": "+", " ": "-+"}  # by a line's sign, the versions of the file that have it
 _COLOURS = {"+": "green", "-": "red"}
 _WORD = re.compile(r"\w+|\s+|.")
 _HUNK_HEADER = re.compile(r"@@ -(\d+)\S* \+(\d+)\S* @@ ?(.*)")
@@ -24,10 +28,35 @@ _LEAST_ALIKE = 0.4  # lines that share less than this are different lines, and n
 _BLOCK = 100  # lines that are coloured together, so that a string can span several
 
 
+class Patch(NamedTuple):
+    """One file's changes. `hunks` are the lines of a unified diff without its headers, and not yet safe to print."""
+
+    name: str
+    hunks: list[str]
+    heading: str = ""
+
+    @classmethod
+    def from_file(cls, file: FileDiff) -> "Patch":
+        return cls(file.name, file.hunks, f"{file.name}  {describe(file)}")
+
+    @classmethod
+    def from_unified(cls, diff: str) -> "Patch":
+        """From the text that a file tool gives."""
+        lines = diff.split("\n")
+        if len(lines) > 1 and lines[0].startswith("--- ") and lines[1].startswith("+++ "):
+            return cls(lines[1].removeprefix("+++ "), lines[2:])
+        return cls("", lines)
+
+    @property
+    def counts(self) -> str:
+        signs = Counter(line[:1] for line in self.hunks)
+        return f"+{signs['+']:,} -{signs['-']:,}"
+
+
 class _Line(NamedTuple):
     """`kind` is a patch's sign, or _FILE. `other` is the line that this one replaces, or is replaced by."""
 
-    file: FileDiff
+    file_name: str
     kind: str
     text: str
     number: int = 0
@@ -35,22 +64,20 @@ class _Line(NamedTuple):
 
 
 class DiffRows:
-    """The rows of a diff at one width. A long line takes several.
+    """The rows of some patches at one width, as a page for the pager. A long line takes several rows."""
 
-    Attributes:
-        file_starts: The row at which each file begins.
-    """
+    section_name = "file"
 
-    def __init__(self, diff: Diff, width: int) -> None:
+    def __init__(self, patches: Sequence[Patch], width: int) -> None:
         self.width = width
-        self.file_starts: list[int] = []
-        self._lines = [line for file in diff.files for line in _lines_of(file)]
+        self.starts: list[int] = []
+        self._lines = [line for patch in patches for line in _lines_of(patch)]
         self._digits = len(str(max((line.number for line in self._lines), default=0)))
         self._rows: list[tuple[int, int, int]] = []  # a line, and the part of its text
         self._coloured: dict[int, Text] = {}
         for index, line in enumerate(self._lines):
             if line.kind == _FILE:
-                self.file_starts.append(len(self._rows))
+                self.starts.append(len(self._rows))
             room = width if line.kind == _FILE else width - self._digits - 3
             start = 0
             for piece in _pieces(line.text, max(room, 2)):
@@ -75,6 +102,13 @@ class DiffRows:
                 return row
         return None
 
+    def place(self, row: int) -> str:
+        """Such as "cart.py 2/5"."""
+        if not self.starts:
+            return ""
+        name = self._lines[self.line_at(row)].file_name.rpartition("/")[2]
+        return f"{one_line(name, max(2, self.width // 5))} {bisect_right(self.starts, row):,}/{len(self.starts):,}"
+
     def draw(self, first: int, count: int) -> list[Text]:
         return [self._draw(*row) for row in self._rows[first : first + count]]
 
@@ -92,15 +126,16 @@ class DiffRows:
         return Text.assemble((gutter, f"bold {colour}" if colour else "dim"), self._coloured[index][start:end])
 
     def _colour_block(self, index: int) -> None:
+        """Colour the lines around this one. Each version of the file has a highlighter of its own."""
         first = index - index % _BLOCK
         sides: dict[str, Highlighter] = {}
         for number, line in enumerate(self._lines[first : first + _BLOCK], first):
             if not line.number:
                 sides.clear()
                 continue
-            language = _language(line.file.name.rpartition("/")[2])
+            language = _language(line.file_name.rpartition("/")[2])
             sides = sides or {sign: Highlighter(language) for sign in "-+"}
-            for sign in line.kind.strip() or "-+":
+            for sign in _SIDES[line.kind]:
                 text = sides[sign].line(line.text)
             for start, end in changed_words(line.text, line.other):
                 text.stylize(f"not dim reverse {_COLOURS[line.kind]}", start, end)
@@ -119,26 +154,39 @@ def changed_words(text: str, other: str | None) -> list[tuple[int, int]]:
     return [(len("".join(words[:start])), len("".join(words[:end]))) for start, end in changed]
 
 
-def _lines_of(file: FileDiff) -> list[_Line]:
-    lines = [_Line(file, _FILE, f"{file.name}  {describe(file)}")]
-    numbers = {"-": 0, "+": 0}
-    hunks = file.hunks
-    every_line_has_cr = all(line.endswith("\r") for line in hunks if line[0] in "-+")
-    for source in hunks:
-        sign = source[0]
-        text = spelled_out(source.removesuffix("\r") if every_line_has_cr else source)
-        if header := _HUNK_HEADER.match(text):
-            numbers = {"-": int(header[1]), "+": int(header[2])}
-            if max(numbers.values()) > 1:
-                lines.append(_Line(file, _HUNK, header[3].expandtabs(4)))
-        elif sign == "\\":
-            lines.append(_Line(file, sign, "(no newline at the end)"))
-        else:
-            lines.append(_Line(file, sign, text[1:].expandtabs(4), numbers["-" if sign == "-" else "+"]))
-            for side in sign.strip() or "-+":
-                numbers[side] += 1
+def _lines_of(patch: Patch) -> list[_Line]:
+    """A patch with a heading gets a line for that, and a blank line after it."""
+    lines = _numbered_lines(patch)
     _pair_versions(lines)
-    return [*lines, _Line(file, "", "")]
+    if patch.heading:
+        return [_Line(patch.name, _FILE, patch.heading), *lines, _Line(patch.name, "", "")]
+    if lines and lines[0].kind == _HUNK and not lines[0].text:  # the first number says as much
+        return lines[1:]
+    return lines
+
+
+def _numbered_lines(patch: Patch) -> list[_Line]:
+    lines: list[_Line] = []
+    numbers = {"-": 0, "+": 0}
+    every_line_has_cr = all(line.endswith("\r") for line in patch.hunks if line.startswith(("-", "+")))
+    for source in patch.hunks:
+        sign = source[:1]
+        text = spelled_out(source.removesuffix("\r") if every_line_has_cr else source)
+        header = _HUNK_HEADER.match(text)
+        if header:
+            numbers = {"-": int(header[1]), "+": int(header[2])}
+            if lines or max(numbers.values()) > 1:
+                lines.append(_Line(patch.name, _HUNK, header[3].expandtabs(4)))
+        elif sign == "\\":
+            lines.append(_Line(patch.name, sign, "(no newline at the end)"))
+        elif sign in _SIDES:
+            number = numbers[_SIDES[sign][-1]]
+            lines.append(_Line(patch.name, sign, text[1:].expandtabs(4), max(number, 1)))
+            for side in _SIDES[sign]:
+                numbers[side] += 1
+        else:  # such as the mark where a very long diff was cut
+            lines.append(_Line(patch.name, "", text.expandtabs(4)))
+    return lines
 
 
 def _pair_versions(lines: list[_Line]) -> None:
@@ -154,6 +202,7 @@ def _pair_versions(lines: list[_Line]) -> None:
 
 
 def _pieces(text: str, width: int) -> list[str]:
+    """A line cut into rows. An empty line still gets one."""
     if text.isascii():
         return [text[start : start + width] for start in range(0, len(text) or 1, width)]
     return chop_cells(text, width)

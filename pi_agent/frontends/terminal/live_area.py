@@ -40,7 +40,8 @@ class LiveArea:
     def _rows(self) -> list[Text]:
         height, width = self._screen.size
         room = max(2, height // 3)
-        rows = [*self._transcript.unfinished()[-room:], Text(), *self._panels.rows(room)]
+        subagents = min(len(self._transcript.running.subagents), room)  # each keeps its row, as far as they fit
+        rows = [*self._transcript.unfinished()[-(room + subagents) :], Text(), *self._panels.rows(room)]
         if self.agent and self.agent.busy:
             rows.append(self._spinner(can_interrupt=True))
             rows += [Text(f"  {one_line(line, width - 3)}", "dim") for line in _queued_lines(self.agent)]

@@ -59,7 +59,7 @@ class Preferences:
         chat.editor.use_keys(Keymap(settings.keys))
         chat.screen.use_editing_mode(EditingMode(settings.editing_mode.upper()))
         key = chat.editor.keymap.label("show_result")
-        chat.transcript.fold_hint = f" ({key or '/show'})"
+        chat.transcript.call_rows.fold_hint = f" ({key or '/show'})"
 
     async def save(self, key: str, value: object) -> str:
         """Write a setting, or take it out if the value is None. Returns the sentence that tells the user."""

@@ -11,7 +11,7 @@ from pi_agent.frontends.terminal.diff_viewer import view_diff
 from pi_agent.frontends.terminal.menu import Choice
 from pi_agent.frontends.terminal.screen import Screen
 from pi_agent.session.checkpoints.changes import Change
-from pi_agent.session.checkpoints.rewind import RestoreQuestion
+from pi_agent.session.checkpoints.rewind import RestoreQuestion, Rewind
 
 REVIEW = "See the diff, and choose the files"
 _AGREE = "agree"
@@ -20,29 +20,35 @@ _WHOLE_DIFF = "D"
 
 
 async def ask_to_restore(screen: Screen, dialogs: Dialogs, question: RestoreQuestion) -> str | None:
-    rewind = question.rewind
+    """Ask the question with one more option, which opens the list of files."""
     asked = replace(question, options=[*question.options, REVIEW])
     while (answer := await dialogs.ask(asked)) == REVIEW:
         asked.detail = ""  # it is in the scrollback already
-        choices = rewind.choices
-        ticked = {change.path for change in choices if not change.kept}
-        selected = 0
-        while True:
-            checklist = _Checklist(screen, choices, ticked, selected)
-            action = await dialogs.show(checklist)
-            selected = checklist.position
-            if action == _AGREE:
-                rewind.choose(ticked)
-                return question.options[0]
-            if not action:
-                break
-            wanted = [choices[selected]] if action == _ONE_DIFF else [item for item in choices if item.path in ticked]
-            await view_diff(screen, await asyncio.to_thread(rewind.diff, wanted), "What would change")
+        if await _review(screen, dialogs, question.rewind):
+            return question.options[0]
     return answer
 
 
+async def _review(screen: Screen, dialogs: Dialogs, rewind: Rewind) -> bool:
+    """Let the user read the diffs and untick files. Returns whether they agree to the change of those that are left."""
+    choices = rewind.choices
+    ticked = {change.path for change in choices if not change.kept}
+    selected = 0
+    while True:
+        checklist = _Checklist(screen, choices, ticked, selected)
+        action = await dialogs.show(checklist)
+        selected = checklist.position
+        if not action:
+            return False
+        if action == _AGREE:
+            rewind.choose(ticked)
+            return True
+        wanted = [choices[selected]] if action == _ONE_DIFF else [item for item in choices if item.path in ticked]
+        await view_diff(screen, await asyncio.to_thread(rewind.diff, wanted), "What would change")
+
+
 class _Checklist(Dialog):
-    """It changes `ticked` in place."""
+    """The files, each with a box. It changes `ticked` in place, and its answer says which key ended it."""
 
     hint = "Space ticks · a all or none · d its diff · D all diffs · Enter applies · Esc"
 

@@ -4,16 +4,16 @@ import asyncio
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 
-from prompt_toolkit.application import Application, run_in_terminal
+from prompt_toolkit.application import Application, in_terminal, run_in_terminal
 from prompt_toolkit.cursor_shapes import ModalCursorShapeConfig, SimpleCursorShapeConfig
 from prompt_toolkit.data_structures import Size
 from prompt_toolkit.enums import EditingMode
 from prompt_toolkit.formatted_text import ANSI
 from prompt_toolkit.key_binding.vi_state import InputMode
-from prompt_toolkit.layout import Container, DynamicContainer, HSplit, Layout, VerticalAlign
+from prompt_toolkit.layout import Container, DynamicContainer, HSplit, Layout, VerticalAlign, Window
 from prompt_toolkit.output import ColorDepth
 from prompt_toolkit.output.vt100 import Vt100_Output
 
@@ -156,6 +156,17 @@ class Screen:
             yield
         finally:
             self._set_cover(None)
+
+    @asynccontextmanager
+    async def handed_over(self) -> AsyncIterator[None]:
+        """Leave the terminal to another program. Meanwhile nothing is drawn or read, and questions wait."""
+        while self.cover or self.dialog:
+            await asyncio.sleep(_FRAME_SECONDS)
+        async with in_terminal():
+            self._write_finished()
+            with self.covered_by(Window()):
+                self._output.flush()
+                yield
 
     def _set_cover(self, cover: Container | None) -> None:
         self.cover = cover

@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING
 from pi_agent.api.decorators import command
 from pi_agent.core.errors import AgentError, explain
 from pi_agent.core.events import ChangedFile
-from pi_agent.core.messages import Assistant, User, text_of
+from pi_agent.core.messages import Assistant, text_of
 from pi_agent.core.text import one_line, words_of
 from pi_agent.frontends.terminal.diff_viewer import view_diff
 from pi_agent.frontends.terminal.menu import Choice
 from pi_agent.frontends.terminal.tree_picker import GO, TAKE, TreePicker
+from pi_agent.frontends.terminal.wording import with_slash_commands
 from pi_agent.session.branching import Branched, left_behind
-from pi_agent.session.catalog import full_text, list_sessions
+from pi_agent.session.catalog import Summary, list_sessions
 from pi_agent.session.comparing import is_prompt
+from pi_agent.session.search import full_text
 from pi_agent.session.session import Session
 from pi_agent.session.taking import is_take
 from pi_agent.session.tree import typed_text
@@ -23,12 +25,17 @@ from pi_agent.session.tree import typed_text
 if TYPE_CHECKING:
     from pi_agent.frontends.terminal.chat import Chat
 
+_PREVIEWED_MESSAGES = 6
+_UNITS_OF_AGE = {"y": 31_536_000, "d": 86_400, "h": 3_600, "m": 60}
+
 
 class SessionCommands:
+    """A plugin. Its methods' docstrings are what `/help` shows."""
+
     def __init__(self, chat: "Chat") -> None:
         self._chat = chat
-        self._undone: list[str | None] = []  # the ways back
-        self._undone_to: tuple[str, str | None] = ("", None)  # the session and the position from which they lead
+        self._undone: list[str | None] = []  # for each /undo, the entry that /redo goes back to
+        self._undone_to: tuple[str, str | None] = ("", None)  # the session and the entry that the last /undo led to
 
     @command
     async def new(self) -> str:
@@ -84,7 +91,8 @@ class SessionCommands:
         chat = self._chat
         title, diff, is_stat = await chat.agent.requested_diff(what)
         if not diff.files:
-            return f"{title}: no file changed." + ("" if what else " `/diff session` goes further back.")
+            advice = "" if what else " /diff session goes further back."
+            return f"{title}: no file changed.{advice}"
         if is_stat:
             return diff.stat()
         await view_diff(chat.screen, diff, title)
@@ -98,8 +106,11 @@ class SessionCommands:
         words = words_of(what)
         if not words:
             _, entry = await TreePicker(self._chat).choose("Take files from (● is here). Type to filter.")
-            words = [entry] if entry else []
-        return (await agent.take(*words)).report if words else None
+            if not entry:
+                return None
+            words = [entry]
+        took = await agent.take(*words)
+        return took.report
 
     @command
     async def undo(self) -> None:
@@ -118,8 +129,8 @@ class SessionCommands:
     @command
     async def redo(self) -> None:
         """Take back an /undo."""
-        entry = self._undone[-1] if self._undone and self._undone_to == self._position else None
-        if not entry:
+        entry = self._undone[-1] if self._undone else None
+        if not entry or self._undone_to != self._position:
             raise AgentError("No /undo led here. /tree reaches every branch.")
         if (await self._go_back(entry)).moved:
             self._undone.pop()
@@ -140,31 +151,28 @@ class SessionCommands:
         return f"Exported to {paths.short(output)}"
 
     async def choose_session(self, reference: str = "", *, fork: bool = False) -> bool:
+        """Resume a session, or one that the user picks, or with `fork` a copy. Returns whether one was resumed."""
         agent = self._chat.agent
-        now = time.time()
         agent.require_idle()
+        reference = reference or await self._pick_session()
         if not reference:
-            found = list_sessions(agent.paths, warn=lambda text: self._chat.transcript.note(text, "!", "yellow"))
-            choices = [
-                Choice(
-                    item.path,
-                    f"{_age(now - item.modified):>4}  {one_line(item.name or item.prompt, 50)}",
-                    f"{item.id} {item.prompt if item.name else ''}",
-                )
-                for item in found
-                if item.id != agent.session.id
-            ]
-            if not choices:
-                self._chat.transcript.note("This project has no other session.")
-                return False
-            reference = await self._chat.dialogs.pick("Resume a session", choices, None, _preview, _searchable) or ""
-            if not reference:
-                return False
+            return False
         await agent.resume(reference, fork=fork)
         self._redraw(f"Resumed {agent.session.name or agent.session.id}")
         return True
 
+    async def _pick_session(self) -> str:
+        """The file of another session of this project, or nothing."""
+        chat = self._chat
+        found = list_sessions(chat.agent.paths, warn=chat.transcript.warn)
+        choices = [_choice_for(item) for item in found if item.id != chat.agent.session.id]
+        if not choices:
+            chat.transcript.note("This project has no other session.")
+            return ""
+        return await chat.dialogs.pick("Resume a session", choices, None, _preview, _searchable) or ""
+
     async def _go_to(self, entry: str) -> None:
+        """Move to an entry, and offer to summarise the replies that this leaves behind."""
         agent = self._chat.agent
         agent.require_idle()
         summarise: str | None = "no"
@@ -185,36 +193,46 @@ class SessionCommands:
     def _show_move(self, moved: Branched) -> None:
         self._redraw("The conversation continues from here")
         if moved.report:
-            self._chat.transcript.note(moved.report)
+            self._chat.transcript.note(with_slash_commands(moved.report))
         self._chat.editor.put_back(moved.text)
 
     def _redraw(self, title: str) -> None:
+        """Show the end of the conversation that the user has come to."""
         session = self._chat.agent.session
         self._chat.transcript.heading(title)
-        self._chat.transcript.replay(session.path_to(session.head))
+        self._chat.transcript.replay(session)
+
+
+def _choice_for(session: Summary) -> Choice:
+    label = f"{_age(time.time() - session.modified):>4}  {one_line(session.name or session.prompt, 50)}"
+    return Choice(session.path, label, f"{session.id} {session.prompt}" if session.name else session.id)
 
 
 def _preview(path: str) -> str:
+    """The last prompts and answers of a stored session."""
     try:
         session = Session.read(Path(path))
     except (AgentError, OSError) as error:
         return explain(error)
-    messages = [entry for entry in session.path_to(session.head) if isinstance(entry, User | Assistant)]
-    texts = [
-        ("› " * isinstance(entry, User), text)
-        for entry in messages
-        if (text := typed_text(entry) or text_of(entry.content))
-    ]
-    return "\n".join(mark + one_line(text, 200) for mark, text in texts[-6:])
+    lines = []
+    for entry in session.path_to(session.head):
+        if typed_text(entry):
+            lines.append(f"› {one_line(typed_text(entry), 200)}")
+        elif isinstance(entry, Assistant) and text_of(entry.content):
+            lines.append(one_line(text_of(entry.content), 200))
+    return "\n".join(lines[-_PREVIEWED_MESSAGES:])
 
 
 def _searchable(path: str) -> str:
     try:
-        return full_text(path).lower()
+        return full_text(Session.read(Path(path), salvage=True)).lower()
     except (AgentError, OSError):
         return ""
 
 
 def _age(seconds: float) -> str:
-    units = {"y": 31_536_000, "d": 86_400, "h": 3_600, "m": 60}
-    return next((f"{seconds // size:.0f}{unit}" for unit, size in units.items() if seconds >= size), "now")
+    """Such as "3d"."""
+    for unit, size in _UNITS_OF_AGE.items():
+        if seconds >= size:
+            return f"{seconds // size:.0f}{unit}"
+    return "now"

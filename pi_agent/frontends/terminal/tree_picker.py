@@ -9,6 +9,7 @@ from rich.cells import cell_len, set_cell_size
 from pi_agent.core.errors import AgentError
 from pi_agent.core.events import Question
 from pi_agent.core.text import one_line
+from pi_agent.frontends.terminal.call_rows import counted
 from pi_agent.frontends.terminal.dialogs import InputDialog
 from pi_agent.frontends.terminal.diff_viewer import view_diff
 from pi_agent.frontends.terminal.editor import text_window
@@ -30,6 +31,8 @@ _SEARCHED_CHARACTERS = 2_000
 
 
 class TreePicker:
+    """Shows the list again after each action that does not leave it. It can be open during a run."""
+
     def __init__(self, chat: "Chat") -> None:
         self._chat = chat
         self._agent = chat.agent
@@ -39,7 +42,8 @@ class TreePicker:
         """GO or TAKE, and the entry for it. Both are empty if the user leaves."""
         session = self._agent.session
         key = session.head
-        query = message = ""
+        query = ""
+        message = ""
         while True:
             items = outline(session, self._agent.checkpoints, with_calls=self._with_calls)
             if not items:
@@ -60,7 +64,7 @@ class TreePicker:
                 message = str(error)
 
     async def _act(self, action: str, key: str) -> str:
-        """Returns what the user must be told, if anything."""
+        """Do what a Ctrl key asks for at the entry `key`. Returns what the user must be told, if anything."""
         session = self._agent.session
         checkpoints = self._agent.checkpoints
         if action == "calls":
@@ -71,10 +75,12 @@ class TreePicker:
             return ""
         if action == "compare":
             chosen = comparison(session, checkpoints, [NOW, key])._replace(title="From the files now to that point")
-        elif pair := steps(session, checkpoints).get(run_end(session, session.entries[key]) or ""):
-            chosen = Comparison("That run", *pair)
         else:
-            return "That run changed no file."
+            end = run_end(session, session.entries[key])
+            trees = steps(session, checkpoints).get(end or "")
+            if not trees:
+                return "That run changed no file."
+            chosen = Comparison("That run", *trees)
         diff = await asyncio.to_thread(chosen.diff, session, checkpoints)
         if not diff.files:
             return f"{chosen.title}: no file changed."
@@ -88,6 +94,8 @@ class TreePicker:
 
 
 class _TreeDialog(InputDialog):
+    """Its answer is the id of an entry, and `action` says what to do there."""
+
     hint = "Enter go · Ctrl: D its diff, F against now, T take, L label, O calls · Esc"
 
     def __init__(self, screen: Screen, title: str, items: list[Item], start: str | None, query: str) -> None:
@@ -129,19 +137,27 @@ class _TreeDialog(InputDialog):
         return [*drawn, ("dim", f"  {count}")]
 
     def _draw_preview(self) -> StyleAndTextTuples:
-        lines = []
-        if self._choices:
-            item = self._items[self._choices[self._selected or 0].value]
-            lines = [line for line in item.row.text.split("\n", 50)[:50] if line.strip()][:_PREVIEW_LINES]
-            files = files_of_branch(self._items, item.row.id)
-            facts = f"{item.row.id} · this branch changed {first_few(files, 6)}" if files else item.row.id
-            lines.insert(0, facts)
+        lines = self._preview_of(self._choices[self._selected or 0].value) if self._choices else []
         lines += [""] * (_PREVIEW_LINES + 1 - len(lines))  # so that the list does not jump
         width = self._screen.size.columns
         return [("dim", "\n".join(f"  │ {one_line(line, width - 5)}" for line in lines))]
 
+    def _preview_of(self, key: str) -> list[str]:
+        """A line of facts about a row, and the start of its text."""
+        item = self._items[key]
+        facts = [key]
+        if item.row.subagents:
+            facts.append(f"{counted(len(item.row.subagents), 'sub-agent')}, in /agents")
+        files = files_of_branch(self._items, key)
+        if files:
+            facts.append(f"this branch changed {first_few(files, 6)}")
+        text = item.text if item.row.role == "note" else item.row.text
+        lines = [line for line in text.split("\n", 50)[:50] if line.strip()]
+        return [" · ".join(facts), *lines[:_PREVIEW_LINES]]
+
 
 def _holds(item: Item, words: list[str]) -> bool:
+    """Whether a row matches every word of a filter."""
     row = item.row
     text = " ".join([row.id, row.label, item.text[:_SEARCHED_CHARACTERS], item.calls, *item.files]).lower()
     return all(word in text for word in words)

@@ -20,6 +20,8 @@ _USUAL_COUNT = 3
 
 @dataclass
 class TryLine:
+    """What follows `/try`, taken apart."""
+
     prompt: str
     count: int = 0
     check: str = ""
@@ -48,6 +50,7 @@ class TryCommand:
                 check=line.check,
                 attachments=attachments,
                 watch=comparison.watch,
+                typed=f"/try {text}",
             )
         except AgentError:
             self._chat.editor.put_back(f"/try {text}")
@@ -58,12 +61,14 @@ class TryCommand:
 
 
 def parse(text: str) -> TryLine:
-    """Options stand before the prompt or after it. The prompt itself needs no quotes."""
+    """Read the options, which stand before the prompt or after it. The prompt itself needs no quotes."""
     line = TryLine(text.strip())
     while found := _LEADING.search(line.prompt) or _TRAILING.search(line.prompt):
         line.prompt = (line.prompt[: found.start()] + line.prompt[found.end() :]).strip()
         name = found[1]
-        value = shlex.split(found[2])[0] if found[2][0] in "\"'" else found[2]
+        value = found[2]
+        if value.startswith(('"', "'")):
+            value = shlex.split(value)[0]
         if name == "--check":
             line.check = value
         elif name == "--model":

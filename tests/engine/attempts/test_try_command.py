@@ -93,7 +93,7 @@ def test_the_table_shows_a_diff_takes_files_and_picks(terminal, project, server)
     term = terminal(rows=24, columns=80)
     term.idle()
     term.enter("/try -n 2 --check 'test -f app.py' Don't stop", "Esc leaves", "2 files, +2 -1")
-    assert term.text.count("passed") == 2
+    assert term.text.count("passed") == 2 and term.text.count("Don't stop") == 1
     term.pause(0.5)
     term.send("d")
     term.expect("VALUE = 0")
@@ -104,7 +104,7 @@ def test_the_table_shows_a_diff_takes_files_and_picks(terminal, project, server)
     term.expect("Took from attempt-1", "Esc leaves")
     first = (project / "app.py").read_text()
     term.send(DOWN, ENTER)
-    term.answer("Restore the files", ENTER)
+    term.answer("Restore the files of attempt-2", ENTER)
     term.expect("Picked attempt 2")
     assert {first, (project / "app.py").read_text()} == {"one\n", "two\n"}
     term.enter("/undo")
