@@ -175,6 +175,20 @@ def test_the_status_line_follows_the_branch_and_keeps_to_one_row(terminal, serve
     screen.until(lambda: re.fullmatch(r"  full access · \d+% context", last(screen)))
 
 
+def test_the_status_line_counts_the_jobs_that_run(terminal, server, project):
+    jobs = [call("bash", command=command, background=True) for command in (WAIT_FOR_FILE, "sleep 600")]
+    server.script(jobs, "Started.", "One has ended.")
+    screen = terminal("Go", columns=80)
+    screen.expect("Started.")
+    screen.until(lambda: last(screen).endswith(" · 2 jobs"))
+    screen.idle()
+    screen.enter("/jobs stop 2")
+    screen.until(lambda: last(screen).endswith(" · 1 job"))
+    (project / "go").touch()
+    screen.expect("One has ended.")
+    assert "job" not in last(screen)
+
+
 def last(screen):
     return screen.text.split("\n")[-1]
 

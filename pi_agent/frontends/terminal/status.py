@@ -50,8 +50,10 @@ class Part:
 
 
 def status_line(agent: Agent, context_tokens: int, from_skills: Iterable[str], width: int) -> StyleAndTextTuples:
+    """The line for this width. Its last column stays free, so that the terminal does not wrap."""
     parts = [*_place(agent), _model(agent), _mode(agent), *_spending(agent, context_tokens)]
     parts.append(_cuttable(Worth.SESSION_NAME, agent.session.name))
+    parts.append(_jobs(len(agent.jobs.running)))
     parts += [_cuttable(Worth.SKILL, text, "ansicyan") for text in from_skills]
     return _drawn(fitted([part for part in parts if part.text], width - 1))
 
@@ -131,6 +133,11 @@ def _spending(agent: Agent, context_tokens: int) -> list[Part]:
     if usage.cost:
         parts.append(Part(Worth.COST, dollars(usage)))
     return parts
+
+
+def _jobs(count: int) -> Part:
+    texts = {0: "", 1: "1 job"}
+    return Part(Worth.JOBS, texts.get(count, f"{count} jobs"), style="ansicyan")
 
 
 def _cuttable(worth: Worth, text: str, style: str = "dim") -> Part:
