@@ -58,6 +58,9 @@ class Call(Protocol):
     def abandon(self) -> None:
         """Cancel the tasks of `serve`, and refuse further requests, because the call was stopped."""
 
+    async def wait_for_abandoned(self, seconds: float) -> None:
+        """Give the tasks that `abandon` has cancelled this long to end."""
+
     def afterwards(self) -> Call:
         """What serves the same context once this call has ended."""
 

@@ -4,7 +4,8 @@ import asyncio
 import signal
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from pi_agent.api.context import Context
 from pi_agent.core.errors import AgentError
@@ -16,8 +17,7 @@ _REPORTED_CHARACTERS = 2_000
 _ENDED_JOBS_KEPT = 20
 
 
-@dataclass
-class Job:
+class Job(Struct):
     """One background command.
 
     Attributes:

@@ -1,5 +1,7 @@
 """The error that is meant to be read."""
 
+_LIKENESS = 0.65  # below it, one word is hardly a slip for another
+
 
 class AgentError(Exception):
     """A failure whose message names the cause. Users and the model see the message, never a traceback."""
@@ -16,15 +18,15 @@ def explain(error: BaseException) -> str:
     return str(error) or type(error).__name__
 
 
-def nearest(word: str, choices: list[str], likeness: float = 0.65) -> str | None:
+def nearest(word: str, choices: list[str], likeness: float = _LIKENESS) -> str | None:
     """The choice that the word is most likely a slip for, if any is that alike."""
     from difflib import get_close_matches
 
     return next(iter(get_close_matches(word, choices, n=1, cutoff=likeness)), None)
 
 
-def suggest(word: str, choices: list[str]) -> str:
+def suggest(word: str, choices: list[str], likeness: float = _LIKENESS) -> str:
     """The sentence that follows a complaint about a misspelled name."""
-    if match := nearest(word, choices):
+    if match := nearest(word, choices, likeness):
         return f"Did you mean {match!r}?"
     return f"Choose from: {', '.join(choices[:40])}." if choices else "There are none to choose from."

@@ -20,7 +20,6 @@ from pi_agent.core.provider import ProviderError, Request, UserTurn
 from pi_agent.engine import moves, replies
 from pi_agent.engine.plugin_call import PluginCall, served
 from pi_agent.engine.prompts import wake
-from pi_agent.engine.subagent import Assignment, run_subagent
 from pi_agent.engine.tool_call import ToolRun
 from pi_agent.engine.tool_choice import allowed_tools
 from pi_agent.session.entries import Spend, State, Successor
@@ -129,6 +128,8 @@ async def run_agent(
     fork: bool,
     isolated: bool,
 ) -> str:
+    from pi_agent.engine.subagent import Assignment, run_subagent
+
     assignment = Assignment(task, tools, call.clean(instructions), model, effort, fork, isolated)
     with call.live.tracker.paused(call.id):
         return await run_subagent(call.scope_below(), assignment, call.progress)

@@ -113,6 +113,10 @@ class PluginCall:
         for task in self._tasks:
             task.cancel()
 
+    async def wait_for_abandoned(self, seconds: float) -> None:
+        if self._abandoned and self._tasks:
+            await asyncio.wait(self._tasks, timeout=seconds)
+
     def afterwards(self) -> PluginCall:
         later = PluginCall(self._scope.top, self.owner, "")
         later._top_session = self._top_session

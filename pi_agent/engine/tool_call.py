@@ -25,7 +25,7 @@ from pi_agent.extensions.rank import Rank
 from pi_agent.extensions.skills.skill import describe
 from pi_agent.session.entries import Note
 
-_SECONDS_AFTER_INTERRUPT = 1  # that hooks get for the output of an interrupted call
+_SECONDS_AFTER_INTERRUPT = 1  # for which an interrupted call waits for its sub-agents, and for the hooks
 
 
 class ToolRun:
@@ -158,6 +158,7 @@ class ToolRun:
         try:
             output = await tool.run(self._arguments, call)
         except asyncio.CancelledError:
+            await call.wait_for_abandoned(_SECONDS_AFTER_INTERRUPT)  # so that its sub-agents end before it does
             await self._keep(call.kept_output)
             raise
         except Exception as error:

@@ -82,6 +82,7 @@ def to_markdown(session: Session, checkpoints: Checkpoints, secrets: Secrets, *,
 
 
 def to_html(session: Session, checkpoints: Checkpoints, secrets: Secrets) -> str:
+    """A page with the tree at its side. It has the conversation, each run's diff, and then the sub-agents."""
     session, subagents = _without_secrets(session, checkpoints, secrets)
     title = escape(_title(session))
     page = [

@@ -111,7 +111,8 @@ def _text(entry: TreeEntry, row: Row) -> str:
     if isinstance(entry, Assistant) and entry.calls:
         return text_of(entry.content) or "(calling tools)"
     if isinstance(entry, User) and entry.sender:
-        return f"{entry.sender}: {row.text}"
+        first_line = row.text.strip().partition("\n")[0]
+        return f"{entry.sender}: {first_line}"
     return row.text
 
 

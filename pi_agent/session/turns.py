@@ -85,6 +85,7 @@ class TurnBuilder:
         return ToolsTurn(added, [name for name in self._announced if name not in self._tools])
 
     def _add_reply(self, reply: Assistant, thinking: bool) -> None:
+        """Close the open user turn, and add the reply. One with nothing to send is left out."""
         if self._first_layout:
             own = reply.provider == self._model.provider
         else:

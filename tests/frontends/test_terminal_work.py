@@ -43,6 +43,15 @@ def test_subagents_have_rows_and_transcripts_that_the_stored_session_leads_to(te
     assert f'href="#a-{found["id"]}"' in page and "woolly-42" in page.partition(f'id="a-{found["id"]}"')[2]
 
 
+def test_interrupted_subagents_stay_under_their_call(terminal, server, pi):
+    pi("skills", "add", "subagent")
+    server.script(call("subagent", tasks=["One", "Two"]), *[call("bash", command="sleep 600")] * 2)
+    screen = terminal("Go")
+    screen.until(lambda: screen.text.count("bash sleep 600") == 2)
+    screen.send(ESC)
+    screen.expect("✗ subagent  2 agents", "■ One  interrupted", "■ Two  interrupted", "■ Interrupted.")
+
+
 def test_jobs_are_listed_shown_and_stopped(terminal, server):
     server.script(call("bash", command="sleep .5; echo served-$((6 * 7)); sleep 600", background=True), "Started.")
     screen = terminal("Go")

@@ -35,7 +35,7 @@ def _similar_name(path: Path) -> str:
     """The question "Did you mean ...?", if the folder has a name that is close to the missing one."""
     if not path.parent.is_dir():
         return ""
-    suggestion = suggest(path.name, os.listdir(path.parent)[:2000])
+    suggestion = suggest(path.name, os.listdir(path.parent)[:2000], 0.8)
     return suggestion if suggestion.endswith("?") else ""
 
 

@@ -141,6 +141,7 @@ class _Table(Dialog):
         super()._move(step)
 
     def _rows(self) -> StyleAndTextTuples:
+        """Draw the table. While attempts run, it asks for its next frame."""
         is_running = not all(attempt.ended for attempt in self._attempts)
         self.hint = "↑↓ · Enter picks · d diff · t takes files · "
         self.hint += "x stops one · Esc stops all" if is_running else "Esc leaves"

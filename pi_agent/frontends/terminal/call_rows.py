@@ -39,7 +39,9 @@ class CallRows:
         """A call that has not ended, with its sub-agents or else the end of its output."""
         if subagents:
             return [self._headline_with_subagents(call, "○", "dim", subagents), *self.subagents(subagents)]
-        lines = output.replace("\r\n", "\n").rstrip().split("\n") if output else []
+        if not output:
+            return [self.headline(call, "○", "dim")]
+        lines = output.replace("\r\n", "\n").rstrip().split("\n")
         rows = [self.cropped(line.rpartition("\r")[2]) for line in lines[-self._limit :]]
         return [self.headline(call, "○", "dim"), *rows]
 
@@ -52,8 +54,10 @@ class CallRows:
         lines = _lines_of(text_of(result.content[:1]))
         if result.diff and not result.is_error:
             patch = Patch.from_unified(result.diff)
-            rows = [] if was_reviewed else self._folded_diff(patch)
-            return [self.headline(call, mark, style, patch.counts), *rows]
+            rows = [self.headline(call, mark, style, patch.counts)]
+            if not was_reviewed:
+                rows += self._folded_diff(patch)
+            return rows
         if subagents:
             return self._with_subagents(call, result, lines, subagents)
         if call.name in _SHELL_TOOLS:
@@ -91,8 +95,10 @@ class CallRows:
         for part in parts:
             if part.hidden:
                 rows.append(self._gap(part.hidden))
-            elif is_explanation or part.matters:
-                rows += self._wrapped(clip_middle(part.text, _EXPLANATION_CHARACTERS, " … "))
+            elif part.matters:
+                rows += hang(self._console, Text(clip_middle(part.text, _EXPLANATION_CHARACTERS, " … ")), "  ")
+            elif is_explanation:
+                rows += self._wrapped(part.text)
             else:
                 rows.append(self.cropped(part.text))
         return rows
@@ -153,7 +159,9 @@ class CallRows:
     def _folded_diff(self, patch: Patch) -> list[Text]:
         rows = DiffRows([patch], self._console.width - 2)
         room = self._limit * _DIFF_ROWS_PER_LINE
-        shown = len(rows) if len(rows) <= room + 1 else room
+        shown = room
+        if len(rows) <= room + 1:  # one more row takes no more room than the mark of a fold
+            shown = len(rows)
         drawn = [Text.assemble("  ", row) for row in rows.draw(0, shown)]
         if shown < len(rows):
             drawn.append(self._gap(len(rows) - shown))

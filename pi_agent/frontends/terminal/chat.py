@@ -125,6 +125,7 @@ class Chat:
             agent.connect()
 
     def _equip_editor(self) -> None:
+        """Give the editor, which was drawn before the agent opened, its suggestions, status line and history."""
         editor = self.editor
         agent = self.agent
         completer = Completer(agent.paths.cwd, lambda: agent.commands, self.screen.refresh)
@@ -147,6 +148,7 @@ class Chat:
             self.transcript.write([Text.assemble(("Resume with ", "dim"), resume)])
 
     def _act(self, action: Action, text: str) -> None:
+        """Do what a key asks for. It waits for nothing, so that the next key is heard at once."""
         match action:
             case "interrupt":
                 self._put_back(self.agent.cancel())
@@ -213,17 +215,22 @@ class Chat:
         def ended(_: object) -> None:
             self._tasks.discard(task)
             self._beside.discard(task)
-            error = None if task.cancelled() else task.exception()
-            if error:
-                text = explain(error) if isinstance(error, OSError) else describe_exception(error)
-                self.transcript.error(text)
+            if not task.cancelled():
+                self._report(task.exception())
             self._context_tokens = self.agent.history.tokens
             self.screen.app.invalidate()
 
         self._tasks.add(task)
         task.add_done_callback(ended)
 
+    def _report(self, error: BaseException | None) -> None:
+        if isinstance(error, OSError):
+            self.transcript.error(explain(error))
+        elif error:
+            self.transcript.error(describe_exception(error))
+
     async def _carry_out(self, text: str) -> None:
+        """Run a shell command, a slash command or a prompt. It must be the queue's turn."""
         if text.startswith("!"):
             await self._shell(text)
             return

@@ -21,6 +21,7 @@ _FILE = "file"
 _HUNK = "@"
 _SIDES = {"-": "-", "+": "+", " ": "-+"}  # by a line's sign, the versions of the file that have it
 _COLOURS = {"+": "green", "-": "red"}
+_GUTTER_STYLES = {"+": "bold green", "-": "bold red", " ": "dim"}
 _WORD = re.compile(r"\w+|\s+|.")
 _HUNK_HEADER = re.compile(r"@@ -(\d+)\S* \+(\d+)\S* @@ ?(.*)")
 _LONGEST_COMPARED = 1_000  # characters
@@ -113,6 +114,7 @@ class DiffRows:
         return [self._draw(*row) for row in self._rows[first : first + count]]
 
     def _draw(self, index: int, start: int, end: int) -> Text:
+        """One row: this part of a line's text, after the line's number and sign."""
         line = self._lines[index]
         if line.kind == _FILE:
             return Text(line.text[start:end], "bold underline")
@@ -121,9 +123,9 @@ class DiffRows:
             return Text(f"{mark:>{self._digits}}   {line.text[start:end]}", "dim")
         if index not in self._coloured:
             self._colour_block(index)
-        colour = _COLOURS.get(line.kind)
-        gutter = f"{'' if start else line.number:>{self._digits}} {line.kind} "
-        return Text.assemble((gutter, f"bold {colour}" if colour else "dim"), self._coloured[index][start:end])
+        number = "" if start else line.number
+        gutter = f"{number:>{self._digits}} {line.kind} "
+        return Text.assemble((gutter, _GUTTER_STYLES[line.kind]), self._coloured[index][start:end])
 
     def _colour_block(self, index: int) -> None:
         """Colour the lines around this one. Each version of the file has a highlighter of its own."""
@@ -166,6 +168,7 @@ def _lines_of(patch: Patch) -> list[_Line]:
 
 
 def _numbered_lines(patch: Patch) -> list[_Line]:
+    """A removed line has its number in the old file, and any other its number in the new one."""
     lines: list[_Line] = []
     numbers = {"-": 0, "+": 0}
     every_line_has_cr = all(line.endswith("\r") for line in patch.hunks if line.startswith(("-", "+")))
@@ -195,9 +198,10 @@ def _pair_versions(lines: list[_Line]) -> None:
     removed: list[int] = []
     for kind, group in groupby(code, key=lambda index: lines[index].kind):
         indexes = list(group)
-        for old, new in zip(removed, indexes if kind == "+" else [], strict=False):
-            lines[old] = lines[old]._replace(other=lines[new].text)
-            lines[new] = lines[new]._replace(other=lines[old].text)
+        if kind == "+":
+            for old, new in zip(removed, indexes, strict=False):
+                lines[old] = lines[old]._replace(other=lines[new].text)
+                lines[new] = lines[new]._replace(other=lines[old].text)
         removed = indexes if kind == "-" else []
 
 

@@ -185,10 +185,18 @@ class _Pager:
             self._typing = typed + printable(text)
 
     def _find(self, *, backwards: bool) -> None:
-        rows = range(self._top - 1, -1, -1) if backwards else range(self._top + 1, len(self._page))
-        found = self._page.find(self._search, rows) if self._search else self._top
+        """Go to the next row that has the searched text."""
+        if not self._search:
+            return
+        if backwards:
+            rows = range(self._top - 1, -1, -1)
+            direction = "above"
+        else:
+            rows = range(self._top + 1, len(self._page))
+            direction = "below"
+        found = self._page.find(self._search, rows)
         if found is None:
-            self._message = f"No more of {self._search!r} {'above' if backwards else 'below'}."
+            self._message = f"No more of {self._search!r} {direction}."
         else:
             self._top = found
 

@@ -20,6 +20,7 @@ from pi_agent.session.entries import Subagent
 from pi_agent.session.subagents import TASK_CHARACTERS, facts_of, has_failed
 
 _REASON_ROWS = 3
+_WIDEST_STEP = 60
 MARKS = {
     None: ("○", "dim"),
     "finished": ("●", "green"),
@@ -64,6 +65,7 @@ class _Followed:
             yield from child.rows(level + 1)
 
     def follow(self, event: Event) -> None:
+        """Take in one of its own events."""
         record = self.record
         match event:
             case events.UserMessage(message) if not record.task:
@@ -135,10 +137,7 @@ def draw_subagents(rows: Sequence[SubagentRow], width: int) -> list[Text]:
     facts = [facts_of(row.record) for row in rows]
     tasks = [f"{'  ' * row.level}{row.record.task or row.record.session}" for row in rows]
     room = max(8, width - max(map(len, facts)) - 7)
-    step_width = min(room // 2, max(cell_len(row.step) for row in rows))
-    task_width = min(room - step_width - 2 if step_width else room, max(map(cell_len, tasks)))
-    if step_width:
-        step_width = min(room - task_width - 2, max(step_width, width // 3))  # steady, as the steps come and go
+    task_width, step_width = _column_widths(room, max(map(cell_len, tasks)), has_steps=any(row.step for row in rows))
     drawn = []
     for row, task, fact in zip(rows, tasks, facts, strict=True):
         mark, style = MARKS[row.record.outcome]
@@ -152,6 +151,14 @@ def draw_subagents(rows: Sequence[SubagentRow], width: int) -> list[Text]:
             lines = wrap(reason, max(8, width - 5), max_lines=_REASON_ROWS, placeholder="…")
             drawn += [Text(f"    {line}", "red") for line in lines]
     return drawn
+
+
+def _column_widths(room: int, longest_task: int, *, has_steps: bool) -> tuple[int, int]:
+    """For the tasks and for the steps. They do not depend on the steps' lengths, so that the rows stand still."""
+    if not has_steps:
+        return min(room, longest_task), 0
+    task_width = min(room * 3 // 5, longest_task)
+    return task_width, min(room - task_width - 2, _WIDEST_STEP)
 
 
 def _rows_of(followed: Iterable[_Followed]) -> list[SubagentRow]:

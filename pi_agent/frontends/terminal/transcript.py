@@ -18,6 +18,7 @@ from pi_agent.frontends.terminal.diff_rows import Patch
 from pi_agent.frontends.terminal.folds import fold
 from pi_agent.frontends.terminal.highlighting import Highlighter
 from pi_agent.frontends.terminal.markdown import MarkdownStream, hang, rows_of
+from pi_agent.frontends.terminal.reply_stream import ReplyStream
 from pi_agent.frontends.terminal.running_calls import RunningCalls
 from pi_agent.frontends.terminal.subagent_rows import SubagentRow
 from pi_agent.frontends.terminal.wording import for_the_user, with_slash_commands
@@ -65,8 +66,7 @@ class Transcript:
         self.running = RunningCalls()
         self.call_rows = CallRows(console)
         self._other_rows = CallRows(console)  # for folds that cannot be opened
-        self._stream: MarkdownStream | None = None
-        self._is_thinking = False  # whether the stream holds thinking
+        self._reply = ReplyStream(console)
         self._changed_skills: list[events.SkillChanged] = []  # held until the call that changed them has its line
         self._reviewed = ""  # the detail of the last question
         self._in_list = False  # the last thing written was one line, which the next such line may follow closely
@@ -74,14 +74,15 @@ class Transcript:
     # Events
 
     def show(self, event: Event) -> None:
+        """Write what an event has finished, and keep track of what it has begun."""
         if event.parent_call and self.running.absorb(event):
             self._lone_subagents()
             return
         match event:
             case events.TextDelta(text):
-                self._feed(text, thinking=False)
+                self._print(self._reply.feed(text))
             case events.ThinkingDelta(text) if self.show_thinking:
-                self._feed(text, thinking=True)
+                self._print(self._reply.feed(text, thinking=True))
             case events.ToolCallBegun():
                 self._end_stream()
             case events.Reply(message):
@@ -112,7 +113,7 @@ class Transcript:
 
     def unfinished(self) -> list[Text]:
         """The rows that can still change: the last of the reply, and the calls that are running."""
-        rows = self._styled(self._stream.unfinished()) if self._stream else []
+        rows = self._reply.unfinished()
         calls = self.running.draw(self.call_rows)
         if calls and not rows and not self._in_list:
             rows.append(Text())
@@ -132,7 +133,7 @@ class Transcript:
             if isinstance(entry, User):
                 self._message(entry, is_echoed=False)
             elif isinstance(entry, Assistant):
-                self._feed(clip_middle(text_of(entry.content), _REPLAYED_CHARACTERS), thinking=False)
+                self._print(self._reply.feed(clip_middle(text_of(entry.content), _REPLAYED_CHARACTERS)))
                 self._end_stream()
             elif isinstance(entry, ToolResult):
                 call = calls.get(entry.call_id) or ToolCall("", entry.name, {})
@@ -198,10 +199,11 @@ class Transcript:
     def write(self, rows: list[Text], *, listed: bool = False) -> None:
         """Write a block, with a blank row before it. Blocks that are `listed` follow each other closely."""
         follows_closely = listed and self._in_list
-        self._print(rows if follows_closely else [Text(), *rows])
+        if not follows_closely:
+            rows = [Text(), *rows]
+        self._print(rows)
         self._in_list = listed
-        if self._stream:
-            self._stream.gap = True
+        self._reply.leave_a_gap()
 
     # One kind of event each
 
@@ -254,8 +256,9 @@ class Transcript:
 
     def _retry(self, retry: events.Retry) -> None:
         text = retry.reason
-        if self._end_stream():
+        if self._reply.is_open:
             text += " The partial reply above is discarded."
+        self._end_stream()
         self.note(f"{text} Retry {retry.attempt} in {retry.delay:g} s.", "↻", "yellow")
 
     def _done(self, done: events.Done) -> None:
@@ -268,29 +271,8 @@ class Transcript:
         if done.changes:
             self.note(f"{done.describe_changes(self.console.width - 10)} · /diff", "±", "cyan")
 
-    # The reply as it streams
-
-    def _feed(self, text: str, *, thinking: bool) -> None:
-        if thinking != self._is_thinking:
-            self._end_stream()
-        self._stream = self._stream or MarkdownStream(self.console)
-        self._is_thinking = thinking
-        self._print(self._styled(self._stream.feed(text)))
-
-    def _end_stream(self) -> bool:
-        """Write what is left of the reply. Returns whether there was one."""
-        stream = self._stream
-        if not stream:
-            return False
-        self._stream = None
-        self._print(self._styled(stream.close()))
-        return True
-
-    def _styled(self, rows: list[Text]) -> list[Text]:
-        if self._is_thinking:
-            for row in rows:
-                row.stylize("dim italic")
-        return rows
+    def _end_stream(self) -> None:
+        self._print(self._reply.close())
 
     def _print(self, rows: list[Text]) -> None:
         if rows:

@@ -126,6 +126,9 @@ class _TreeDialog(InputDialog):
         self._selected = keys.index(start) if start in keys else 0
 
     def _draw_rows(self) -> StyleAndTextTuples:
+        """The rows around the selected one."""
+        if not self._choices:
+            return [("dim", "  Nothing matches.")]
         rows, width = self._screen.size
         height = max(3, rows - _PREVIEW_LINES - 9)
         selected = self._selected or 0
@@ -133,8 +136,7 @@ class _TreeDialog(InputDialog):
         drawn: StyleAndTextTuples = []
         for index, choice in enumerate(self._choices[top : top + height], top):
             drawn += _draw_item(self._items[choice.value], width, is_selected=index == selected)
-        count = f"{selected + 1} of {len(self._choices):,}" if self._choices else "Nothing matches."
-        return [*drawn, ("dim", f"  {count}")]
+        return [*drawn, ("dim", f"  {selected + 1} of {len(self._choices):,}")]
 
     def _draw_preview(self) -> StyleAndTextTuples:
         lines = self._preview_of(self._choices[self._selected or 0].value) if self._choices else []
@@ -164,12 +166,19 @@ def _holds(item: Item, words: list[str]) -> bool:
 
 
 def _draw_item(item: Item, width: int, *, is_selected: bool) -> StyleAndTextTuples:
-    row = item.row
+    """One row: the cursor and the mark of the position, the text, and the note at the right edge."""
     note = one_line(item.note, max(2, width // 2 - 4))
     room = width - 7 - cell_len(note)
-    style = "bold" if row.role == "user" else ""
+    cursor = " "
+    style = ""
+    if is_selected:
+        cursor = "❯"
+        style = "bold ansicyan"
+    elif item.row.role == "user":
+        style = "bold"
+    position = "●" if item.row.head else " "
     return [
-        ("bold ansicyan", f"{'❯' if is_selected else ' '} {'●' if row.head else ' '} "),
-        ("bold ansicyan" if is_selected else style, set_cell_size(item.line(room), max(room, 0))),
+        ("bold ansicyan", f"{cursor} {position} "),
+        (style, set_cell_size(item.line(room), max(room, 0))),
         ("dim", f"  {note}\n"),
     ]

@@ -29,6 +29,8 @@ class TryLine:
 
 
 class TryCommand:
+    """A plugin with the one command."""
+
     def __init__(self, chat: "Chat") -> None:
         self._chat = chat
 

@@ -29,6 +29,7 @@ _FOR_THE_MODEL: _Rules = [
     (r"(?<=was stopped) by the user\b", ""),
     (r"Write it in (\S+), and tell the user to run\b", r"A skill that is written in \1 is shared with"),
     (r"\b(Ask|Tell) the user to (set|install)\b", r"You need to \2"),
+    (r"(?<=Awaiting )the user's|the user's(?= own skills)", "your"),
     (r"Tell the user: (?=`)", "To approve it: "),
 ]
 _SLASH_COMMANDS: _Rules = [
@@ -37,6 +38,9 @@ _SLASH_COMMANDS: _Rules = [
     (r"`pi-agent (skills (?:add|enable|disable|log|diff|rollback) [^`\s]+)`", r"/\1"),
     (r"`pi-agent mcp add`, or with /mcp add in a session", "/mcp add"),
     (r"(?<=Use )(/mcp login \S+), or run `pi-agent mcp login [^`]+`", r"\1"),
+    (r"(?<=, or add )--pass-env\b", "it to pass_env in /settings"),
+    (r"Allow it with --pass-env \w+", "Add it to pass_env in /settings"),
+    (r"(?<=unknown, so )--max-cost", "max_cost"),
     (r"`pi-agent models`", "/model"),
     (r"`pi-agent sessions tree \w+`", "/tree"),
     (r"`pi-agent sessions list --all` lists the sessions", "/resume lists this project's sessions"),
@@ -48,7 +52,7 @@ _SLASH_COMMANDS: _Rules = [
 
 
 # The commands whose reports hold advice. Others may show a diff or a model's answer, which must stay as it is.
-_ADVISING_COMMAND = re.compile(r"/(skills( list)?$|(mcp|model|take|tree)\b)")
+_ADVISING_COMMAND = re.compile(r"/(skills( list)?$|(mcp|model|take|tree|trust)\b)")
 
 
 def report_of(command_line: str, report: str) -> str:

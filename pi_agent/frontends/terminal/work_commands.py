@@ -35,6 +35,8 @@ _FACTS_WIDTH = 32
 
 
 class WorkCommands:
+    """A plugin. Its methods' docstrings are what `/help` shows."""
+
     def __init__(self, chat: "Chat") -> None:
         self._chat = chat
 
@@ -77,7 +79,9 @@ class WorkCommands:
         action = await self._choose_action(job)
         if action == "show":
             await self._view_job(job)
-        return await jobs.run_command(f"stop {job.id}") if action == "stop" else None
+        elif action == "stop":
+            return await jobs.run_command(f"stop {job.id}")
+        return None
 
     async def _choose_action(self, job: Job) -> str | None:
         if not job.is_running:
@@ -133,14 +137,17 @@ def _transcript_page(record: Subagent, session: Session, width: int) -> TextPage
     console.width = width
     sections = [[*rows, Text()] for rows in _steps(console, session) if rows]
     mark, style = MARKS[record.outcome]
-    state = "finished" if record.outcome == "finished" else ""
-    ending = " · ".join(filter(None, [state, facts_of(record), for_the_user(record.reason)]))
+    facts = [facts_of(record), for_the_user(record.reason)]
+    if record.outcome == "finished":
+        facts.insert(0, "finished")
+    ending = " · ".join(filter(None, facts))
     if record.outcome:
         sections.append(hang(console, Text(printable(ending)), f"{mark} ", style=style))
     return TextPage(sections, width)
 
 
 def _steps(console: Console, session: Session) -> Iterator[Sequence[Text]]:
+    """The rows of each message, reply and call. The calls that still run come last."""
     call_rows = CallRows(console, f" (pi-agent sessions show {session.id})", _RESULT_LINES)
     waiting: dict[str, ToolCall] = {}  # the calls that have no result yet
     for entry in own_entries(session):

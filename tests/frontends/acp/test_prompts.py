@@ -108,6 +108,7 @@ async def test_cancel_ends_a_reply_a_command_or_a_question(launch, server, proje
             assert (await running, await waiting) == ("cancelled", "cancelled")
         assert [result.status for result in editor.results()] == ["failed"]
         assert (await editor.say(session, "Go"), editor.text()) == ("end_turn", "Still here.")
+    assert server.results(2)[0].text.startswith("begun\n[The user interrupted")
     assert not (project / "never").exists()
 
 
