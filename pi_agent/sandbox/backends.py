@@ -15,18 +15,25 @@ from pi_agent.sandbox import sockets
 from pi_agent.sandbox.rules import Rules
 
 _SEATBELT = "/usr/bin/sandbox-exec"
+_SEATBELT_VERDICTS = {"none": ("deny", "deny"), "read": ("allow", "deny"), "write": ("allow", "allow")}
 
 
 @dataclass
 class Plan:
-    """One way to confine a supervisor: a program to wrap it in, or arguments for the functions in `linux`."""
+    """One way to confine a supervisor: a program to wrap it in, or arguments for the functions in `linux`.
+
+    Attributes:
+        gaps: What this way cannot stop commands from doing.
+        hides_sockets: It can close a socket only by hiding its path.
+        has_stand_ins: It shows an attempt's copy at the project's path.
+    """
 
     wrapper: list[str] = field(default_factory=list)
     namespaces: dict[str, Any] | None = None
     landlock: dict[str, Any] | None = None
-    gaps: list[str] = field(default_factory=list)  # what this way cannot enforce
+    gaps: list[str] = field(default_factory=list)
     hides_sockets: bool = False
-    has_stand_ins: bool = False  # it shows an attempt's copy at the project's path
+    has_stand_ins: bool = False
 
     def holds_for(self, old: "Layout | None", new: "Layout | None") -> bool:
         """Whether a sandbox made for `old` suits `new`."""
@@ -34,7 +41,7 @@ class Plan:
             return old is new
         if self.hides_sockets and old.closed_sockets != new.closed_sockets:
             return False
-        if self.landlock and not self.namespaces and old.shown != new.shown:
+        if self.landlock and not self.namespaces and old.beside_hidden != new.beside_hidden:
             return False
         return old == new
 
@@ -46,14 +53,17 @@ class Layout:
     rules: Rules
     inodes: dict[str, int]
     network: bool
-    sealed: bool  # a plan mode, in which nothing can be written but a scratch folder
+    sealed: bool  # read-only mode, in which nothing can be written but a scratch folder
     open_sockets: list[str] = field(default_factory=list)
     hidden: list[str] = field(default_factory=list)  # also those that do not exist yet
     stand_ins: dict[str, str] = field(default_factory=dict)  # by place, the folder to show there
 
     @cached_property
-    def shown(self) -> dict[str, int]:
-        """Landlock can only allow. To deny a path, it allows everything beside it and beside each of its parents."""
+    def beside_hidden(self) -> dict[str, int]:
+        """The inodes of all that lies beside a hidden path, or beside one of its parents, by path.
+
+        Landlock can only allow, so it hides a path by allowing these.
+        """
         hidden = {path for path in self.hidden if self.rules.around(path) == "read"}
         parents = {parent for path in hidden for parent in _parents(path)}
         entries = (entry for parent in sorted(parents) for entry in _entries(parent))
@@ -62,6 +72,7 @@ class Layout:
 
     @cached_property
     def closed_sockets(self) -> dict[str, int]:
+        """The inodes of the outside servers' sockets that the user has not opened, by path."""
         return _inodes(path for path in sockets.usual_sockets() if not sockets.is_listed(path, self.open_sockets))
 
     def hiding_sockets(self) -> Rules:
@@ -73,12 +84,13 @@ class Layout:
 
 
 def lay_out(rules: Rules, home: str, open_sockets: list[str], *, network: bool, sealed: bool) -> Layout:
+    """Lay the rules over the files as they are now, and drop those that have no effect. `home` is the agent's."""
     # Hide the whole home and show its public entries, so that a key stored later is hidden too.
     shown = {entry.path: rules.access(entry.path) for entry in _entries(home)}
     rules = Rules({**rules, **shown, home: "none"})
     inodes = _inodes([*rules, *open_sockets])
-    existing = [path for path in sorted(rules) if path in inodes and not rules[path] == rules.around(path) == "none"]
-    kept = Rules({path: rules[path] for path in existing})
+    hidden_twice = {path for path in rules.having("none") if rules.around(path) == "none"}
+    kept = Rules({path: rules[path] for path in sorted(rules) if path in inodes and path not in hidden_twice})
     kept.update({path: "read" for path in open_sockets if rules.access(path) == "none" and path in inodes})
     inodes = {path: inodes[path] for path in (*kept, *open_sockets) if path in inodes}
     hidden = [path for path in rules.having("none") if path == home or not path.startswith(f"{home}/")]
@@ -96,6 +108,7 @@ def _inodes(paths: Iterable[str]) -> dict[str, int]:
 
 @cache
 def find_backend() -> str | None:
+    """The name of the sandbox that works on this system, if any does."""
     if sys.platform == "darwin":
         return "seatbelt" if _works([_SEATBELT, "-p", "(version 1) (allow default)"]) else None
     if _landlock_abi() < 3 and _bubblewrap_works():
@@ -110,23 +123,50 @@ def plans(layout: Layout) -> Iterator[Plan]:
         yield Plan([_SEATBELT, "-p", seatbelt_profile(layout)], hides_sockets=True)
         return
     abi = _landlock_abi()
-    rules = layout.rules
-    open_sockets = [*layout.open_sockets, *sockets.resolved(sockets.HARMLESS.split())]
-    landlock = {"readable": ["/"], "writable": rules.having("write"), "sockets": open_sockets, "network": True}
     if abi >= 3:
-        hides_sockets = abi < 9
-        mounts = _mounts(layout.hiding_sockets() if hides_sockets else rules, every_rule=layout.sealed)
-        mounts, origins = _with_stand_ins(mounts, layout)
-        namespaces = {"mounts": mounts, "network": layout.network, "sealed": layout.sealed, "origins": origins}
-        writable = [*rules.having("write"), *(path for path, access in mounts if path in origins and access == "write")]
-        yield Plan([], namespaces, landlock | {"writable": writable}, [], hides_sockets, bool(origins))
+        yield _landlock_with_namespaces(layout, abi)
     if _bubblewrap_works():
-        yield Plan(
-            _bubblewrap(layout, layout.hiding_sockets()), hides_sockets=True, has_stand_ins=bool(layout.stand_ins)
-        )
+        wrapper = _bubblewrap(layout, layout.hiding_sockets())
+        yield Plan(wrapper, hides_sockets=True, has_stand_ins=bool(layout.stand_ins))
     if abi >= 2:
-        readable = [*layout.shown, *rules.having("read")] if layout.shown else ["/"]
-        yield Plan(landlock={**landlock, "readable": readable, "network": layout.network}, gaps=_gaps(layout, abi))
+        yield _landlock_alone(layout, abi)
+
+
+def _landlock_with_namespaces(layout: Layout, abi: int) -> Plan:
+    """Landlock confines writes, and the namespaces hide paths and the network."""
+    hides_sockets = abi < 9
+    rules = layout.hiding_sockets() if hides_sockets else layout.rules
+    mounts, origins = _with_stand_ins(_mounts(rules, every_rule=layout.sealed), layout)
+    writable_stand_ins = [path for path, access in mounts if path in origins and access == "write"]
+    return Plan(
+        namespaces={"mounts": mounts, "network": layout.network, "sealed": layout.sealed, "origins": origins},
+        landlock={
+            "readable": ["/"],
+            "writable": [*layout.rules.having("write"), *writable_stand_ins],
+            "sockets": _reachable_sockets(layout),
+            "network": True,
+        },
+        hides_sockets=hides_sockets,
+        has_stand_ins=bool(origins),
+    )
+
+
+def _landlock_alone(layout: Layout, abi: int) -> Plan:
+    """For systems that forbid namespaces. It leaves gaps."""
+    readable = ["/"]
+    if layout.beside_hidden:
+        readable = [*layout.beside_hidden, *layout.rules.having("read")]
+    landlock = {
+        "readable": readable,
+        "writable": layout.rules.having("write"),
+        "sockets": _reachable_sockets(layout),
+        "network": layout.network,
+    }
+    return Plan(landlock=landlock, gaps=_gaps(layout, abi))
+
+
+def _reachable_sockets(layout: Layout) -> list[str]:
+    return [*layout.open_sockets, *sockets.resolved(sockets.HARMLESS.split())]
 
 
 def _gaps(layout: Layout, abi: int) -> list[str]:
@@ -143,7 +183,10 @@ def _gaps(layout: Layout, abi: int) -> list[str]:
 
 
 def _mounts(rules: Rules, *, every_rule: bool) -> list[tuple[str, str]]:
-    """Outermost first. A writable folder is mounted only if it must be, as no rename or hard link crosses a mount."""
+    """The paths to mount, each with its access, outermost first.
+
+    Without `every_rule`, a writable folder is mounted only if it must be, as no rename or hard link crosses a mount.
+    """
     guarded = {path for path in rules if rules[path] != "write"}
     mounts = {path: rules[path] for path in rules if every_rule or not guarded.isdisjoint([path, *_parents(path)])}
     # A mount point cannot be renamed, so making one of each parent keeps a guarded path where it is.
@@ -167,13 +210,18 @@ def _with_stand_ins(mounts: list[tuple[str, str]], layout: Layout) -> tuple[list
 
 
 def _bubblewrap(layout: Layout, rules: Rules) -> list[str]:
+    """The command that runs another under these rules."""
     command = ["bwrap", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--unshare-pid", "--cap-drop", "ALL"]
-    last = [] if layout.network else ["--unshare-net"]
+    last = []
+    if not layout.network:
+        last.append("--unshare-net")
     mounts, origins = _with_stand_ins(_mounts(rules, every_rule=True), layout)
     for path, access in mounts:
         origin = origins.get(path, path)
-        if access != "none":
-            command += ["--bind" if access == "write" else "--ro-bind", os.path.realpath(origin), path]
+        if access == "write":
+            command += ["--bind", os.path.realpath(origin), path]
+        elif access == "read":
+            command += ["--ro-bind", os.path.realpath(origin), path]
         elif os.path.isdir(origin):
             command += ["--tmpfs", path]
             last += ["--remount-ro", path]
@@ -183,27 +231,31 @@ def _bubblewrap(layout: Layout, rules: Rules) -> list[str]:
 
 
 def seatbelt_profile(layout: Layout) -> str:
-    """Later lines win, and the rules are sorted outermost first."""
+    """The sandbox of macOS, in its own language. Later lines win, and the rules are sorted outermost first."""
     lines = [
         "(version 1) (allow default) (deny file-write*) (deny signal) (allow signal (target same-sandbox))",
         '(allow file-write* (regex #"^/dev/(null|zero|ptmx|tty.*|fd/.*|dtracehelper)$"))',
     ]
     for path, access in layout.rules.items():
-        place = f"(subpath {json.dumps(path, ensure_ascii=False)})"
-        lines.append(f"({'deny' if access == 'none' else 'allow'} file-read-data {place})")
-        lines.append(f"({'allow' if access == 'write' else 'deny'} file-write* {place})")
+        reading, writing = _SEATBELT_VERDICTS[access]
+        lines.append(f"({reading} file-read-data {_subpath(path)})")
+        lines.append(f"({writing} file-write* {_subpath(path)})")
     for verdict, paths in (("deny", layout.closed_sockets), ("allow", layout.open_sockets)):
         for path in filter(os.path.isabs, paths):
-            place = f"(subpath {json.dumps(path, ensure_ascii=False)})"
-            lines.append(f"({verdict} network-outbound (remote unix-socket {place}))")
+            lines.append(f"({verdict} network-outbound (remote unix-socket {_subpath(path)}))")
     if not layout.network:
         lines.append('(deny network-outbound (remote ip)) (allow network-outbound (remote ip "localhost:*"))')
     return "\n".join(lines)
 
 
+def _subpath(path: str) -> str:
+    return f"(subpath {json.dumps(path, ensure_ascii=False)})"
+
+
 def _parents(path: str) -> Iterator[str]:
     while path != "/":
-        yield (path := os.path.dirname(path))
+        path = os.path.dirname(path)
+        yield path
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:
@@ -224,5 +276,6 @@ def _bubblewrap_works() -> bool:
 
 
 def _works(wrapper: list[str]) -> bool:
+    """Whether this wrapper is installed, and can run a command here."""
     found = shutil.which(wrapper[0])
     return bool(found) and subprocess.run([*wrapper, "true"], capture_output=True, check=False).returncode == 0

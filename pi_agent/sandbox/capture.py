@@ -18,7 +18,9 @@ SPILL_LIMIT = 16_000_000  # of one output's start; its end is kept as well
 SPILL_FOLDER_LIMIT = 256_000_000
 SPILL_AGE_LIMIT = 7 * 24 * 3600
 _TAIL = 1 << 17
-_HEAD_SHARE = 5  # a fifth goes to the head, since errors and summaries come last
+# Only a fifth goes to the head, since errors and summaries come last.
+_HEAD_BYTES = MAX_BYTES // 5
+_HEAD_LINES = MAX_LINES // 5
 _LIVE_INTERVAL = 0.05
 _LIVE_BYTES = 4096
 
@@ -29,13 +31,16 @@ class Capture:
     def __init__(self, folder: Path, secrets: Secrets | None = None) -> None:
         self._folder = folder
         self._secrets = secrets
-        self._head, self._tail = b"", bytearray()
-        self._size = self._spilled = 0
+        self._head = b""
+        self._tail = bytearray()
+        self._size = 0
+        self._spilled = 0
         self._file: Path | None = None
         self._has_gap = False
         self._failure = ""
 
     def add(self, data: bytes) -> None:
+        """Take in more output. Past the spill file's limit, only the newest bytes are kept."""
         self._size += len(data)
         self._tail += data
         if len(self._tail) <= 2 * _TAIL:
@@ -60,21 +65,28 @@ class Capture:
         return held
 
     def finish(self) -> str:
-        """Clean text within the limits: all of it, or its head and tail and the path of the rest."""
+        """The output as clean text within the limits: all of it, or its head and tail and the path of the rest."""
         self._drop_overdrawn()
-        self._scrub()
-        whole = not self._spilled and len(self._tail) <= MAX_BYTES and self._tail.count(b"\n") <= MAX_LINES
-        if whole and len((text := clean(self._tail.decode(errors="replace"))).encode()) <= MAX_BYTES:
-            return text
-        tail = _part(self._tail, MAX_BYTES - MAX_BYTES // _HEAD_SHARE, MAX_LINES - MAX_LINES // _HEAD_SHARE, last=True)
+        self._blank_secrets()
+        if not self._spilled and len(self._tail) <= MAX_BYTES and self._tail.count(b"\n") <= MAX_LINES:
+            text = clean(self._tail.decode(errors="replace"))
+            if len(text.encode()) <= MAX_BYTES:
+                return text
+        return self._head_and_tail()
+
+    def _head_and_tail(self) -> str:
+        """Save all of the output to the file, and return its two ends around a note of where it is."""
+        tail = _last_lines(self._tail, MAX_BYTES - _HEAD_BYTES, MAX_LINES - _HEAD_LINES)
         kept = "All of it is"
         if self._has_gap:
             kept = f"The first {SPILL_LIMIT // 1_000_000} MB and the end are"
             cut_secret = self._secrets.longest if self._secrets else 0  # the gap may have taken the start of one
             self._tail[:cut_secret] = b"\n[output is missing here]\n"
         self._spill(keep=0)
-        head = _part(self._head, MAX_BYTES // _HEAD_SHARE, MAX_LINES // _HEAD_SHARE, last=False)
-        where = f"It could not be saved: {self._failure}" if self._failure else f"{kept} in {self._file}"
+        head = _first_lines(self._head, _HEAD_BYTES, _HEAD_LINES)
+        where = f"{kept} in {self._file}"
+        if self._failure:
+            where = f"It could not be saved: {self._failure}"
         return f"{head}\n[Cut here: the output has {self._size:,} bytes. {where}]\n{tail}"
 
     def _drop_overdrawn(self) -> None:
@@ -82,14 +94,15 @@ class Capture:
         if b"\r" in self._tail or b"\x1b" in self._tail:
             self._tail = bytearray(last_states(self._tail))
 
-    def _scrub(self, *, growing: bool = False) -> None:
-        # A secret that has only half arrived is still in the tail the next time.
+    def _blank_secrets(self, *, growing: bool = False) -> None:
+        """While the output is `growing`, a secret that has only half arrived is left for the next time."""
         if self._secrets:
             text = self._secrets.blank(self._tail.decode(errors="surrogateescape"), growing=growing)
             self._tail = bytearray(text, "utf-8", "surrogateescape")
 
     def _spill(self, keep: int) -> None:
-        self._scrub(growing=keep > 0)
+        """Move all but the last `keep` bytes from memory to the file."""
+        self._blank_secrets(growing=keep > 0)
         size = max(0, len(self._tail) - keep)
         data = self._tail[:size]
         self._tail = self._tail[size:]
@@ -132,9 +145,12 @@ class OutputPipe:
         capture = self._capture
         if not capture:
             return ""
-        self._capture = None if last else Capture(self._folder, self._secrets)
-        if self._capture and self.open:
-            self._capture.add(capture.hold_back())
+        if last:
+            self._capture = None
+        else:
+            self._capture = Capture(self._folder, self._secrets)
+            if self.open:
+                self._capture.add(capture.hold_back())
         return capture.finish()
 
     def close(self) -> None:
@@ -144,6 +160,7 @@ class OutputPipe:
             os.close(self._reader)
 
     def _read(self) -> bool:
+        """Read what is waiting in the pipe. Returns whether there was anything."""
         try:
             data = os.read(self._reader, _TAIL)
         except BlockingIOError:
@@ -156,13 +173,20 @@ class OutputPipe:
         if self._capture and data:
             self._capture.add(data)
             if self._on_output:
-                room = _LIVE_BYTES + self._secrets.longest
-                self._live_has_gap |= len(self._live) + len(data) > room
-                self._live = (self._live + data[-room:])[-room:]
-                self._timer = self._timer or self._loop.call_at(self._shown_at + _LIVE_INTERVAL, self._show)
+                self._show_soon(data)
         return bool(data)
 
+    def _show_soon(self, data: bytes) -> None:
+        """Keep the newest output for the next update of the live view."""
+        room = _LIVE_BYTES + self._secrets.longest
+        if len(self._live) + len(data) > room:
+            self._live_has_gap = True
+        self._live = (self._live + data[-room:])[-room:]
+        if not self._timer:
+            self._timer = self._loop.call_at(self._shown_at + _LIVE_INTERVAL, self._show)
+
     def _show(self, *, last: bool = False) -> None:
+        """Pass the live output to `on_output`, with its secrets blanked."""
         if self._timer:
             self._timer.cancel()
             self._timer = None
@@ -175,32 +199,49 @@ class OutputPipe:
             text = self._secrets.blank_known(text[len(self._held) :])[self._secrets.longest :]
         self._live = b""
         self._live_has_gap = False
-        shown = len(text) if last else len(text) - self._secrets.unfinished(text)
+        shown = len(text)
+        if not last:
+            shown -= self._secrets.unfinished(text)
         self._held = text[shown:]
         if shown:
             self._on_output(self._secrets.blank_known(text[:shown]))
 
 
 def clean(text: str) -> str:
+    """The text with plain line ends, and without control characters."""
     return printable(text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
-def _part(data: bytes | bytearray, size: int, lines: int, *, last: bool) -> str:
-    """One end of the data, cut at a line's end if it has more than one line."""
-    # Cut twice, since an invalid byte grows to three when it is replaced.
-    window = slice(-size, None) if last else slice(size)
-    found = clean(data[window].decode(errors="replace")).encode()[window].decode(errors="ignore").split("\n")
-    if len(found) > 2:
-        found = found[1:][-lines:] if last else found[:-1][:lines]
-    return "\n".join(found)
+def _first_lines(data: bytes, size: int, count: int) -> str:
+    """The start of the data, cut at a line's end if it has several lines."""
+    lines = _lines_within(data, slice(size))
+    if len(lines) > 2:
+        lines = lines[:-1][:count]
+    return "\n".join(lines)
+
+
+def _last_lines(data: bytearray, size: int, count: int) -> str:
+    """The end of the data, cut at a line's start if it has several lines."""
+    lines = _lines_within(data, slice(-size, None))
+    if len(lines) > 2:
+        lines = lines[1:][-count:]
+    return "\n".join(lines)
+
+
+def _lines_within(data: bytes | bytearray, window: slice) -> list[str]:
+    text = clean(data[window].decode(errors="replace"))
+    # Cut again, since an invalid byte grows to three when it is replaced.
+    return text.encode()[window].decode(errors="ignore").split("\n")
 
 
 def _new_spill_file(folder: Path) -> Path:
+    """The path for a new file, after deleting those that are too old or too many."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     total = 0
     for old in sorted(folder.iterdir(), reverse=True):  # names begin with the time
         with suppress(FileNotFoundError):
-            total += (status := old.stat()).st_size
+            status = old.stat()
+            total += status.st_size
             if total > SPILL_FOLDER_LIMIT or status.st_mtime < time.time() - SPILL_AGE_LIMIT:
                 old.unlink()
     return folder / f"{time.time_ns():x}.txt"

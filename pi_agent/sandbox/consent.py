@@ -128,8 +128,10 @@ def _question(approval: Approval) -> Question:
 
 
 def _for_good(lasting: KeptApproval) -> str:
-    place = " outside the sandbox," if lasting.unsandboxed else ""
-    return f"Always allow `{lasting.prefix} …`{place} in this project"
+    """The answer that keeps an approval."""
+    if lasting.unsandboxed:
+        return f"Always allow `{lasting.prefix} …` outside the sandbox, in this project"
+    return f"Always allow `{lasting.prefix} …` in this project"
 
 
 def _refusal(approval: Approval, reason: str) -> str:

@@ -48,7 +48,7 @@ def rules_for_copy(paths: Paths, rules: Rules) -> Rules:
     result = Rules(rules)
     result[str(paths.project.parent)] = "read"
     for path, access in rules.items():
-        if access == "write" and any(_is_within(path, place) for place in closed):
+        if access == "write" and any(Path(path).is_relative_to(place) for place in closed):
             result[path] = "read"
         if in_copy(paths, path) != path:
             result[in_copy(paths, path)] = access
@@ -61,10 +61,7 @@ def mounts_for_copy(paths: Paths) -> dict[str, str]:
     if not original or paths.home.is_relative_to(original.project):
         return {}
     mounts = {str(original.project): str(paths.project)}
-    if (objects := original.project / ".git" / "objects").is_dir():
+    objects = original.project / ".git" / "objects"
+    if objects.is_dir():
         mounts[str(paths.project.parent / HISTORY)] = os.path.realpath(objects)
     return mounts
-
-
-def _is_within(path: str, folder: str) -> bool:
-    return Path(path).is_relative_to(folder)

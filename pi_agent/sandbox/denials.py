@@ -15,6 +15,7 @@ _SIGNS = (
     r"|Host key verification failed|no new privileges|Cannot connect to the Docker daemon|Failed to connect to .*bus"
     r"|(Error connecting to|connection to your authentication) agent"
 )
+_SURE_SIGNS = rf"(: |\] |\()({_DENIED}|No such device or address)|EACCES|EROFS|gpg failed to sign"
 _OFFLINE = "Network is unreachable|not resolve|name resolution|Connection refused|t connect|ENETUNREACH|EAI_AGAIN"
 _NO_CONNECTION = f"{_DENIED}|EACCES|connect|no server running"
 _PATH = re.compile(r"(?:~|\$HOME|(?<![\w.]))/[\w.@+/-]*[\w@+-]")
@@ -48,9 +49,9 @@ class Hidden(Refused):
 
 
 def looks_denied(output: str, hidden: Iterable[str], *, failed: bool, network: bool) -> bool:
+    """Whether a command's output has the signs of a denial, or names a hidden path."""
     if not failed:  # a pipe or a `;` hides a failure, and leaves its message at the end
-        pattern = rf"(: |\] |\()({_DENIED}|No such device or address)|EACCES|EROFS|gpg failed to sign"
-        return bool(re.search(pattern, output[-1_500:], re.IGNORECASE))
+        return bool(re.search(_SURE_SIGNS, output[-1_500:], re.IGNORECASE))
     signs = _SIGNS if network else f"{_SIGNS}|{_OFFLINE}"
     return bool(re.search(signs, output, re.IGNORECASE)) or any(path in output for path in hidden)
 
@@ -69,7 +70,8 @@ def missing_files(output: str, credentials: Iterable[str], *, failed: bool) -> I
     wanted = tuple(map(os.path.expanduser, _wanted_by(output))) if failed else ()
     named = _paths_in(output)
     for place in credentials:
-        if (place.startswith(wanted) or any(path.is_relative_to(place) for path in named)) and os.path.exists(place):
+        is_named = any(path.is_relative_to(place) for path in named)
+        if (is_named or place.startswith(wanted)) and os.path.exists(place):
             yield Grant("readable", place)
 
 
@@ -91,14 +93,18 @@ def remedy(grants: Iterable[Grant], settings_file: Path) -> str:
     lines = " and ".join(f"{setting} = {items}".replace("'", '"') for setting, items in values.items())
     flags = "".join(f" --pass-env {name}" for name in values.get("pass_env", ()))
     sentence = f"The user can allow that with {lines} in {settings_file}"
-    return f"{sentence}, or{flags}." if flags else f"{sentence}."
+    if flags:
+        sentence += f", or{flags}"
+    return f"{sentence}."
 
 
 def _wanted_by(output: str) -> tuple[str, ...]:
+    """How the credentials' names and paths begin, for each program that says it is not logged in."""
     return tuple(start for sign, starts in _NOT_LOGGED_IN.items() if re.search(sign, output) for start in starts)
 
 
 def _paths_in(text: str) -> list[Path]:
+    """The last paths that the two ends of a text name, resolved."""
     words = list(dict.fromkeys(_PATH.findall(text[:2_000] + "\n" + text[-6_000:])))[-50:]
     return [Path(os.path.realpath(os.path.expanduser(word.replace("$HOME", "~")))) for word in words]
 

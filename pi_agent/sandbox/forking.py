@@ -12,11 +12,11 @@ import socket
 from collections.abc import Callable
 from contextlib import suppress
 
-from pi_agent.sandbox.supervisor import EXITED, FAILED, REPORT, STARTED, pipe_for_ended_children, receive_request
+from pi_agent.sandbox.channel import EXITED, FAILED, REPORT, STARTED, pipe_for_ended_children, receive_request
 
 
 class WarmParent:
-    """`prepare` is given each request's arguments before the fork, to load what the copies should share."""
+    """Forks on request. `prepare` gets each request's arguments first, to load what the copies should share."""
 
     def __init__(self, prepare: Callable[[list[str]], None]) -> None:
         self._prepare = prepare
@@ -24,7 +24,7 @@ class WarmParent:
         self._running: dict[int, int] = {}  # numbers by pid
 
     def fork_on_request(self) -> list[str]:
-        """Returns only in a copy, with the arguments of its request."""
+        """Serve requests until there are no more. It returns only in a copy, with the arguments of its request."""
         child_ended = pipe_for_ended_children()
         with suppress(EOFError, ConnectionError):
             while True:
@@ -42,6 +42,7 @@ class WarmParent:
         os._exit(0)
 
     def _fork(self) -> list[str] | None:
+        """Take one request, and fork. The copy gets the request's arguments, and the parent gets None."""
         (number, arguments, cwd), descriptors = receive_request(self._channel)
         self._prepare(arguments)
         gc.freeze()  # a collection would write to every object, and so copy every page
@@ -72,6 +73,7 @@ class WarmParent:
         self._channel.close()
 
     def _reap(self, options: int) -> None:
+        """Report the copies that have ended. `options` are those of `os.waitpid`."""
         while self._running:
             pid, status = os.waitpid(-1, options)
             if not pid:

@@ -23,7 +23,10 @@ _OPEN_FORKS = 32  # more could fill a busy parent's channel, and hold up its sup
 
 
 class Launcher:
-    """A process keeps the mode under which it started. A folder's launchers share one pool, which ends them all."""
+    """Starts processes under one policy. Each keeps the mode under which it started.
+
+    A folder's launchers share one pool of sandboxes, which ends all their processes.
+    """
 
     def __init__(self, policy: Policy, consent: Consent, keys: Keys, secrets: Secrets, pool: SandboxPool) -> None:
         self.policy = policy
@@ -55,7 +58,10 @@ class Launcher:
         The caller keeps its descriptors, and None is /dev/null.
         """
         words = [str(word) for word in argv]
-        async with self._place(words, env, granted, confined=confined, writable=writable) as (supervisor, environment):
+        async with self._prepare(words, env, granted, confined=confined, writable=writable) as (
+            supervisor,
+            environment,
+        ):
             paths = self.policy.paths
             folder = str(cwd or self._usual_cwd())
             if paths.copy_of and supervisor.plan.has_stand_ins:
@@ -70,7 +76,7 @@ class Launcher:
         """Whether an attempt's commands find its copy at the project's own path."""
         if self.policy.mode == "full" or not self.policy.backend:
             return False
-        async with self._place([], {}) as (supervisor, _):
+        async with self._prepare([], {}) as (supervisor, _):
             return supervisor.plan.has_stand_ins
 
     async def fork(
@@ -88,7 +94,7 @@ class Launcher:
         """
         cwd = str(self._usual_cwd())
         async with self._forking:
-            async with self._place(parent, env) as (supervisor, environment):
+            async with self._prepare(parent, env) as (supervisor, environment):
                 with _descriptors(stdin, output) as fds:
                     process = supervisor.fork(parent, environment, cwd, arguments, fds)
             await process.started()  # other processes can start while a new parent does its imports
@@ -101,7 +107,7 @@ class Launcher:
         return paths.cwd if paths.cwd.is_dir() else paths.project
 
     @asynccontextmanager
-    async def _place(
+    async def _prepare(
         self,
         words: list[str],
         env: Mapping[str, str] | None,
@@ -192,7 +198,10 @@ class Launcher:
         return f"The sandbox does not let commands {actions}. {self.policy.remedy(missing)}"
 
     def _environment(self, given: Mapping[str, str], *, confined: bool) -> dict[str, str]:
-        """A model's key is left out everywhere, and an account's credential wherever `~/.ssh` would be."""
+        """The variables that a process gets: never a model's key, and in the sandbox no account's credential.
+
+        Those that the user passes are the exception.
+        """
         passed = self.policy.passed_variables(self.consent.grants)
         environment = self._keys.without_keys(given)
         if confined and self.policy.mode != "full":
@@ -203,5 +212,6 @@ class Launcher:
 
 @contextmanager
 def _descriptors(stdin: int | None, output: int | None) -> Iterator[list[int]]:
+    """A process's stdin and output, with /dev/null in place of None."""
     with open(os.devnull, "r+b", buffering=0) as nothing:
         yield [nothing.fileno() if fd is None else fd for fd in (stdin, output)]

@@ -15,6 +15,8 @@ _SYSTEM = ("/proc", "/sys", "/dev")
 
 
 class Neighbours:
+    """The entries of each folder above a writable place, other than those that lead to one."""
+
     def __init__(self, writable: list[str]) -> None:
         above = set()
         for place in writable:
@@ -23,15 +25,16 @@ class Neighbours:
                 above.add(place)
         self._open = {*above, *writable, *_SYSTEM}
         exempt = tuple(place.rstrip("/") + "/" for place in (*writable, *_SYSTEM))
-        self._changed = {folder: 0 for folder in above if not f"{folder}/".startswith(exempt)}
+        # By folder, its modification time when it was last covered.
+        self._times = {folder: 0 for folder in above if not f"{folder}/".startswith(exempt)}
 
     def cover(self) -> None:
         """Cover whatever has appeared or been replaced since the last call."""
-        for folder, known in self._changed.items():
+        for folder, known in self._times.items():
             with suppress(OSError):
                 changed = os.stat(folder).st_mtime_ns
                 if changed != known:
-                    self._changed[folder] = changed
+                    self._times[folder] = changed
                     self._cover_entries(folder)
 
     def _cover_entries(self, folder: str) -> None:

@@ -44,7 +44,9 @@ class Policy:
         self.paths = paths
         self.settings = settings
         self._is_unattended = unattended
-        self._run_later = run_later(paths.copy_of or paths) if unattended else []
+        self._run_later: list[str] = []  # the places that only unattended work may not write
+        if unattended:
+            self._run_later = run_later(paths.copy_of or paths)
 
     @cached_property
     def backend(self) -> str | None:
@@ -56,6 +58,7 @@ class Policy:
         return self._rules_opening([])
 
     def _rules_opening(self, opened: list[str]) -> Rules:
+        """The rules, with these credentials readable."""
         rules = workspace_rules(self.paths.copy_of or self.paths, self.settings, self._credentials, opened)
         rules.update({place: "read" for place in self._run_later if rules.access(place) == "write"})
         return rules_for_copy(self.paths, rules) if self.paths.copy_of else rules
@@ -70,6 +73,7 @@ class Policy:
         return self._rules_opening(opened) if opened else self.rules
 
     def passed_variables(self, grants: Collection[Grant]) -> list[str]:
+        """The names of the credentials that commands may use."""
         return [*self.settings.pass_env, *_granted(grants, "pass_env")]
 
     def open_sockets(self, grants: Collection[Grant]) -> list[str]:
@@ -77,23 +81,15 @@ class Policy:
         listed = [*self.settings.sockets, *_granted(grants, "sockets")]
         places = [name if name.startswith(("~", "$")) else str(self.paths.project / name) for name in listed]
         found = sockets.resolved(places)
-        return [*found, "@"] if "@" in listed else found
+        if "@" in listed:
+            found.append("@")
+        return found
 
     def readable(self, path: str, grants: Collection[Grant] = ()) -> Path:
-        """Resolve a path as the model typed it, and raise AgentError if tools may not read it.
-
-        The literal spelling wins over `~`, and over other forms of accents.
-        """
+        """Resolve a path as the model typed it, and raise AgentError if tools may not read it."""
         if not path or "\0" in path or len(path) > 4096 or well_formed(path) != path:
             raise AgentError(f"{path[:200]!r} is not a path.")
-        expanded = os.path.expanduser(path)
-        spellings = [path, expanded, unicodedata.normalize("NFC", expanded), unicodedata.normalize("NFD", expanded)]
-        found = next((name for name in spellings if os.path.lexists(self._absolute(name))), expanded)
-        resolved = os.path.realpath(self._absolute(found))
-        if self.paths.copy_of:  # a link may have led back into the project
-            resolved = os.path.realpath(in_copy(self.paths, resolved))
-        if os.path.realpath(resolved) != resolved:  # after a loop, realpath leaves the other links as they are
-            raise AgentError(f"{path} leads through a loop of symbolic links.")
+        resolved = self._resolve(path)
         if self.mode == "full":
             return Path(resolved)
         if self.rules_with(grants).access(resolved) == "none" or re.match(r"/proc/\d+/", resolved):
@@ -104,8 +100,20 @@ class Policy:
             raise Refused(message)
         return Path(resolved)
 
+    def _resolve(self, path: str) -> str:
+        """The real path. The literal spelling wins over `~`, and over other forms of accents."""
+        expanded = os.path.expanduser(path)
+        spellings = [path, expanded, unicodedata.normalize("NFC", expanded), unicodedata.normalize("NFD", expanded)]
+        found = next((name for name in spellings if os.path.lexists(self._absolute(name))), expanded)
+        resolved = os.path.realpath(self._absolute(found))
+        if self.paths.copy_of:  # a link may have led back into the project
+            resolved = os.path.realpath(in_copy(self.paths, resolved))
+        if os.path.realpath(resolved) != resolved:  # after a loop, realpath leaves the other links as they are
+            raise AgentError(f"{path} leads through a loop of symbolic links.")
+        return resolved
+
     def _absolute(self, path: str) -> str:
-        """An attempt's paths are read as if it worked in the project itself."""
+        """The absolute path. An attempt's are read as if it worked in the project itself, and lead into its copy."""
         if not self.paths.copy_of:
             return os.path.join(self.paths.cwd, path)
         return in_copy(self.paths, os.path.normpath(os.path.join(self.paths.copy_of.cwd, path)))
@@ -199,7 +207,8 @@ class Policy:
             return ""
         if not denials.looks_denied(output, self.rules.having("none"), failed=failed, network=self.settings.network):
             return ""
-        if self.mode != "read-only" and (instead := self._how_to_share(output)):
+        instead = self._how_to_share(output)
+        if instead and self.mode != "read-only":
             return f"The sandbox keeps commands from changing the user's own skills. {instead}"
         limits = "credentials, signing keys and the sockets of outside servers are closed"
         if not self.settings.network:
@@ -222,14 +231,17 @@ class Policy:
         return f"Write it in {folder}/, and tell the user to run `pi-agent skills promote {named[1] or 'NAME'}`."
 
     def _would_open(self, grant: Grant) -> bool:
+        """Whether the path is closed now, and this grant is all that it needs."""
         return self.rules.access(grant.value) == "none" and self.rules_with([grant]).access(grant.value) != "none"
 
     def _would_run_later(self, path: Path) -> bool:
+        """Whether unattended work would change what later runs or is obeyed, by writing here."""
         if not (self._run_later and self.paths.is_in_project(path)):
             return False
         return path.name in INSTRUCTION_FILES or any(map(path.is_relative_to, self._run_later))
 
     def _belongs_to_the_agent(self, path: Path) -> bool:
+        """Whether it is one of the agent's own files, which no approval lets a tool change."""
         home = self.paths.home
         is_user_content = any(path.is_relative_to(home / name) for name in _USER_CONTENT)
         return str(path) in self.rules or (path.is_relative_to(home) and not is_user_content)
@@ -247,4 +259,5 @@ class Policy:
 
 
 def _granted(grants: Collection[Grant], setting: str) -> list[str]:
+    """What the user has added to one setting for this session."""
     return [grant.value for grant in grants if grant.setting == setting]

@@ -19,7 +19,10 @@ from pi_agent.sandbox.rules import Rules, create_caches
 
 
 class SandboxPool:
-    """Hold `starting` from asking for a supervisor until the process has started, or it may be retired first."""
+    """Keeps one supervisor for each kind of sandbox that is in use.
+
+    Hold `starting` from asking for a supervisor until the process has started, or the supervisor may be retired first.
+    """
 
     def __init__(self, emit: Emit) -> None:
         self.starting = asyncio.Lock()
@@ -66,7 +69,8 @@ class SandboxPool:
                 self._current[kind] = layout, supervisor
                 return supervisor
             supervisor.send("retire")
-        for plan in plans(layout) if layout else [Plan()]:
+        candidates = plans(layout) if layout else [Plan()]
+        for plan in candidates:
             supervisor = Supervisor(plan)
             self._supervisors = [other for other in self._supervisors if other.alive]
             self._supervisors.append(supervisor)
@@ -81,6 +85,7 @@ class SandboxPool:
         raise failure
 
     def _warn_of_gaps(self, plan: Plan) -> None:
+        """Tell the user, once, what this sandbox cannot enforce."""
         gaps = [gap for gap in plan.gaps if gap not in self._warned]
         if gaps:
             self._warned.update(gaps)
@@ -88,6 +93,7 @@ class SandboxPool:
             self._emit(Notice(f"{text} It needs user namespaces or bubblewrap for that.", "warning"))
 
     def _layout(self, policy: Policy, writable: Sequence[Path], grants: Collection[Grant]) -> Layout:
+        """Lay out the policy's rules over the files as they are now, after making the folders that those need."""
         rules = Rules(policy.rules_with(grants))
         extra = [os.path.realpath(folder) for folder in writable]
         read_only = policy.mode == "read-only"

@@ -14,20 +14,29 @@ from contextlib import suppress
 from pi_agent.config.paths import PACKAGE
 from pi_agent.core.errors import AgentError
 from pi_agent.sandbox.backends import Plan
-from pi_agent.sandbox.supervisor import EXITED, FAILED, GRACE, REPORT, send_request
+from pi_agent.sandbox.channel import EXITED, FAILED, GRACE, REPORT, send_request
 
 _BOOT = "import sys; sys.path.append(sys.argv[1]); from pi_agent.sandbox.supervisor import main; main()"
 
 
 class Process:
+    """A process that a supervisor was asked to start.
+
+    Attributes:
+        pid: Zero until it has started.
+        errno: Why it could not start, if it could not.
+        code: Its exit code, once it has ended.
+    """
+
     def __init__(self, supervisor: Supervisor, number: int) -> None:
         self.pid = 0
         self.errno = 0
-        self._abandoned = False
         self.code: int | None = None
+        self._abandoned = False
         self._supervisor = supervisor
         self._number = number
-        self._started, self._ended = asyncio.Event(), asyncio.Event()
+        self._started = asyncio.Event()
+        self._ended = asyncio.Event()
 
     async def started(self) -> None:
         """Wait until it has started, or has failed to."""
@@ -38,7 +47,7 @@ class Process:
             raise
 
     async def wait(self) -> int:
-        """The exit code, which is negative for a signal."""
+        """Wait for its end, and return the exit code, which is negative for a signal."""
         await self._ended.wait()
         assert self.code is not None
         return self.code
@@ -63,6 +72,7 @@ class Process:
         await asyncio.sleep(GRACE + 0.05)
 
     def _hear(self, kind: int, value: int) -> None:
+        """Take in one of the supervisor's reports."""
         self._started.set()
         if kind == EXITED:
             self.code = value
@@ -74,7 +84,7 @@ class Process:
 
 
 class Supervisor:
-    """Everything that one supervisor starts shares one sandbox."""
+    """Runs `supervisor.py`, and sends it requests. Everything that it starts shares one sandbox."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
@@ -101,17 +111,19 @@ class Supervisor:
         return self._ending is None
 
     async def confine(self) -> None:
-        launcher = self._expect()
+        """Have it enter its sandbox. Raises AgentError if this system does not allow that plan."""
+        spawner = self._expect()
         self.send("confine", self.plan.namespaces, self.plan.landlock)
         try:
-            await launcher._started.wait()
+            await spawner._started.wait()
         except asyncio.CancelledError:
             self.close()
             raise
-        if not launcher.pid:
+        if not spawner.pid:
             raise AgentError(f"The sandbox did not start: {await self.close()}")
 
     async def spawn(self, argv: list[str], environment: dict[str, str], cwd: str, fds: list[int]) -> Process:
+        """Start a process, whose stdin and output are `fds`. Raises AgentError if it cannot start."""
         process = self._expect()
         self.send("spawn", process._number, argv, environment, cwd, fds=fds)
         await process.started()
@@ -129,30 +141,34 @@ class Supervisor:
         return process
 
     def send(self, *request: object, fds: list[int] | None = None) -> None:
-        with suppress(OSError):  # the reader notices a dead launcher
+        with suppress(OSError):  # the reader notices that it has died
             send_request(self._channel, request, fds)
 
     def close(self) -> asyncio.Future[str]:
-        """The end of its channel is the order to kill everything. Resolves, once that is done, to its last words."""
+        """End it and all that it started, by closing its channel. Resolves to the last line of its stderr."""
         if self._ending is None:
             self._loop.remove_reader(self._channel)
             self._channel.close()
             while self._processes:
-                self._processes.popitem()[1]._hear(EXITED, -signal.SIGKILL)
+                _, process = self._processes.popitem()
+                process._hear(EXITED, -signal.SIGKILL)
             self._ending = self._loop.run_in_executor(None, self._reap)
         return asyncio.shield(self._ending)
 
     def _reap(self) -> str:
         with suppress(subprocess.TimeoutExpired):  # a process that is stuck in the kernel must not hold up the exit
-            return self._keeper.communicate(timeout=5)[1].decode(errors="replace").strip().rpartition("\n")[2]
+            _, stderr = self._keeper.communicate(timeout=5)
+            return stderr.decode(errors="replace").strip().rpartition("\n")[2]
         return ""
 
     def _expect(self) -> Process:
+        """Give the next process its number, under which the supervisor will report on it."""
         number = next(self._numbers)
-        process = self._processes[number] = Process(self, number)
-        return process
+        self._processes[number] = Process(self, number)
+        return self._processes[number]
 
     def _receive(self) -> None:
+        """Hand each report that has arrived to its process."""
         try:
             data = self._channel.recv(65536)
         except ConnectionError:

@@ -38,6 +38,7 @@ class Rules(dict[str, Access]):
         return rules.get(path or "/", "read")
 
     def around(self, path: str) -> Access:
+        """The access to the folder that holds this path."""
         return self.access(os.path.dirname(path))
 
     def having(self, access: Access) -> list[str]:
@@ -55,7 +56,11 @@ def credential_places(paths: Paths) -> list[str]:
 
 
 def workspace_rules(paths: Paths, settings: Settings, places: list[str], granted: Iterable[str] = ()) -> Rules:
-    """`places` hold credentials. `readable` and `granted` open those, but never what is private or in `hidden`."""
+    """The rules of a project, before a mode narrows them.
+
+    `places` hold credentials, and are closed. The setting `readable` and the session's `granted` paths open those, but
+    never the agent's private files or what the setting `hidden` names.
+    """
 
     def located(names: Iterable[str]) -> list[str]:
         return [os.path.realpath(paths.project / os.path.expanduser(name)) for name in names]
@@ -83,7 +88,7 @@ def workspace_rules(paths: Paths, settings: Settings, places: list[str], granted
 
 def run_later(paths: Paths) -> list[str]:
     """The places in a project whose content later runs or is obeyed, which unattended work may only read."""
-    git = (git_folder_outside(paths.project) or [paths.project / ".git"])[0]
+    [git] = git_folder_outside(paths.project) or [paths.project / ".git"]
     places = [git / "hooks", git / "config", *(paths.project / name for name in _RUN_LATER)]
     places += [place for place in (PACKAGE, Path(sys.prefix)) if paths.project in place.parents]  # the agent itself
     return [os.path.realpath(place) for place in places]
@@ -95,15 +100,19 @@ def cache_folders() -> list[str]:
 
 
 def create_caches() -> None:
-    """The sandbox can only open up a folder that exists, and a first `pip` or `npm` could not create its own."""
+    """Make the caches that a first `pip` or `npm` needs, since the sandbox can only open up a folder that exists."""
     from shutil import which
 
-    for folder in _places("~/.cache ~/.npm" if which("npm") else "~/.cache"):
+    folders = _places("~/.cache")
+    if which("npm"):
+        folders += _places("~/.npm")
+    for folder in folders:
         with suppress(OSError):
             os.mkdir(folder, 0o700)
 
 
 def _places(names: str) -> list[str]:
+    """The resolved paths for a text of names, which may hold `~` and variables."""
     return _resolved(credentials.expand(names.split()))
 
 
@@ -113,12 +122,15 @@ def _resolved(paths: list[str]) -> list[str]:
     found = []
     for path in paths:
         folder, name = os.path.split(path)
-        is_plain = name not in ("", ".", "..") and not os.path.islink(path)
-        found.append(os.path.join(folders[folder], name) if is_plain else os.path.realpath(path))
+        if name in ("", ".", "..") or os.path.islink(path):
+            found.append(os.path.realpath(path))
+        else:
+            found.append(os.path.join(folders[folder], name))
     return found
 
 
 def _session_rules(folder: Path, project: Path) -> Rules:
+    """Hide a `session_dir`, unless the project lies inside it."""
     folder = Path(os.path.realpath(folder))
     if project.is_relative_to(folder):
         return Rules()
@@ -133,14 +145,19 @@ def _session_rules(folder: Path, project: Path) -> Rules:
 
 
 def git_folder_outside(project: Path) -> list[Path]:
-    """Where a worktree or a submodule keeps its history. A command can rewrite `.git`, so it must point back."""
+    """The folder in which a worktree or a submodule keeps its history, as a list of one or none.
+
+    A command can rewrite `.git`, so that folder counts only if it points back to the project.
+    """
     with suppress(OSError, ValueError):
-        folder = (project / (project / ".git").read_text().removeprefix("gitdir:").strip()).resolve()
+        link = (project / ".git").read_text().removeprefix("gitdir:").strip()
+        folder = (project / link).resolve()
         if folder.parent.name == "worktrees":
             owner = (folder / (folder / "gitdir").read_text().strip()).parent
             folder = folder.parent.parent
         else:
-            owner = folder / "".join(re.findall(r"^\s*worktree = (.*)", (folder / "config").read_text(), re.MULTILINE))
+            config = (folder / "config").read_text()
+            owner = folder / "".join(re.findall(r"^\s*worktree = (.*)", config, re.MULTILINE))
         if owner.resolve() == project and (folder / "objects").is_dir() and (folder / "HEAD").is_file():
             return [folder]
     return []

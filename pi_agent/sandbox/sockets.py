@@ -40,4 +40,5 @@ def resolved(places: Iterable[str]) -> list[str]:
 
 
 def is_listed(socket: str, listed: Iterable[str]) -> bool:
+    """Whether it is one of these sockets, or lies in one of these folders."""
     return any(Path(socket).is_relative_to(place) for place in listed)

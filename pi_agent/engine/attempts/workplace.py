@@ -19,7 +19,7 @@ from pi_agent.engine.opening import open_session
 from pi_agent.engine.options import Options
 from pi_agent.engine.scope import Scope
 from pi_agent.extensions.rank import Rank
-from pi_agent.sandbox.supervisor import GRACE
+from pi_agent.sandbox.channel import GRACE
 from pi_agent.session.checkpoints.copies import CopyWatch
 from pi_agent.session.checkpoints.journal import Derived
 from pi_agent.session.diffs import Diff, diff_between
