@@ -6,6 +6,8 @@ from pi_agent.core import events
 from pi_agent.core.events import Done, Event
 from pi_agent.core.text import one_line, printable
 
+_ADVICE_TO_THE_MODEL = " If the task needs this, call bash"
+
 
 def warn(text: str) -> None:
     """Write a message under the command's name. Its later lines are indented, so that none can pass for another."""
@@ -20,7 +22,8 @@ def report(event: Event) -> None:
         warn(f"{event.reason} Retry {event.attempt} in {event.delay:g} s.")
     elif isinstance(event, events.Refusal):
         call = one_line(f"{event.tool} {event.subject}", 200)
-        warn(f"Refused: {call}\n{event.reason.removeprefix('Refused: ')}")
+        reason = event.reason.removeprefix("Refused: ").partition(_ADVICE_TO_THE_MODEL)[0]
+        warn(f"Refused: {call}\n{reason}")
     elif isinstance(event, events.SkillChanged) and event.status == "failed":
         warn(f"The skill {event.name} failed to load: {event.detail}")
     elif isinstance(event, events.SkillChanged) and event.status == "live" and event.detail:

@@ -58,10 +58,8 @@ class Launcher:
         The caller keeps its descriptors, and None is /dev/null.
         """
         words = [str(word) for word in argv]
-        async with self._prepare(words, env, granted, confined=confined, writable=writable) as (
-            supervisor,
-            environment,
-        ):
+        preparing = self._prepare(words, env, granted, confined=confined, writable=writable)
+        async with preparing as (supervisor, environment):
             paths = self.policy.paths
             folder = str(cwd or self._usual_cwd())
             if paths.copy_of and supervisor.plan.has_stand_ins:

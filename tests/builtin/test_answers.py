@@ -99,7 +99,7 @@ async def test_a_commands_result_is_held_to_the_schema_too(paths):
         ('{"maximum": NaN}', "not valid JSON"),
         ("[" * 100_000, "not valid JSON"),
         ('["a"]', "one JSON object"),
-        ('{"properties": {"a": {"type": "str"}}}', "at $.properties.a.type, 'str' is not"),
+        ('{"properties": {"a": {"type": "str"}}}', "at $.properties.a.type, 'str' is not one of ['array'"),
         ('{"pattern": "("}', "at $.pattern"),
         ('{"$schema": [], "type": "object"}', "$schema must be a string"),
         ('{"name": "review", "schema": {"type": "object"}}', "would accept any answer"),

@@ -55,19 +55,29 @@ def transform_input(context):
 @pytest.mark.parametrize(
     ("step", "told"),
     [
-        (call("bash", command="touch begun; sleep 600"), "The time limit interrupted while this call ran"),
+        (call("bash", command="sleep 600"), "The time limit interrupted while this call ran"),
         (Stall("A long and partial reply, which never comes to its end."), "The time limit interrupted that reply"),
         (HttpError(429, "rate_limit_error", headers={"retry-after": "50"}), "Go on"),
     ],
     ids=["command", "stream", "retry wait"],
 )
-def test_the_time_limit_ends_a_run_that_can_be_continued(pi, server, step, told):
-    server.script(step, "Finished.")
-    result = pi("--mode", "json", "--timeout", "8", "Work", timeout=40)
-    assert result.returncode == 3 and events_of(result)[-1]["outcome"] == "limit"
-    assert result.stderr.count("Reached the time limit of 8 s (--timeout).") == 1
-    assert pi("-p", "-c", "Go on").stdout == "Finished.\n"
+@pytest.mark.anyio
+async def test_the_time_limit_ends_a_run_that_can_be_continued(server, project, step, told):
+    server.script("Ready.", step, "Finished.")
+    async with pi_agent.Agent.open(cwd=project) as agent:
+        await agent.prompt("Load the SDK, which can take long")
+    async with pi_agent.Agent.open(cwd=project, session=agent.session.id, timeout=3) as agent:
+        assert (await agent.prompt("Work")).outcome == "limit"
+    async with pi_agent.Agent.open(cwd=project, session=agent.session.id) as agent:
+        assert (await agent.prompt("Go on")).text == "Finished."
     assert told in json.dumps(server.requests[-1])
+
+
+def test_the_time_limit_has_the_exit_code_of_a_limit(pi, server):
+    server.script(call("bash", command="sleep 600"))
+    result = pi("-p", "--timeout", "3", "Work", timeout=60)
+    assert (result.returncode, result.stdout) == (3, "")
+    assert result.stderr.count("Reached the time limit of 3 s (--timeout).") == 1
 
 
 def test_the_time_limit_covers_a_start_that_hangs(pi, server, paths):
@@ -124,6 +134,7 @@ def before_tool_call(arguments):
         "pi-agent: Refused: job",
     ]
     assert "--permissions full" in result.stderr and "Not on Fridays." in result.stderr
+    assert "unsandboxed=true" not in result.stderr
     assert (result.returncode, events_of(result)[-1]["refusals"]) == (0, 6)
 
 

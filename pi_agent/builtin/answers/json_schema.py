@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from jsonschema import Draft202012Validator
-from jsonschema.exceptions import best_match
+from jsonschema.exceptions import ValidationError, best_match
 from jsonschema.validators import validator_for
 from referencing import Registry, Resource
 from referencing.exceptions import Unresolvable
@@ -44,7 +44,7 @@ class JsonSchema:
             raise self._unresolved(error.ref) from None
         except RecursionError:
             raise AgentError(f"{self._name} has references that go round in a circle.") from None
-        return [f"{error.json_path}: {error.message}" for error in errors]
+        return [f"{error.json_path}: {_explained(error)}" for error in errors]
 
     def _check_references(self, resource: Resource[Any], resolver: Any) -> None:
         """A reference that leads nowhere would otherwise show only when an answer reaches it."""
@@ -64,6 +64,12 @@ class JsonSchema:
         )
 
 
+def _explained(error: ValidationError) -> str:
+    """What is wrong. Where the schema has alternatives, the library's own message only says that none fits."""
+    alternatives = [alternative.message for alternative in error.context[:3]]
+    return "; ".join(alternatives) or str(error.message)
+
+
 def _checked_draft(schema: dict[str, Any], name: str) -> Any:
     """The validator's class for this schema. Raises AgentError if the schema breaks that draft's rules."""
     if not isinstance(schema.get("$schema", ""), str):
@@ -75,7 +81,7 @@ def _checked_draft(schema: dict[str, Any], name: str) -> Any:
     except RecursionError:
         raise AgentError(f"{name} is nested too deeply to be checked. Move its inner parts to $defs.") from None
     if fault:
-        problem = clip_middle(fault.message, 300, " … ")
+        problem = clip_middle(_explained(fault), 300, " … ")
         raise AgentError(f"{name} is not a valid JSON Schema: at {fault.json_path}, {problem}.")
     if schema and not schema.keys() & draft.VALIDATORS.keys():
         raise AgentError(
