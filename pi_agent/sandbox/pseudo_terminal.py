@@ -26,8 +26,11 @@ for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGPIPE, signal.SIGXFSZ):
 os.execvp(sys.argv[1], sys.argv[1:])
 """
 _SWITCH_OF_SCREEN = re.compile(rb"\x1b\[\?(?:1049|1047|47)([hl])")
-_UNFINISHED_CODE = re.compile(rb"\x1b(\[[?\d]{0,5})?\Z")
-_SHORT_CODES = re.compile(rb"\x1b[=>78]")  # `printable` would leave their second characters
+_LONGEST_CODE = 40
+_UNFINISHED_CODE = re.compile(rb"(\r|\x1b(\[[?\d;]*)?)\Z")
+# Colours and the terminal's own returns would hide a secret from the blanking. Of the two-byte codes, `printable`
+# would leave the second byte.
+_DECORATION = re.compile(rb"\x1b\[[\d;]*[mK]|\r(?=\n)|\x1b[=>78]")
 _READ_BYTES = 65_536
 
 
@@ -118,9 +121,9 @@ class PseudoTerminal:
         return bool(data)
 
     def _outside_full_screen(self, data: bytes) -> bytes:
-        """The part of this output that stays in the terminal's scrollback."""
+        """The part of this output that stays in the terminal's scrollback, without its colours."""
         data = self._unfinished_code + data
-        unfinished = _UNFINISHED_CODE.search(data, max(0, len(data) - 8))
+        unfinished = _UNFINISHED_CODE.search(data, max(0, len(data) - _LONGEST_CODE))
         self._unfinished_code = unfinished[0] if unfinished else b""
         first, *rest = _SWITCH_OF_SCREEN.split(data.removesuffix(self._unfinished_code))
         kept = b"" if self.is_full_screen else first
@@ -128,4 +131,4 @@ class PseudoTerminal:
             self.is_full_screen = switch == b"h"
             if not self.is_full_screen:
                 kept += text
-        return _SHORT_CODES.sub(b"", kept)
+        return _DECORATION.sub(b"", kept)

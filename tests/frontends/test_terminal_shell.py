@@ -20,8 +20,7 @@ def test_a_command_has_keys_a_size_and_ctrl_c_and_the_model_reads_its_output(ter
     put(project, {".env": "API_TOKEN=sk-live-0123456789abcdefghij\n"})
     server.script("Fine.")
     screen = terminal()
-    run(screen, "!read -s word </dev/tty; echo letters-${#word}; read; stty size; cat .env; exit 3")
-    screen.pause(1.5)  # until echo is off
+    run(screen, "!stty -echo; echo $((6 * 7))?; read w </dev/tty; echo letters-${#w}; read; stty size; cat .env; exit 3", "42?")
     screen.enter("hunter2", "letters-7")
     screen.resize(30, 90)
     screen.pause(0.3)
@@ -39,7 +38,7 @@ def test_a_command_has_keys_a_size_and_ctrl_c_and_the_model_reads_its_output(ter
     screen.enter("", "Fine.")
     told = server.user_text()
     assert "(exit code 3):" in told and "letters-7" in told and "and interrupted it:\nso far 42" in told
-    assert not any(hidden in told for hidden in ("49284", "hunter2", "0123456789abcdefghij"))
+    assert [hidden for hidden in ("49284", "hunter2", "0123456789abcdefghij") if hidden in told] == []
     assert "Broken pipe" not in screen.text
 
 
