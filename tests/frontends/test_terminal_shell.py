@@ -20,7 +20,11 @@ def test_a_command_has_keys_a_size_and_ctrl_c_and_the_model_reads_its_output(ter
     put(project, {".env": "API_TOKEN=sk-live-0123456789abcdefghij\n"})
     server.script("Fine.")
     screen = terminal()
-    run(screen, "!stty -echo; echo $((6 * 7))?; read w </dev/tty; echo letters-${#w}; read; stty size; cat .env; exit 3", "42?")
+    run(
+        screen,
+        "!stty -echo; echo $((6 * 7))?; read w </dev/tty; echo letters-${#w}; read; stty size; cat .env; exit 3",
+        "42?",
+    )
     screen.enter("hunter2", "letters-7")
     screen.resize(30, 90)
     screen.pause(0.3)
