@@ -16,7 +16,7 @@ from pi_agent.providers.wire import ProviderAccess, ambient_headers
 
 
 class MessagesProvider:
-    """What Anthropic's own client and those of the clouds share."""
+    """A connection to a server of the Messages API. A subclass says how its SDK client sends a request."""
 
     def __init__(self, access: ProviderAccess, client: Any) -> None:
         self._access = access
@@ -24,6 +24,7 @@ class MessagesProvider:
         self._refused: set[str] = set()  # the optional parts of a request that this server does not know
 
     async def complete(self, request: Request, emit: Emit) -> Assistant:
+        """Get a reply. If the server refuses an optional part of the request, do without that part from then on."""
         extras = extras_for(request) - self._refused
         body, betas = build_body(request, extras, self._access.cache_ttl)
         reader = ReplyReader(request.model, emit, self._access.cache_ttl)
@@ -37,7 +38,7 @@ class MessagesProvider:
                 raise
         self._refused |= blamed
         for turn in request.turns:
-            turn.wire = None
+            turn.wire = None  # it was encoded with that part
         return await self.complete(request, emit)
 
     async def _send(self, request: Request, body: Json, betas: list[str]) -> httpx2.Response:
@@ -48,6 +49,8 @@ class MessagesProvider:
 
 
 class AnthropicProvider(MessagesProvider):
+    """A connection to Anthropic, or to a server that imitates it. The latter gets none of Anthropic's credentials."""
+
     def __init__(self, access: ProviderAccess) -> None:
         ambient = ambient_headers("ANTHROPIC_CUSTOM_HEADERS")
         self._headers: dict[str, str | anthropic.Omit] = {}

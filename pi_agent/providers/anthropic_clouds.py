@@ -12,6 +12,7 @@ from pi_agent.providers.anthropic_request import EAGER_INPUT
 from pi_agent.providers.transport import open_client
 from pi_agent.providers.wire import ProviderAccess, ambient_headers
 
+# The SDK's client for each cloud, and the parameter that takes its key.
 _CLIENTS = {
     "bedrock": ("AsyncAnthropicBedrock", "api_key"),
     "vertex": ("AsyncAnthropicVertex", "access_token"),
@@ -20,6 +21,8 @@ _CLIENTS = {
 
 
 class CloudProvider(MessagesProvider):
+    """A connection to one of the clouds."""
+
     def __init__(self, access: ProviderAccess) -> None:
         class_name, key_parameter = _CLIENTS[access.name]
         unsent = dict.fromkeys(ambient_headers("ANTHROPIC_CUSTOM_HEADERS"), anthropic.omit)

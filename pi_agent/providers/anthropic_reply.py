@@ -12,6 +12,7 @@ from pi_agent.providers.repeats import Repeats
 from pi_agent.providers.table import base_id, look_up, priced
 from pi_agent.providers.wire import parse_call
 
+# The field of a block that each kind of delta adds to.
 _DELTA_FIELDS = {
     "text_delta": "text",
     "thinking_delta": "thinking",
@@ -24,14 +25,31 @@ _BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")  # any other 
 _HOUR_PREMIUM = 0.75  # of the input price: writing to the cache for an hour costs 2 times that, not 1.25
 
 
+class _PartialBlock:
+    """A block as it began, and the pieces that have come for each of its fields since."""
+
+    def __init__(self, start: Json) -> None:
+        self.start = start
+        self.pieces: dict[str, list[str]] = {}
+
+    def whole(self) -> Json:
+        joined = {field: (self.start.get(field) or "") + "".join(pieces) for field, pieces in self.pieces.items()}
+        return self.start | joined
+
+
 class ReplyReader:
+    """Takes the events of one reply, shows its text as it comes, and returns it whole.
+
+    If a model declines, the server may hand the request to another. A `fallback` block marks each such handover.
+    """
+
     def __init__(self, model: Model, emit: Emit, cache_ttl: str = "5m") -> None:
         self.repeats = Repeats(emit)
         self._model = model
         self._cache_ttl = cache_ttl
         self._emit = emit
         self._served_by = model.id
-        self._blocks: dict[int, tuple[Json, dict[str, list[str]]]] = {}
+        self._blocks: dict[int, _PartialBlock] = {}
         self._usage: Json = {}
         self._ending: Json = {}
         self._complete = False
@@ -39,13 +57,7 @@ class ReplyReader:
     def feed(self, event: Json) -> None:
         kind = event.get("type")
         if kind == "content_block_delta":
-            delta = event["delta"]
-            if (field := _DELTA_FIELDS.get(delta["type"])) and (piece := delta[field]):
-                self._blocks[event["index"]][1].setdefault(field, []).append(piece)
-                if field == "text":
-                    self._emit(TextDelta(piece))
-                elif field == "thinking":
-                    self._emit(ThinkingDelta(piece))
+            self._add(event["index"], event["delta"])
         elif kind == "content_block_start":
             self._start(event["index"], event["content_block"])
         elif kind == "content_block_stop":
@@ -59,8 +71,19 @@ class ReplyReader:
         elif kind == "message_stop":
             self._complete = True
 
+    def _add(self, index: int, delta: Json) -> None:
+        field = _DELTA_FIELDS.get(delta["type"])
+        if not field or not delta[field]:
+            return
+        piece = delta[field]
+        self._blocks[index].pieces.setdefault(field, []).append(piece)
+        if field == "text":
+            self._emit(TextDelta(piece))
+        elif field == "thinking":
+            self._emit(ThinkingDelta(piece))
+
     def _start(self, index: int, block: Json) -> None:
-        self._blocks[index] = block, {}
+        self._blocks[index] = _PartialBlock(block)
         if block["type"] == "tool_use":
             self._emit(ToolCallBegun(block["name"]))
         elif block["type"] == "text" and block.get("text"):
@@ -70,11 +93,13 @@ class ReplyReader:
             self._emit(Notice(f"{block['from']['model']} declined, so {self._served_by} is answering."))
 
     def _stop(self, index: int) -> None:
-        block, deltas = self._blocks.get(index, ({}, {}))
-        if block.get("type") == "tool_use":
-            self.repeats.add(block["name"], "".join(deltas.get("partial_json", ())) or str(block.get("input")))
+        block = self._blocks.get(index)
+        if block and block.start["type"] == "tool_use":
+            arguments = "".join(block.pieces.get("partial_json", ())) or str(block.start.get("input"))
+            self.repeats.add(block.start["name"], arguments)
 
     def finish(self) -> Assistant:
+        """Return the whole reply. Raises ProviderError if it broke off."""
         if self.repeats.endless:
             self._ending = {"stop_reason": "tool_use"}
             self._complete = True
@@ -85,14 +110,15 @@ class ReplyReader:
             raise ProviderError(f"The server gave up on the reply ({reason}).", "bad_reply")
         if reason not in get_args(Stop):
             raise ProviderError(f"The reply stopped for a reason that this release does not know: {reason}.")
-        blocks = [
-            start | {field: (start.get(field) or "") + "".join(pieces) for field, pieces in deltas.items()}
-            for start, deltas in self._blocks.values()
-        ]
-        seam = max((index for index, block in enumerate(blocks) if block["type"] == "fallback"), default=0)
-        blocks = [block for block in blocks[:seam] if block["type"] not in _VOID_BEFORE_FALLBACK] + blocks[seam:]
-        content = [] if reason == "refusal" else [_neutral(block) for block in blocks]
+        content = [] if reason == "refusal" else self._content()
         return Assistant(content, reason, self._model.provider, self._served_by, self.usage(), self._stop_detail())
+
+    def _content(self) -> list[ReplyBlock]:
+        """The reply's blocks, without the thinking and the calls of any model that then declined."""
+        blocks = [block.whole() for block in self._blocks.values()]
+        handover = max((index for index, block in enumerate(blocks) if block["type"] == "fallback"), default=0)
+        earlier = [block for block in blocks[:handover] if block["type"] not in _VOID_BEFORE_FALLBACK]
+        return [_as_block(block) for block in earlier + blocks[handover:]]
 
     def _stop_detail(self) -> str:
         details = self._ending.get("stop_details") or {}
@@ -100,7 +126,7 @@ class ReplyReader:
         return " ".join(filter(None, sentences))
 
     def usage(self) -> Usage:
-        """The counts are the last attempt's, as they measure the context. The cost is that of every attempt."""
+        """What the reply used so far: the tokens of the last model that was tried, and the cost of all of them."""
         usage = _counts(self._usage)
         attempts = self._usage.get("iterations") or [self._usage]
         free = self._free_attempts()[-len(attempts) :]  # a lone count is that of the last attempt
@@ -114,16 +140,19 @@ class ReplyReader:
     def _free_attempts(self) -> list[bool]:
         """For each model that was tried, whether it refused before any output, in a category that is not billed."""
         free = []
-        silent = True
-        for block, _ in self._blocks.values():
-            is_handover = block["type"] == "fallback"
-            if is_handover:
-                free.append(silent and _is_unbilled(block.get("trigger")))
-            silent = is_handover
+        has_no_output = True  # of the model whose blocks these are
+        for block in self._blocks.values():
+            if block.start["type"] == "fallback":
+                free.append(has_no_output and _is_unbilled(block.start.get("trigger")))
+                has_no_output = True
+            else:
+                has_no_output = False
         refused = self._ending.get("stop_reason") == "refusal"
-        return [*free, refused and silent and _is_unbilled(self._ending.get("stop_details"))]
+        free.append(refused and has_no_output and _is_unbilled(self._ending.get("stop_details")))
+        return free
 
     def _priced(self, attempt: Json) -> Usage:
+        """One attempt's tokens and cost, with the premium for what it cached for an hour."""
         model = self._model_of(attempt)
         usage = priced(_counts(attempt), model)
         if model.price and usage.cost:
@@ -134,7 +163,7 @@ class ReplyReader:
         return usage
 
     def _model_of(self, attempt: Json) -> Model:
-        """A server may call the model by another name, but a stand-in that the table knows has its own price."""
+        """The model whose price applies: the one that answered if the table knows it, or else the one asked for."""
         asked = self._model
         served = base_id(attempt.get("model") or self._served_by)
         if served == base_id(asked.id):
@@ -152,7 +181,8 @@ def _counts(usage: Json) -> Usage:
     return Usage(*(usage.get(name) or 0 for name in names))
 
 
-def _neutral(block: Json) -> ReplyBlock:
+def _as_block(block: Json) -> ReplyBlock:
+    """Turn a block into the agent's own. One of an unknown kind is kept as it came, to be sent back."""
     arguments = block.pop("partial_json", None)
     if block["type"] == "text":
         return Text(block.get("text", ""))
@@ -162,4 +192,6 @@ def _neutral(block: Json) -> ReplyBlock:
         return Thinking("", raw=block)
     if block["type"] == "tool_use":
         return parse_call(block["id"], block["name"], arguments or json.dumps(block.get("input") or {}))
-    return Opaque(block | {"input": json.loads(arguments)} if arguments else block)
+    if arguments:
+        block["input"] = json.loads(arguments)
+    return Opaque(block)

@@ -1,4 +1,4 @@
-"""Builds the body of a Messages request. Each turn is serialised once."""
+"""Builds the body of a Messages request."""
 
 from collections.abc import Collection
 
@@ -8,7 +8,7 @@ from pi_agent.providers.presets import CLOUDS
 from pi_agent.providers.table import nearest_effort
 from pi_agent.providers.wire import cache_mark, encode_turns
 
-# What a request can do without, if a gateway does not know it. Each is named by a word in the server's complaint.
+# The optional parts of a request, which a gateway may not know. Each value is the word by which a server refuses it.
 FALLBACK = "fallback"
 EAGER_INPUT = "eager_input_streaming"
 
@@ -20,7 +20,9 @@ _PLACEHOLDER = {"name": "reserved", "description": "Unused.", "input_schema": {"
 
 def extras_for(request: Request) -> set[str]:
     """The optional parts that this request should have."""
-    extras = {FALLBACK} if request.model.fallback else set()
+    extras = set()
+    if request.model.fallback:
+        extras.add(FALLBACK)
     if request.tools and request.layout != FIRST_LAYOUT and request.model.provider in ("anthropic", *CLOUDS):
         extras.add(EAGER_INPUT)  # or a long argument is held back until it is whole, which looks like a stall
     return extras
@@ -37,8 +39,10 @@ def build_body(request: Request, extras: Collection[str] = (), cache_ttl: str = 
         betas.append("server-side-fallback-2026-07-01")
     if request.tools:
         body["tools"] = writer.tool_list(request)
-    if request.inline_tools:
-        betas.append("inline-tools-2026-09-15" if model.redefines_tools else "mid-conversation-tool-changes-2026-07-01")
+    if request.inline_tools and model.redefines_tools:
+        betas.append("inline-tools-2026-09-15")
+    elif request.inline_tools:
+        betas.append("mid-conversation-tool-changes-2026-07-01")
     cached = {"cache_control": cache_mark(cache_ttl)} if request.cache else {}
     if request.system.strip():
         body["system"] = [{"type": "text", "text": request.system, **cached}]
@@ -52,6 +56,7 @@ def build_body(request: Request, extras: Collection[str] = (), cache_ttl: str = 
 
 
 def _thinking(request: Request) -> Json:
+    """The fields that ask for thinking, and say how much."""
     model = request.model
     fields: Json = {}
     if model.thinking == "adaptive":
@@ -60,14 +65,18 @@ def _thinking(request: Request) -> Json:
         budget = min(_THINKING_BUDGETS[request.effort], model.max_output // 2)
         if budget >= _SMALLEST_THINKING_BUDGET:
             fields["thinking"] = {"type": "enabled", "budget_tokens": budget}
-    if effort := nearest_effort(model, request.effort):
+    effort = nearest_effort(model, request.effort)
+    if effort:
         fields["output_config"] = {"effort": effort}
     return fields
 
 
 class _Writer:
-    """With `by_reference`, a message only names a new tool. Its definition joins the list as a deferred one,
-    which is no part of the prefix until it is named."""
+    """Writes the tools and the messages of a request.
+
+    With `eager`, each tool asks for its arguments to be streamed. With `by_reference`, the message that adds a tool
+    only names it. Its definition joins the tool list as a deferred one, which does not change the cached prefix.
+    """
 
     def __init__(self, *, eager: bool, by_reference: bool) -> None:
         self._eager = eager
@@ -79,7 +88,8 @@ class _Writer:
             return list(tools.values())
         tools.setdefault("reserved", _PLACEHOLDER)
         if self._by_reference:
-            for spec in (spec for turn in request.turns if isinstance(turn, ToolsTurn) for spec in turn.added):
+            added = [spec for turn in request.turns if isinstance(turn, ToolsTurn) for spec in turn.added]
+            for spec in added:
                 tools.setdefault(spec.name, self._tool(spec) | {"defer_loading": True})
         return list(tools.values())
 
@@ -98,8 +108,10 @@ class _Writer:
         return {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": self._tool(spec)}}
 
     def _tool(self, spec: ToolSpec) -> Json:
-        tool = {"name": spec.name, "description": spec.description, "input_schema": spec.schema}
-        return {**tool, EAGER_INPUT: True} if self._eager else tool
+        tool: Json = {"name": spec.name, "description": spec.description, "input_schema": spec.schema}
+        if self._eager:
+            tool[EAGER_INPUT] = True
+        return tool
 
 
 def _reference(name: str) -> Json:
@@ -107,8 +119,11 @@ def _reference(name: str) -> Json:
 
 
 def _result(result: ToolResult) -> Json:
-    block = {"type": "tool_result", "tool_use_id": result.call_id, "content": [*map(_block, result.content)]}
-    return {**block, "is_error": True} if result.is_error else block
+    content = [_block(block) for block in result.content]
+    written: Json = {"type": "tool_result", "tool_use_id": result.call_id, "content": content}
+    if result.is_error:
+        written["is_error"] = True
+    return written
 
 
 def _block(block: Content | ReplyBlock) -> Json:

@@ -20,6 +20,8 @@ _KIMI = re.compile(r"https://api\.(moonshot\.(ai|cn)|kimi\.com)/\S* (kimi-)?k[3-
 
 
 class BuiltinProviders:
+    """The plugin that offers a provider for each preset, and for each `[endpoints]` table in the settings."""
+
     def __init__(self, settings: Settings, keys: Keys) -> None:
         self._settings = settings
         self._keys = keys
@@ -27,19 +29,22 @@ class BuiltinProviders:
     @hookimpl
     def register_providers(self) -> list[ProviderSource]:
         names = presets.PRESETS | self._settings.endpoints
-        return [_Source(name, self._endpoint(name), self._settings, self._keys).offer() for name in names]
+        return [_EndpointSource(name, self._endpoint(name), self._settings, self._keys).offer() for name in names]
 
     def _endpoint(self, name: str) -> Endpoint:
-        """The preset, under the user's settings, under the SDK's variable for the URL."""
+        """A provider's settings. The user's table overrides the preset, and the SDK's URL variable overrides both."""
         table = vars(self._settings.endpoints.get(name, Endpoint()))
         given = {key: value for key, value in table.items() if value is not None}
-        if url := os.environ.get(presets.URL_VARIABLES.get(name, ""), "").strip():
+        url = os.environ.get(presets.URL_VARIABLES.get(name, ""), "").strip()
+        if url:
             given["base_url"] = url
         return replace(presets.PRESETS.get(name, Endpoint(api="chat")), **given)
 
 
 @dataclass
-class _Source:
+class _EndpointSource:
+    """Describes the models of one endpoint, and connects to it."""
+
     name: str
     endpoint: Endpoint
     settings: Settings
@@ -54,6 +59,7 @@ class _Source:
         return presets.needs(self.name, self.endpoint, self.keys)
 
     def describe(self, model_id: str) -> Model:
+        """What the table knows of a model, with whatever the endpoint's settings override."""
         given = self.endpoint
         model = look_up(self.name, model_id, given.api)
         appends = given.append_tools
@@ -61,37 +67,54 @@ class _Source:
             appends = True
         if appends is not None and appends != model.inline_tools:
             model = replace(model, inline_tools=appends, inline_layout=2)
-        if given.input_price is not None and given.output_price is not None:
-            cached = given.input_price if given.cache_read_price is None else given.cache_read_price
-            written = None if given.api == "anthropic" else given.input_price
-            model = replace(model, price=Price(given.input_price, given.output_price, cached, written))
+        model = replace(model, price=self._given_price() or model.price)
         context = given.context or model.context
         return replace(model, context=context, max_output=given.max_output or min(model.max_output, context // 2))
 
     def connect(self) -> Provider:
-        if needs := self.needs():
+        needs = self.needs()
+        if needs:
             raise ProviderError(f"{self.name} is not set up. {needs} `pi-agent demo` runs without a model.")
         try:
             return self._open(self._access())
         except Exception as error:  # such as a damaged profile, or a proxy variable that makes no sense
             raise ProviderError(f"{self.name} could not be set up: {explain(error)}") from error
 
+    def _given_price(self) -> Price | None:
+        given = self.endpoint
+        if given.input_price is None or given.output_price is None:
+            return None
+        cache_read = given.cache_read_price
+        if cache_read is None:
+            cache_read = given.input_price
+        cache_write = None if given.api == "anthropic" else given.input_price  # None adds Anthropic's premium
+        return Price(given.input_price, given.output_price, cache_read, cache_write)
+
     def _access(self) -> ProviderAccess:
-        name = self.name
-        variable = self.endpoint.key_env
         url = self.endpoint.base_url
         if url is not None and urlsplit(url).scheme not in ("http", "https"):
             raise ValueError("its base URL must begin with http:// or https://.")
+        variable = self.endpoint.key_env
         key = self.keys.get(variable) if variable else None
-        advice = f"set {variable} to a valid one." if variable else f"set key_env under [endpoints.{name}]."
-        loopback = urlsplit(url or "").hostname in ("localhost", "127.0.0.1", "::1")
-        local = name in presets.LOCAL or (loopback and name not in presets.PRESETS)
-        timeout = self.settings.stall_timeout * (_LOCAL_PATIENCE if local else 1)
-        if variable and not key:  # the platform's own library finds the credentials
+        if key:
+            advice = f"set {variable} to a valid one."
+        elif variable:  # the platform's own library finds the credentials
             advice = ""
-        return ProviderAccess(name, url, key, advice, timeout, self.endpoint.max_output, self.settings.cache_ttl)
+        else:
+            advice = f"set key_env under [endpoints.{self.name}]."
+        timeout = self.settings.stall_timeout
+        if self._is_local():
+            timeout *= _LOCAL_PATIENCE
+        return ProviderAccess(self.name, url, key, advice, timeout, self.endpoint.max_output, self.settings.cache_ttl)
+
+    def _is_local(self) -> bool:
+        """Whether the model runs on this machine. A hosted preset that is on loopback is only behind a gateway."""
+        if self.name in presets.PRESETS:
+            return self.name in presets.LOCAL
+        return urlsplit(self.endpoint.base_url or "").hostname in ("localhost", "127.0.0.1", "::1")
 
     def _open(self, access: ProviderAccess) -> Provider:
+        """Import the SDK that this endpoint needs, and make its client."""
         if self.endpoint.api != "anthropic":
             from pi_agent.providers.openai import OpenAIProvider
 

@@ -22,6 +22,7 @@ _OUT_OF_FUNDS = re.compile(
     re.I,
 )
 _NO_VISION = re.compile(r"image input", re.I)  # a 500 from llama.cpp, and a 404 from OpenRouter
+# How servers word the refusal of a part that a request can do without.
 _REFUSED_PARTS: dict[Failure, re.Pattern[str]] = {
     "thinking": re.compile(
         r"signature|different conversation|encrypted.content|thinking.* cannot be modified|'reasoning'", re.I
@@ -50,11 +51,14 @@ def ended_early() -> ProviderError:
 def http_failure(
     status: int, body: object, headers: Mapping[str, str] | None = None, key_advice: str = ""
 ) -> ProviderError:
+    """The error for a refused request. Its `kind` says what may help. `key_advice` is shown if the key is to blame."""
     headers = headers or {}
-    detail = ": ".join(_words(body, "type", "code", "error_code", "message", "raw")) or str(body or "no reason given")
+    detail = ": ".join(_fields(body, "type", "code", "error_code", "message", "raw")) or str(body or "no reason given")
     if status == 401 or (status == 400 and _BAD_KEY.search(detail)):
         rejected = f"The server rejected the API key ({one_line(detail, 200).rstrip('.')})"
-        return KeyRejected(f"{rejected}: {key_advice}" if key_advice else rejected)
+        if key_advice:
+            rejected += f": {key_advice}"
+        return KeyRejected(rejected)
     message = f"The server answered {status}: {one_line(detail, 600)}"
     if status == 413 or (status in (400, 422, 500) and _OVERFLOW.search(detail)):
         return ProviderError(message, "overflow")
@@ -62,11 +66,20 @@ def http_failure(
         return ProviderError(message, "images")
     if _OUT_OF_FUNDS.search(detail):
         return ProviderError(message)
-    passing = status in (408, 409, 429) or status >= 500
-    if {"true": True, "false": False}.get(headers.get("x-should-retry", ""), passing):
+    if _is_transient(status, headers):
         return ProviderError(message, "transient", _stated_delay(headers, body))
-    refused = (kind for kind, pattern in _REFUSED_PARTS.items() if status in (400, 422) and pattern.search(detail))
-    return ProviderError(message, next(refused, "fatal"))
+    if status in (400, 422):
+        for kind, pattern in _REFUSED_PARTS.items():
+            if pattern.search(detail):
+                return ProviderError(message, kind)
+    return ProviderError(message)
+
+
+def _is_transient(status: int, headers: Mapping[str, str]) -> bool:
+    should_retry = headers.get("x-should-retry")
+    if should_retry in ("true", "false"):
+        return should_retry == "true"
+    return status in (408, 409, 429) or status >= 500
 
 
 def _stated_delay(headers: Mapping[str, str], body: object) -> float | None:
@@ -79,24 +92,47 @@ def _stated_delay(headers: Mapping[str, str], body: object) -> float | None:
     after = headers.get("retry-after", "")
     if re.fullmatch(number, after):
         return float(after)
-    if re.search(r" \d{4} ", after) and (date := parsedate_tz(after)):
+    date = parsedate_tz(after)
+    if date and re.search(r" \d{4} ", after):
         return max(round(mktime_tz(date) - time.time(), 1), 0)
     in_body = re.search(rf"retryDelay\W{{1,8}}({number})s", str(body))
     return float(in_body[1]) if in_body else None
 
 
 def stream_failure(event: object) -> ProviderError:
-    name = " ".join(_words(event, "type", "code"))
-    if code := re.search(r"\b[45]\d\d\b", name):
-        return http_failure(int(code[0]), event)
-    return http_failure(next((status for status, known in _STATUS_OF_NAME.items() if known.search(name)), 500), event)
+    """The error for a failure that the server reported inside a stream."""
+    name = " ".join(_fields(event, "type", "code"))
+    return http_failure(_status_of(name), event)
 
 
-def _words(body: object, *keys: str) -> list[str]:
-    """The named fields of an error, however the server wrapped it. A bare string is a message."""
-    while (isinstance(body, list) and body) or (isinstance(body, dict) and body.get("error")):
-        body = body[0] if isinstance(body, list) else body["error"]
-    if not isinstance(body, dict):
-        return [str(body)] if body and "message" in keys else []
-    tables = [table for table in (body, body.get("details"), body.get("metadata")) if isinstance(table, dict)]
-    return list(dict.fromkeys(str(table[key]) for key in keys for table in tables if table.get(key)))
+def _status_of(name: str) -> int:
+    code = re.search(r"\b[45]\d\d\b", name)
+    if code:
+        return int(code[0])
+    for status, pattern in _STATUS_OF_NAME.items():
+        if pattern.search(name):
+            return status
+    return 500
+
+
+def _fields(body: object, *names: str) -> list[str]:
+    """The values of these fields of an error, each once. A bare string counts as its message."""
+    error = _unwrapped(body)
+    if isinstance(error, dict):
+        tables = [table for table in (error, error.get("details"), error.get("metadata")) if isinstance(table, dict)]
+        values = [str(table[name]) for name in names for table in tables if table.get(name)]
+        return list(dict.fromkeys(values))
+    if error and "message" in names:
+        return [str(error)]
+    return []
+
+
+def _unwrapped(body: object) -> object:
+    """The error itself, which servers wrap in lists and under "error"."""
+    while True:
+        if isinstance(body, list) and body:
+            body = body[0]
+        elif isinstance(body, dict) and body.get("error"):
+            body = body["error"]
+        else:
+            return body

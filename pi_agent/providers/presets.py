@@ -1,4 +1,4 @@
-"""The providers that need no `[endpoints]` table, and what each one needs instead. Nothing here imports an SDK."""
+"""The providers that are built in, and what the user must set up for each. Nothing here imports an SDK."""
 
 import os
 from importlib.util import find_spec
@@ -32,24 +32,31 @@ _EXTRAS = {"bedrock": ["botocore", "boto3"], "vertex": ["google", "google.auth",
 
 
 def needs(name: str, endpoint: Endpoint, keys: Keys) -> str:
-    """See `ProviderSource.needs`."""
+    """A sentence that says what the user must still set up, or nothing if the provider is ready."""
     if not all(map(find_spec, _EXTRAS.get(name, ()))):
         return f'Install pi-agent with its extra, as in `uv tool install ".[{name}]"` in a clone.'
     if name not in PRESETS and not endpoint.base_url:
         return f"Set base_url under [endpoints.{name}] in config.toml."
-    wanted = [] if name in KEY_OPTIONAL or (name == "anthropic" and _has_login()) else [endpoint.key_env]
+    missing = [variable for variable in _needed_variables(name, endpoint) if not keys.get(variable)]
+    return f"Set {' and '.join(missing)}." if missing else ""
+
+
+def _needed_variables(name: str, endpoint: Endpoint) -> list[str]:
+    wanted = []
+    can_do_without_key = name in KEY_OPTIONAL or (name == "anthropic" and _has_login())
+    if endpoint.key_env and not can_do_without_key:
+        wanted.append(endpoint.key_env)
     if name == "bedrock" and not os.environ.get("AWS_DEFAULT_REGION") and not _has_aws_config():
         wanted.append("AWS_REGION")
     elif name == "vertex":
         wanted += ["CLOUD_ML_REGION", "ANTHROPIC_VERTEX_PROJECT_ID"]
     elif name == "foundry" and not endpoint.base_url:
         wanted.append("ANTHROPIC_FOUNDRY_RESOURCE")
-    missing = [variable for variable in wanted if variable and not keys.get(variable)]
-    return f"Set {' and '.join(missing)}." if missing else ""
+    return wanted
 
 
 def _has_login() -> bool:
-    """The rest of the SDK's credential chain: a token, a named profile, federation, or a profile on disk."""
+    """Whether Anthropic's SDK would find credentials other than a key: a token, a profile or federation."""
     folder = Path(os.environ.get("ANTHROPIC_CONFIG_DIR") or Path.home() / ".config/anthropic")
     variables = ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_PROFILE", "ANTHROPIC_FEDERATION_RULE_ID")
     on_disk = any(os.path.isfile(folder / name) for name in ("active_config", "configs/default.json"))

@@ -10,6 +10,8 @@ MOST_REPEATS = 32
 
 
 class Repeats:
+    """Counts the calls of one reply. `endless` is set once one has come too often, and the stream is then cut off."""
+
     def __init__(self, emit: Emit) -> None:
         self.endless = False
         self._emit = emit

@@ -11,7 +11,7 @@ from pi_agent.core.provider import Failure, ProviderError
 
 
 def connection_failure(url: httpx2.URL, error: BaseException, *, answered: bool) -> ProviderError:
-    """`answered` says that the reply had begun."""
+    """The error for a connection that failed or broke off. `answered` says whether the reply had begun."""
     causes = _causes(error)
     server = url.netloc.decode()
     proxy = proxy_for(url.scheme, url.host, url.port)
@@ -36,7 +36,8 @@ def proxy_wants_password(proxy: Proxy) -> ProviderError:
 
 
 def _untrusted(route: str, error: ssl.SSLCertVerificationError) -> ProviderError:
-    if variable := certificate_variable():
+    variable = certificate_variable()
+    if variable:
         advice = f"If you trust its issuer, add that to {os.environ[variable]}, which {variable} names."
     else:
         advice = "If you trust its issuer, set SSL_CERT_FILE to a file with the issuer's certificate."

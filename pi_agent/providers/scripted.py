@@ -42,23 +42,33 @@ class ScriptedModel:
 
     async def complete(self, request: Request, emit: Emit) -> Assistant:
         self.requests.append(request)
+        content: list[ReplyBlock] = []
+        for part in self._next_step(request):
+            if isinstance(part, ToolCall):
+                emit(ToolCallBegun(part.name))
+                content.append(part)
+            else:
+                await self._stream(part, emit)
+                content.append(Text(part))
+        has_calls = any(isinstance(block, ToolCall) for block in content)
+        return Assistant(content, "tool_use" if has_calls else "end_turn", "scripted", request.model.id)
+
+    def _next_step(self, request: Request) -> Sequence[str | ToolCall]:
         step = next(self._steps, None)
         if step is None:
             raise ProviderError("The scripted model has no steps left.")
         if callable(step):
-            results = last.results if isinstance(last := request.turns[-1], UserTurn) else []
+            last = request.turns[-1]
+            results = last.results if isinstance(last, UserTurn) else []
             step = step("\n".join(text_of(result.content) for result in results))
-        content: list[ReplyBlock] = []
-        for part in [step] if isinstance(step, str | ToolCall) else step:
-            content.append(Text(part) if isinstance(part, str) else part)
-            if isinstance(part, ToolCall):
-                emit(ToolCallBegun(part.name))
-                continue
-            for word in re.findall(r"\s*\S+\s*", part):
-                emit(TextDelta(word))
-                await asyncio.sleep(self._delay)
-        stop = any(isinstance(block, ToolCall) for block in content)
-        return Assistant(content, "tool_use" if stop else "end_turn", "scripted", request.model.id)
+        if isinstance(step, str | ToolCall):
+            return [step]
+        return step
+
+    async def _stream(self, text: str, emit: Emit) -> None:
+        for word in re.findall(r"\s*\S+\s*", text):
+            emit(TextDelta(word))
+            await asyncio.sleep(self._delay)
 
     async def close(self) -> None:
         pass

@@ -13,8 +13,8 @@ from pi_agent.config.settings import EFFORTS
 from pi_agent.core.messages import Json, Usage
 from pi_agent.core.provider import Model, Price
 
-_PREFIXES = {"claude-": "anthropic", "gpt-": "openai", "gemini-": "gemini"}
-_MAKERS = {"anthropic": ["anthropic"], "responses": ["openai"], "chat": ["anthropic", "openai", "gemini"]}
+_MAKER_BY_PREFIX = {"claude-": "anthropic", "gpt-": "openai", "gemini-": "gemini"}
+_MAKERS_BY_API = {"anthropic": ["anthropic"], "responses": ["openai"], "chat": ["anthropic", "openai", "gemini"]}
 _REGIONAL_PREMIUM = 1.1
 
 
@@ -29,19 +29,20 @@ def _prices() -> Json:
 
 
 def known_ids(provider: str) -> list[str]:
+    """The ids that the table lists for a provider."""
     return list(_prices()["models"].get(provider) or _abilities()["resold"].get(provider, ()))
 
 
 def base_id(model_id: str) -> str:
-    """Without a date, or the prefix and version that a cloud adds."""
+    """The maker's short name for a model: its id without a date, or the prefix and version that a cloud adds."""
     return re.sub(r"^.*anthropic\.|([-@]\d{8}|-\d{4}-\d\d-\d\d)?(-v\d(:\d)?)?$", "", model_id)
 
 
 def look_up(provider: str, model_id: str, api: str | None = None) -> Model:
-    """What is known of a model at this provider. One that is not its maker keeps the model's limits."""
+    """What is known of a model at this provider. Where the provider is not its maker, the maker's limits apply."""
     if provider == "openrouter":
         return _at_openrouter(model_id)
-    maker, row = _row(base_id(model_id), [provider, *_MAKERS.get(api or "", ())])
+    maker, row = _row(base_id(model_id), [provider, *_MAKERS_BY_API.get(api or "", ())])
     row = row or _with_family(_abilities()["unlisted"].get(provider, {}))
     model = msgspec.convert(row | {"provider": provider, "id": model_id}, Model)
     if maker and maker != provider:
@@ -54,8 +55,8 @@ def look_up(provider: str, model_id: str, api: str | None = None) -> Model:
 
 
 def _row(name: str, makers: list[str]) -> tuple[str | None, Json]:
-    """The maker of the model, if it is among these, and what is known of it."""
-    maker = next((maker for prefix, maker in _PREFIXES.items() if name.startswith(prefix)), None)
+    """Find a model's maker and its row. Returns `(None, {})` unless the table has it under one of these makers."""
+    maker = next((maker for prefix, maker in _MAKER_BY_PREFIX.items() if name.startswith(prefix)), None)
     if maker is None or maker not in makers:
         return None, {}
     for pattern, row in _abilities()["models"][maker].items():
@@ -65,11 +66,15 @@ def _row(name: str, makers: list[str]) -> tuple[str | None, Json]:
 
 
 def _with_family(row: Json) -> Json:
-    return _with_family(_abilities()["families"][row["like"]]) | row if "like" in row else row
+    """Fill in what a row leaves to the family that it is `like`."""
+    if "like" not in row:
+        return row
+    return _with_family(_abilities()["families"][row["like"]]) | row
 
 
 def _resold(model: Model, api: str | None) -> Model:
-    """Foundry and Responses servers take a new tool's definition in a message; Bedrock and Vertex only its name."""
+    """A maker's model, as a cloud or a gateway offers it."""
+    # Foundry and Responses servers take a new tool's definition in a message; Bedrock and Vertex only its name.
     by_name = model.provider in ("bedrock", "vertex")
     appends = by_name or model.provider == "foundry" or api == "responses"
     return replace(
@@ -93,8 +98,10 @@ def _cloud_price(model: Model) -> Price | None:
             return None
     elif model.provider == "vertex":
         is_global = os.environ.get("CLOUD_ML_REGION", "global") == "global"
+    elif model.provider == "foundry":
+        is_global = True
     else:
-        return model.price if model.provider == "foundry" else None
+        return None
     if is_global or not model.price:
         return model.price
     rates = {rate: getattr(model.price, rate) * _REGIONAL_PREMIUM for rate in ("input", "output", "cache_read")}
@@ -102,23 +109,25 @@ def _cloud_price(model: Model) -> Price | None:
 
 
 def _at_openrouter(model_id: str) -> Model:
-    """Its ids are MAKER/NAME:VARIANT. It says what each reply cost, so a price only stands in when it does not."""
+    """What is known of OpenRouter's MAKER/NAME:VARIANT. The price counts only if a reply does not say what it cost."""
     listed = model_id.partition(":")[0]
     name = listed.rpartition("/")[2]
     if name.startswith("claude-"):
         name = name.replace(".", "-")
-    _, row = _row(name, _MAKERS["chat"])
+    _, row = _row(name, _MAKERS_BY_API["chat"])
     known = {key: row[key] for key in ("context", "max_output", "price") if key in row}
     if "price" not in known and listed in _prices()["openrouter"]:
         known["context"] = _prices()["openrouter"][listed]
-    if listed != model_id:  # such as :free
+    if listed != model_id:  # a variant, such as :free, has its own price
         known.pop("price", None)
     model = msgspec.convert(known | {"provider": "openrouter", "id": model_id}, Model)
     return replace(model, efforts=EFFORTS[:3], redefines_tools=False, shares_thinking=False, reports_cost=True)
 
 
 def priced(usage: Usage, model: Model) -> Usage:
-    return msgspec.structs.replace(usage, cost=model.price.of(usage) if model.price else None)
+    """The same usage with its cost, which is None if the model's price is unknown."""
+    cost = model.price.of(usage) if model.price else None
+    return msgspec.structs.replace(usage, cost=cost)
 
 
 def nearest_effort(model: Model, effort: str | None) -> str | None:

@@ -26,6 +26,8 @@ _EVENT_DATA = re.compile(rb"^data: ?(\{.*(?:\ndata:.*)*)", re.MULTILINE)
 
 
 class Reader(Protocol):
+    """Assembles one reply from the events of its protocol."""
+
     repeats: Repeats
 
     def feed(self, event: Json) -> None: ...
@@ -35,7 +37,7 @@ class Reader(Protocol):
 
 
 def open_client(client_class: Any, access: ProviderAccess, **options: Any) -> Any:
-    """One of the SDKs' clients. Retries are the agent's, so that the user sees them and can cancel them."""
+    """Make an SDK's client. It never retries: the agent does, so that the user sees each wait and can cancel it."""
     routes = Routes()
     timeout = httpx2.Timeout(access.stall_timeout, connect=10)
     http = httpx2.AsyncClient(transport=routes, timeout=timeout, follow_redirects=True)
@@ -47,6 +49,7 @@ def open_client(client_class: Any, access: ProviderAccess, **options: Any) -> An
 async def exchange(
     sdk: ModuleType, access: ProviderAccess, url: httpx2.URL, sending: Awaitable[httpx2.Response], reader: Reader
 ) -> Assistant:
+    """Await a request and read its reply. Whatever goes wrong is raised as a ProviderError."""
     response = None
     try:
         async with aclosing(await sending) as response:
@@ -63,6 +66,7 @@ async def exchange(
 
 
 def _refusal(access: ProviderAccess, url: httpx2.URL, response: httpx2.Response, body: object) -> ProviderError:
+    """The error for an HTTP status, given that a local server or a proxy may have sent it."""
     failure = http_failure(response.status_code, body, response.headers, access.key_advice)
     if access.name in LOCAL and response.status_code == 500 and failure.kind == "transient":
         failure.kind = "bad_reply"  # no outage: this is how they report a reply that they cannot parse
@@ -75,6 +79,7 @@ def _refusal(access: ProviderAccess, url: httpx2.URL, response: httpx2.Response,
 
 
 async def _read(response: httpx2.Response, reader: Reader) -> Assistant:
+    """Read a reply from its stream. One that the reader cannot make sense of is worth a retry."""
     kind = response.headers.get("content-type", "")
     if kind.startswith(("text/html", "application/json")):
         raise ProviderError(f"{response.url.netloc.decode()} answered with {kind}, not a stream. Check the base URL.")
@@ -106,6 +111,8 @@ async def read_events(response: httpx2.Response) -> AsyncGenerator[list[Json]]:
     pending = bytearray()
     async for chunk in response.aiter_bytes():
         pending += chunk.replace(b"\r", b"")
-        if (end := pending.rfind(b"\n\n", -len(chunk) - 1)) >= 0:
-            yield json.loads(b"[%b]" % b",".join(_EVENT_DATA.findall(pending, 0, end)).replace(b"\ndata:", b"\n"))
+        end = pending.rfind(b"\n\n", -len(chunk) - 1)  # of the last whole event
+        if end >= 0:
+            events = b",".join(_EVENT_DATA.findall(pending, 0, end))
+            yield json.loads(b"[%b]" % events.replace(b"\ndata:", b"\n"))  # an event's data may span lines
             del pending[:end]
