@@ -72,7 +72,7 @@ def list_servers(as_json: bool, trust: bool) -> None:
 
     async def work(manager: "Manager") -> str:
         await asyncio.gather(*(manager.restart(row["name"]) for row in manager.rows()))
-        return json.dumps(manager.rows(), indent=2) if as_json else manager.listing()
+        return json.dumps(manager.rows(), indent=2) if as_json else manager.overview()
 
     _manage(work, trust=trust)
 

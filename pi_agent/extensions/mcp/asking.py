@@ -16,7 +16,7 @@ _sender: ContextVar["Caller | None"] = ContextVar("sender", default=None)
 
 
 class AskUser(Protocol):
-    """Resolves to None if the question is dismissed, or if nobody is there."""
+    """Asks the user a question. The answer is None if they dismiss it, or if nobody is there."""
 
     async def __call__(
         self, question: str, options: Sequence[str] = (), *, detail: str = "", draft: str = ""
@@ -24,7 +24,7 @@ class AskUser(Protocol):
 
 
 class Caller:
-    """A running tool or command. Its timeout, if it has one, stands still while the user is asked."""
+    """A running tool or command, through which the user can be asked. Its timeout stands still meanwhile."""
 
     def __init__(self, call: Call, clock: Clock | None = None) -> None:
         self.call = call
@@ -33,6 +33,7 @@ class Caller:
         self._has_ended = False
 
     async def ask(self, question: str, options: Sequence[str] = (), *, detail: str = "", draft: str = "") -> str | None:
+        """An `AskUser`. Once the call has ended, every answer is None."""
         if self._has_ended:
             return None
         parameters = {
@@ -56,20 +57,21 @@ class Caller:
         return None if asking.cancelled() else asking.result()
 
     def end(self) -> None:
-        """Take down its questions, which the server may have asked in a task of the session's."""
+        """Withdraw its open questions. They may run in the connection's task, so ending the call does not end them."""
         self._has_ended = True
         for asking in self._questions:
             asking.cancel()
 
 
 class Callers:
-    """Those who wait for one server."""
+    """The calls that are waiting for one server."""
 
     def __init__(self) -> None:
         self._waiting: list[Caller] = []
 
     @contextmanager
     def waiting(self, caller: Caller) -> Iterator[Caller]:
+        """Count this caller as waiting, and as the sender of any request made inside the block."""
         self._waiting.append(caller)
         token = _sender.set(caller)
         try:
@@ -80,7 +82,10 @@ class Callers:
             caller.end()
 
     def current(self) -> Caller | None:
-        """Whom the server's question is for. An older server does not say, so nobody is asked if that is in doubt."""
+        """The caller that a server's question is for.
+
+        An older server does not say which. Then it is the newest, or None if several sessions are waiting.
+        """
         sender = _sender.get()
         if sender in self._waiting:
             return sender

@@ -9,7 +9,10 @@ from pi_agent.config.keys import Keys
 
 
 def open_in_browser(url: str, keys: Keys) -> None:
-    """Heeds `$BROWSER`, and returns at once. In a process of its own, a browser cannot write on our terminal."""
+    """Open a page with `$BROWSER` or the system's browser, and return at once.
+
+    That happens in a process of its own, so that the browser can neither write on our terminal nor see our keys.
+    """
     environment = keys.without_keys(os.environ)
     environment.pop("TERM", None)  # or a text browser could be chosen, which nobody would see
     process = subprocess.Popen(

@@ -16,6 +16,7 @@ from pi_agent.core.files import decode_text
 
 _MAX_JSON5 = 100_000  # characters, as that parser is slow
 _TYPES = ("", "stdio", "http", "streamable-http", "streamableHttp")
+_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^{}]*))?\}")  # ${NAME} or ${NAME:-default}
 
 Seconds = Annotated[float, msgspec.Meta(gt=0)]
 
@@ -49,12 +50,14 @@ class ServerConfig(msgspec.Struct):
 
     @property
     def uses_oauth(self) -> bool:
+        """Whether it is an HTTP server whose entry holds no credentials of its own."""
         has_password = re.match(r"https?://[^/?#]*@", self.url)
-        return bool(self.url) and not has_password and "authorization" not in map(str.lower, self.headers)
+        has_header = "authorization" in map(str.lower, self.headers)
+        return bool(self.url) and not has_password and not has_header
 
 
 def listed_servers(data: bytes, file: Path) -> dict[str, Any]:
-    """The entries by name, unchecked, so that a bad one costs only itself."""
+    """The entries of a file, by name. They are not checked yet, so that a bad one does not stop the others."""
     try:
         document = _parse_json(decode_text(data, file))
     except (ValueError, RecursionError) as error:
@@ -66,7 +69,7 @@ def listed_servers(data: bytes, file: Path) -> dict[str, Any]:
 
 
 def _parse_json(text: str) -> Any:
-    """Editors allow comments and trailing commas in this file."""
+    """Parse JSON that may have comments and trailing commas, as editors allow in this file."""
     try:
         return json.loads(text)
     except ValueError:
@@ -78,6 +81,7 @@ def _parse_json(text: str) -> Any:
 
 
 def parse_entry(raw: object) -> ServerConfig:
+    """Check one server's entry. Raises AgentError."""
     if isinstance(raw, dict) and not isinstance(raw.get("oauth", {}), dict):  # other clients allow true or false
         raw = {**raw, "oauth": {}}
     try:
@@ -106,8 +110,9 @@ def expand(entry: ServerConfig, keys: Keys, passed: Sequence[str]) -> ServerConf
         if name in withheld(variables, passed):
             raise AgentError(f"The variable {name} is an account's credential. Allow it with --pass-env {name}.")
         if default is None and name not in variables:
-            why = "is a model's key, which no server is given" if keys.get(name) else "is not set"
-            raise AgentError(f"The variable {name} {why}.")
+            if keys.get(name):
+                raise AgentError(f"The variable {name} is a model's key, which no server is given.")
+            raise AgentError(f"The variable {name} is not set.")
         return variables.get(name) or default or ""
 
     def fill(value: object) -> object:
@@ -115,6 +120,8 @@ def expand(entry: ServerConfig, keys: Keys, passed: Sequence[str]) -> ServerConf
             return {key: fill(item) for key, item in value.items()}
         if isinstance(value, list):
             return list(map(fill, value))
-        return re.sub(r"\$\{(\w+)(?::-([^{}]*))?\}", value_of, value) if isinstance(value, str) else value
+        if isinstance(value, str):
+            return _VARIABLE.sub(value_of, value)
+        return value
 
     return parse_entry(fill(msgspec.to_builtins(entry)))

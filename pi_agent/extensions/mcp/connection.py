@@ -1,4 +1,4 @@
-"""A session with one server: it keeps the listing up to date, and sends the requests of tools and commands."""
+"""Talks to one server: keeps its listing up to date, and sends it the requests of tools and commands."""
 
 import asyncio
 import logging
@@ -24,7 +24,7 @@ from pi_agent.extensions.mcp.failures import innermost
 from pi_agent.extensions.mcp.listing import Listing, fetch_listing
 from pi_agent.extensions.mcp.oauth import Account
 from pi_agent.extensions.mcp.process import sandbox_advice
-from pi_agent.extensions.mcp.servers import Surroundings
+from pi_agent.extensions.mcp.servers import ServerContext
 from pi_agent.extensions.mcp.transports import over_http, over_socket
 
 T = TypeVar("T")
@@ -35,36 +35,40 @@ _CHANGES = (
     types.PromptListChangedNotification,
     types.ResourceListChangedNotification,
 )
-_WE_ARE = types.Implementation(name="pi-agent", version=version("pi-agent-cli"))
+_CLIENT_INFO = types.Implementation(name="pi-agent", version=version("pi-agent-cli"))
 
 for _name in ("mcp", "client"):  # the SDK's logs, which Python would otherwise print on the terminal
     logging.getLogger(_name).addHandler(logging.NullHandler())
 
 
 class Connection:
-    """It outlasts a restart of the server's process, and the end of an HTTP session."""
+    """The link to one server, through as many sessions as it takes.
+
+    A new session begins when the server's process is restarted, or when an HTTP server forgets the old one. Requests
+    wait meanwhile. `publish` gets the listing at the start of each session, and whenever it is fetched again.
+    """
 
     def __init__(
         self,
         name: str,
         entry: ServerConfig,
-        around: Surroundings,
+        context: ServerContext,
         account: Account | None,
         publish: Callable[[Listing], None],
     ) -> None:
         self.name = name
         self._entry = entry
-        self._around = around
+        self._context = context
         self._account = account
         self._publish = publish
         self._callers = Callers()
         self._client: Client | None = None
         self._listing: Listing | None = None
-        self._is_decided = asyncio.Event()  # clear while a session is being opened
+        self._done_opening = asyncio.Event()  # clear while a session is being opened
         self._news: asyncio.Queue[Literal["changed", "expired"]] = asyncio.Queue()
 
     async def serve(self, channel: socket.socket | None) -> None:
-        """Runs until it is cancelled or fails. An HTTP server may forget a session, and then gets a new one."""
+        """Keep a session open until this is cancelled or fails. `channel` is a stdio server's, or None for HTTP."""
         try:
             while True:
                 await self._hold_session(channel)
@@ -75,9 +79,9 @@ class Connection:
             raise
 
     def end(self) -> None:
-        """No further session will be opened, so requests that wait for one fail."""
+        """Fail the requests that wait for a session, because no further one will be opened."""
         self._client = None
-        self._is_decided.set()
+        self._done_opening.set()
 
     async def current_listing(self) -> Listing | None:
         """The listing, which is fetched again if it has expired."""
@@ -87,7 +91,7 @@ class Connection:
         return self._listing
 
     async def catch_up(self) -> None:
-        """Give the listing a moment to follow the changes that are known."""
+        """Wait a moment for the listing to be fetched again, if it is known to have changed."""
         with suppress(TimeoutError):
             await asyncio.wait_for(self._news.join(), _RELIST_SECONDS)
 
@@ -107,9 +111,11 @@ class Connection:
             raise AgentError(f"The call to {self.name} failed: {reason}\n{self.advice(reason)}".strip()) from None
 
     def advice(self, failure: str) -> str:
-        return sandbox_advice(self._entry, self._around.launcher.policy, failure)
+        """What the user can do about a failure, if the sandbox seems to be its cause."""
+        return sandbox_advice(self._entry, self._context.launcher.policy, failure)
 
     async def _send_signed_in(self, caller: Caller, send: Callable[[Client], Awaitable[T]]) -> T:
+        """Send a request. If the server wants a sign-in first, offer that to the user and send it again."""
         try:
             return await self._send(send)
         except AuthorizationRequiredError as error:
@@ -118,7 +124,8 @@ class Connection:
         return await self._send(send)
 
     async def _send(self, send: Callable[[Client], Awaitable[T]]) -> T:
-        await self._is_decided.wait()
+        """Send a request once there is a session, and explain it if that session ends first."""
+        await self._done_opening.wait()
         client = self._client
         if not client:
             raise AgentError(f"The MCP server {self.name} is off. The user can start it with /mcp restart {self.name}.")
@@ -135,19 +142,20 @@ class Connection:
             raise AgentError(f"{self.name} exited during this call, which may still have had an effect.") from None
 
     def _let_go_of(self, client: Client) -> bool:
-        """Make requests wait for the next session. Returns False if that has been seen to."""
+        """Make requests wait for the next session. Returns False if this one was let go already."""
         if self._client is not client:
             return False
         self._client = None
-        self._is_decided.clear()
+        self._done_opening.clear()
         return True
 
     async def _hold_session(self, channel: socket.socket | None) -> None:
-        """Returns when the server has forgotten the session."""
+        """Open one session and follow its changes. Returns when the server has forgotten it."""
         auth = await self._account.auth() if self._account else None
+        transport = over_socket(channel) if channel else over_http(self._entry, auth)
         client = Client(
-            over_socket(channel) if channel else over_http(self._entry, auth),
-            client_info=_WE_ARE,
+            transport,
+            client_info=_CLIENT_INFO,
             message_handler=self._hear,
             elicitation_callback=self._elicit,
             cache=None,
@@ -160,13 +168,14 @@ class Connection:
                 await _subscribe(client, subscription)
                 self._listing = await fetch_listing(client)
                 self._client = client
-                self._is_decided.set()
+                self._done_opening.set()
                 self._publish(self._listing)
                 await self._follow_changes(client)
             finally:
                 self._let_go_of(client)
 
     async def _follow_changes(self, client: Client) -> None:
+        """Fetch the listing again at each change, until the session expires."""
         while True:
             news = await self._news.get()
             try:
@@ -193,10 +202,11 @@ class Connection:
         caller = self._callers.current()
         if not caller:
             return types.ElicitResult(action="cancel")
-        return await elicit(params, caller.ask, self._around.keys)
+        return await elicit(params, caller.ask, self._context.keys)
 
 
 async def _subscribe(client: Client, stack: AsyncExitStack) -> None:
+    """Ask to be told when one of the server's lists changes, for as long as `stack` is open."""
     offered = client.server_capabilities
     tools = bool(offered.tools and offered.tools.list_changed)
     prompts = bool(offered.prompts and offered.prompts.list_changed)
@@ -209,7 +219,7 @@ async def _subscribe(client: Client, stack: AsyncExitStack) -> None:
 
 
 async def _typed_schemas(context: Any, call_next: Callable[[Any], Awaitable[Any]]) -> Any:
-    """The SDK refuses a whole list for one schema that does not call itself an object, as many do not."""
+    """Mark each tool's schema as an object. Many servers leave that out, and the SDK then refuses their whole list."""
     result = await call_next(context)
     if context.method == "tools/list" and isinstance(result, dict):
         for listed in result.get("tools", ()):

@@ -8,14 +8,14 @@ _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp", "image/bmp", 
 
 
 def to_content(block: Any) -> Content:
-    """A model reads text and pictures. Anything else is named, so that it knows what it is missing."""
+    """Turn a block into text or a picture. Anything else is only named, so that the model knows what it misses."""
     if block.type == "text":
         return Text(block.text)
     if block.type == "resource_link":
         return Text(f"[{block.name}]({block.uri}) {block.description or ''}".strip())
-    if block.type != "resource":
-        return _binary(block.mime_type, block.data, block.type)
-    return resource_content(block.resource)
+    if block.type == "resource":
+        return resource_content(block.resource)
+    return _binary(block.mime_type, block.data, block.type)
 
 
 def resource_content(resource: Any) -> Content:

@@ -20,16 +20,18 @@ OPEN = "Open it"
 SKIP = "Leave it out"
 
 _YES_OR_NO = {"Yes": True, "No": False}
+_MAX_TRIES = 10  # at one field, since a program may give the same answer for ever
+# JSON Schema's name for each limit, and msgspec's.
 _NUMBER_LIMITS = {"minimum": "ge", "maximum": "le"}
 _TEXT_LIMITS = {"minLength": "min_length", "maxLength": "max_length"}
 
 
 class _Dismissed(Exception):
-    pass
+    """The user gave no answer, which cancels the whole form."""
 
 
 async def elicit(params: types.ElicitRequestParams, ask: AskUser, keys: Keys) -> types.ElicitResult:
-    """Nothing is sent, or opened, until the user has seen it and agreed."""
+    """Get the user's answer to a server's request. Nothing is sent or opened until they have seen it and agreed."""
     message = clip_middle(params.message, 4_000)
     try:
         if isinstance(params, types.ElicitRequestURLParams):
@@ -42,13 +44,15 @@ async def elicit(params: types.ElicitRequestParams, ask: AskUser, keys: Keys) ->
 async def _offer_page(message: str, url: str, ask: AskUser, keys: Keys) -> types.ElicitResult:
     if not url.startswith(("https://", "http://")):
         return types.ElicitResult(action="decline")
-    if _given(await ask("Open this page?", [DECLINE, OPEN], detail=f"{message}\n\n{url}")) != OPEN:
+    choice = _answered(await ask("Open this page?", [DECLINE, OPEN], detail=f"{message}\n\n{url}"))
+    if choice != OPEN:
         return types.ElicitResult(action="decline")
     open_in_browser(url, keys)
     return types.ElicitResult(action="accept")
 
 
 async def _fill_form(message: str, schema: Json, ask: AskUser) -> types.ElicitResult:
+    """Ask for each field, then for a review, until the user sends the answers or declines."""
     fields: dict[str, Json] = schema.get("properties") or {}
     if len(fields) > MAX_FIELDS:
         return types.ElicitResult(action="decline")
@@ -59,9 +63,11 @@ async def _fill_form(message: str, schema: Json, ask: AskUser) -> types.ElicitRe
             values[name] = await question.answer(values[name])
         content = {name: value for name, value in values.items() if value is not None}
         lines = [f"{name}: {json.dumps(value, ensure_ascii=False)}" for name, value in content.items()]
-        options = [SEND, CHANGE, DECLINE] if fields else [DECLINE, SEND]  # a stray Enter must not confirm anything
-        question_text = "Send these answers?" if fields else "Send your consent?"
-        choice = _given(await ask(question_text, options, detail="\n".join([message, *lines])))
+        detail = "\n".join([message, *lines])
+        if fields:
+            choice = _answered(await ask("Send these answers?", [SEND, CHANGE, DECLINE], detail=detail))
+        else:  # this is the only question, so a stray Enter must not confirm anything
+            choice = _answered(await ask("Send your consent?", [DECLINE, SEND], detail=detail))
         if choice == SEND:
             return types.ElicitResult(action="accept", content=content)
         if choice != CHANGE:
@@ -78,34 +84,40 @@ class _Field:
         self._detail = f"{message}\n{one_line(str(schema.get('description') or ''), 1_000)}".strip()
         self._ask = ask
 
-    async def answer(self, start: Any) -> Any:
+    async def answer(self, suggested: Any) -> Any:
+        """Ask for its value. `suggested` is its default, or the user's earlier answer."""
         kind = self._schema.get("type")
         if kind == "array":
-            return await self._choose_several(start or [])
+            return await self._choose_several(suggested or [])
         choices = _YES_OR_NO if kind == "boolean" else _choices(self._schema)
         if not choices:
-            return await self._type_in("" if start is None else str(start))
-        return await self._choose(self._title, choices if self._is_required else {**choices, SKIP: None}, start)
+            return await self._type_in("" if suggested is None else str(suggested))
+        if not self._is_required:
+            choices = {**choices, SKIP: None}
+        return await self._choose(self._title, choices, suggested)
 
-    async def _choose(self, title: str, choices: Json, start: Any) -> Any:
-        labels = sorted(choices, key=lambda label: choices[label] != start)
+    async def _choose(self, title: str, choices: Json, suggested: Any) -> Any:
+        labels = sorted(choices, key=lambda label: choices[label] != suggested)  # the suggested one first
         answer = await self._ask(title, labels, detail=self._detail)
         if answer not in choices:
             raise _Dismissed
         return choices[answer]
 
-    async def _choose_several(self, start: list[str]) -> list[str] | None:
+    async def _choose_several(self, suggested: list[str]) -> list[str] | None:
         chosen = []
         for label, value in _choices(self._schema.get("items") or {}).items():
-            if await self._choose(f"{self._title}: include {label}?", _YES_OR_NO, value in start):
+            if await self._choose(f"{self._title}: include {label}?", _YES_OR_NO, value in suggested):
                 chosen.append(value)
         return chosen if chosen or self._is_required else None
 
     async def _type_in(self, text: str) -> Any:
-        title = self._title if self._is_required else f"{self._title} (optional)"
+        """Ask for text until it fits the field."""
+        title = self._title
+        if not self._is_required:
+            title += " (optional)"
         detail = self._detail
-        for _ in range(10):  # a program may give the same answer for ever
-            text = _given(await self._ask(title, detail=detail, draft=text))
+        for _ in range(_MAX_TRIES):
+            text = _answered(await self._ask(title, detail=detail, draft=text))
             if not text and not self._is_required:
                 return None
             try:
@@ -124,24 +136,35 @@ def _choices(schema: Json) -> Json:
     choices: Json = {}
     for title, value in pairs:
         label = one_line(str(title), 200)
-        choices[f"{label} ({len(choices) + 1})" if label in choices else label] = value
+        if label in choices:
+            label += f" ({len(choices) + 1})"
+        choices[label] = value
     return choices
 
 
 def _convert(text: str, schema: Json) -> Any:
-    """Raises ValueError if the text does not fit the field."""
-    kind = {"integer": int, "number": float}.get(schema.get("type", ""), str)
-    names = _TEXT_LIMITS if kind is str else _NUMBER_LIMITS
-    bound = float if kind is float else int
-    limits: Json = {ours: bound(schema[theirs]) for theirs, ours in names.items() if schema.get(theirs) is not None}
-    shape: Any = Annotated[kind, msgspec.Meta(**limits)]
-    value = msgspec.convert(text if kind is str else text.strip(), shape, strict=False)
-    if kind is float and not math.isfinite(value):
+    """Turn typed text into a field's value. Raises ValueError if it does not fit."""
+    shape: Any
+    if schema.get("type") == "integer":
+        shape = Annotated[int, _limits(schema, _NUMBER_LIMITS, int)]
+        text = text.strip()
+    elif schema.get("type") == "number":
+        shape = Annotated[float, _limits(schema, _NUMBER_LIMITS, float)]
+        text = text.strip()
+    else:
+        shape = Annotated[str, _limits(schema, _TEXT_LIMITS, int)]
+    value = msgspec.convert(text, shape, strict=False)
+    if isinstance(value, float) and not math.isfinite(value):
         raise ValueError("Expected a finite number")
     return value
 
 
-def _given(answer: str | None) -> str:
+def _limits(schema: Json, names: dict[str, str], number: type[int | float]) -> msgspec.Meta:
+    limits: Json = {ours: number(schema[theirs]) for theirs, ours in names.items() if schema.get(theirs) is not None}
+    return msgspec.Meta(**limits)
+
+
+def _answered(answer: str | None) -> str:
     if answer is None:
         raise _Dismissed
     return answer

@@ -10,9 +10,12 @@ class NeedsLogin(AgentError):
 
 def innermost(error: BaseException) -> BaseException:
     """The failure itself, which the SDK wraps in groups and in errors of its own."""
-    inner = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__
-    return innermost(inner) if inner else error
+    if isinstance(error, BaseExceptionGroup):
+        return innermost(error.exceptions[0])
+    if error.__cause__:
+        return innermost(error.__cause__)
+    return error
 
 
-def why(error: BaseException) -> str:
+def describe_failure(error: BaseException) -> str:
     return clip_middle(explain(innermost(error)), 2_000)

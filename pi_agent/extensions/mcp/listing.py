@@ -12,7 +12,7 @@ from mcp import Client, types
 from pi_agent.core.errors import AgentError
 
 MAX_PAGES = 1_000
-_EXTRA_SECONDS = 5  # for which the tools wait for the other lists
+_EXTRA_SECONDS = 5  # how long prompts and resources may hold up the tools
 _MIN_FRESH_SECONDS = 1  # or a run with one prompt would fetch the lists twice
 
 
@@ -28,44 +28,56 @@ class Listing:
 
 
 async def fetch_listing(client: Client) -> Listing:
-    """A failure to list prompts or resources costs only those."""
-    offered = client.server_capabilities
+    """Fetch all the lists side by side. If that fails for prompts or resources, the server is used without them."""
     listing = Listing(client.instructions or "")
-
-    def note_lifetime(pages: list[Any], notifies: bool | None) -> None:
-        for page in pages:
-            # Zero is what servers say by default. One that announces its changes need not be asked at every prompt.
-            if "ttl_ms" in page.model_fields_set and (page.ttl_ms or not notifies):
-                seconds = max(min(page.ttl_ms, 10**12) / 1000, _MIN_FRESH_SECONDS)
-                listing.expires = min(listing.expires, time.monotonic() + seconds)
-
-    async def tools() -> None:
-        if offered.tools:
-            pages = await all_pages(client.list_tools)
-            listing.tools = list({tool.name: tool for page in pages for tool in page.tools}.values())
-            note_lifetime(pages, offered.tools.list_changed)
-
-    async def prompts() -> None:
-        if offered.prompts:
-            pages = await _or_nothing(all_pages(client.list_prompts)) or []
-            listing.prompts = [prompt for page in pages for prompt in page.prompts]
-            note_lifetime(pages, offered.prompts.list_changed)
-
-    async def resources() -> None:
-        if offered.resources:  # many servers say so, and have none
-            fixed, templates = await asyncio.gather(
-                _or_nothing(client.list_resources()), _or_nothing(client.list_resource_templates())
-            )
-            listing.has_resources = bool((fixed and fixed.resources) or (templates and templates.resource_templates))
-            note_lifetime([page for page in (fixed, templates) if page], offered.resources.list_changed)
-
-    for outcome in await asyncio.gather(tools(), prompts(), resources(), return_exceptions=True):
+    fetches = [fetch(client, listing) for fetch in (_fetch_tools, _fetch_prompts, _look_for_resources)]
+    for outcome in await asyncio.gather(*fetches, return_exceptions=True):
         if isinstance(outcome, BaseException):
             raise outcome
     return listing
 
 
+async def _fetch_tools(client: Client, listing: Listing) -> None:
+    offered = client.server_capabilities.tools
+    if offered:
+        pages = await all_pages(client.list_tools)
+        by_name = {tool.name: tool for page in pages for tool in page.tools}
+        listing.tools = list(by_name.values())
+        _note_expiry(listing, pages, offered.list_changed)
+
+
+async def _fetch_prompts(client: Client, listing: Listing) -> None:
+    offered = client.server_capabilities.prompts
+    if offered:
+        pages = await _or_nothing(all_pages(client.list_prompts)) or []
+        listing.prompts = [prompt for page in pages for prompt in page.prompts]
+        _note_expiry(listing, pages, offered.list_changed)
+
+
+async def _look_for_resources(client: Client, listing: Listing) -> None:
+    """Find out whether there are any. Many servers say that they offer resources, and have none."""
+    offered = client.server_capabilities.resources
+    if offered:
+        fixed, templates = await asyncio.gather(
+            _or_nothing(client.list_resources()), _or_nothing(client.list_resource_templates())
+        )
+        listing.has_resources = bool((fixed and fixed.resources) or (templates and templates.resource_templates))
+        _note_expiry(listing, [page for page in (fixed, templates) if page], offered.list_changed)
+
+
+def _note_expiry(listing: Listing, pages: list[Any], announces_changes: bool | None) -> None:
+    """Make the listing expire no later than any of these pages."""
+    for page in pages:
+        if "ttl_ms" not in page.model_fields_set:
+            continue
+        # Zero is what servers say by default. One that announces its changes need not be asked at every prompt.
+        if page.ttl_ms or not announces_changes:
+            seconds = max(min(page.ttl_ms, 10**12) / 1000, _MIN_FRESH_SECONDS)
+            listing.expires = min(listing.expires, time.monotonic() + seconds)
+
+
 async def all_pages(fetch: Callable[..., Awaitable[Any]]) -> list[Any]:
+    """Follow a list's cursor to its end. Raises AgentError if it seems to have none."""
     pages = [await fetch(cursor=None)]
     while pages[-1].next_cursor:
         if len(pages) == MAX_PAGES:
@@ -75,6 +87,7 @@ async def all_pages(fetch: Callable[..., Awaitable[Any]]) -> list[Any]:
 
 
 async def _or_nothing(request: Awaitable[Any]) -> Any:
+    """The result, or None if the request fails or is slow."""
     try:
         return await asyncio.wait_for(request, _EXTRA_SECONDS)
     except Exception:

@@ -1,4 +1,4 @@
-"""Adds, lists, removes and signs in to servers, for `pi-agent mcp` and `/mcp`. Each method returns its report."""
+"""Adds, lists, removes and signs in to servers, for `pi-agent mcp` and `/mcp`."""
 
 import json
 import os
@@ -26,13 +26,15 @@ _ADDRESS_WITHOUT_SCHEME = re.compile(r"[\w.-]+:\d+(/|$)|([\w-]+\.)+[a-z]{2,}/(mc
 
 
 class Manager:
+    """Carries out the user's commands on a checkout's servers. Each returns the text to show, or raises AgentError."""
+
     def __init__(self, servers: Servers, trust: Trust) -> None:
         self._servers = servers
         self._trust = trust
-        self._paths = servers.around.paths
+        self._paths = servers.context.paths
 
     async def load(self) -> None:
-        """Know the listed servers, without starting any."""
+        """Read the servers from their files, without starting any."""
         for name, (raw, file) in (await self._servers.listed(self._trust, {})).items():
             self._servers.add(name, raw, file)
 
@@ -43,7 +45,7 @@ class Manager:
         except ValueError as error:
             raise AgentError(f"{error}. {_USAGE}") from None
         if words in ([], ["list"]):
-            return self.listing()
+            return self.overview()
         if not ask:
             raise AgentError("Here /mcp only lists the servers. Change them with `pi-agent mcp`, in a shell.")
         match words:
@@ -65,9 +67,11 @@ class Manager:
         raise AgentError(_USAGE)
 
     def rows(self) -> list[Json]:
+        """Each server's state and offers, as `pi-agent mcp list --json` prints them."""
         return list(map(self._row, self._servers.runners.values()))
 
-    def listing(self) -> str:
+    def overview(self) -> str:
+        """A table of the servers, and then what is wrong with any."""
         rows = self.rows()
         if not rows:
             return "No MCP server is listed. Add one with `pi-agent mcp add`, or with /mcp add in a session."
@@ -76,6 +80,7 @@ class Manager:
         return printable("\n\n".join([lines, *problems]))
 
     def add(self, name: str, entry: Json, *, to_project: bool = False) -> str:
+        """Check an entry and write it to the user's file, or the project's. The server is not started."""
         if not re.fullmatch(r"\w[\w.-]{0,63}", name):
             raise AgentError(f"A server's name has up to 64 letters, digits, _, . and -, and {name!r} is not one.")
         config.parse_entry(entry)
@@ -87,6 +92,7 @@ class Manager:
         return f"Added {name} to {self._paths.short(file)}."
 
     async def remove(self, name: str) -> str:
+        """Stop a server, take it out of its file, and sign out of it."""
         runner = self._runner(name)
         if not runner.file:
             raise AgentError(f"{name} is in no file: the program or editor that opened this session gave it.")
@@ -98,7 +104,9 @@ class Manager:
             account = await runner.account()
         except AgentError:  # a wrong entry, which is a good reason to remove it
             return report
-        return f"{report} You are signed out of it." if account and await account.logout() else report
+        if account and await account.logout():
+            report += " You are signed out of it."
+        return report
 
     async def restart(self, name: str) -> str:
         runner = self._runner(name)
@@ -116,7 +124,9 @@ class Manager:
 
     async def logout(self, name: str) -> str:
         account = await self._account(name)
-        return f"Signed out of {name}." if await account.logout() else f"You were not signed in to {name}."
+        if await account.logout():
+            return f"Signed out of {name}."
+        return f"You were not signed in to {name}."
 
     def _runner(self, name: str) -> Runner:
         runners = self._servers.runners
@@ -139,7 +149,7 @@ class Manager:
             "tools": [tool.name for tool in listing.tools] if listing else [],
             "prompts": [prompt.name for prompt in listing.prompts] if listing else [],
             "resources": bool(listing and listing.has_resources),
-            "problem": self._servers.around.launcher.secrets.blank(runner.problem),
+            "problem": self._servers.context.launcher.secrets.blank(runner.problem),
         }
 
     def _edit(self, file: Path, name: str, entry: Json | None) -> None:
@@ -155,10 +165,7 @@ class Manager:
                 document["mcpServers"].pop(name, None)
             elif document["mcpServers"].setdefault(name, entry) is not entry:
                 raise AgentError(f"{file} lists a server named {name} already.")
-            usual_mode = 0o644 if is_projects else 0o600
-            text = json.dumps(document, indent=2, ensure_ascii=False) + "\n"
-            data = text.encode(errors="backslashreplace")
-            write_atomically(file.resolve(), data, file.stat().st_mode & 0o777 if exists else usual_mode)
+            _write(file, document, new_file_mode=0o644 if is_projects else 0o600)
             if stays_trusted:
                 self._trust.approve(Bundle.of_file(file))
 
@@ -189,7 +196,8 @@ def _refuse_what_is_no_command(word: str) -> None:
 
 
 def _plain_document(file: Path, name: str, entry: Json | None) -> Any:
-    config.listed_servers(file.read_bytes(), file)
+    """Read a file that is to be rewritten. If it has comments, raise an AgentError that says what to change by hand."""
+    config.listed_servers(file.read_bytes(), file)  # raises if the file is damaged
     try:
         return json.loads(read_text(file))
     except ValueError:
@@ -197,7 +205,20 @@ def _plain_document(file: Path, name: str, entry: Json | None) -> Any:
         raise AgentError(f"{file} is not plain JSON, and rewriting it would lose its comments. {change}") from None
 
 
+def _write(file: Path, document: Json, new_file_mode: int) -> None:
+    text = json.dumps(document, indent=2, ensure_ascii=False) + "\n"
+    mode = file.stat().st_mode & 0o777 if file.exists() else new_file_mode
+    write_atomically(file.resolve(), text.encode(errors="backslashreplace"), mode)
+
+
 def _offers(row: Json) -> str:
-    counts = {"tool": len(row["tools"]), "prompt": len(row["prompts"])}
-    parts = [f"{count} {noun}{'' if count == 1 else 's'}" for noun, count in counts.items() if count]
-    return ", ".join([*parts, "resources"] if row["resources"] else parts)
+    """Such as "3 tools, 1 prompt, resources"."""
+    parts = []
+    for noun, count in [("tool", len(row["tools"])), ("prompt", len(row["prompts"]))]:
+        if count == 1:
+            parts.append(f"1 {noun}")
+        elif count:
+            parts.append(f"{count} {noun}s")
+    if row["resources"]:
+        parts.append("resources")
+    return ", ".join(parts)

@@ -25,8 +25,8 @@ from pi_agent.core.text import one_line
 from pi_agent.extensions.mcp.asking import DECLINE, AskUser
 from pi_agent.extensions.mcp.browser import open_in_browser
 from pi_agent.extensions.mcp.config import ServerConfig
-from pi_agent.extensions.mcp.failures import NeedsLogin, why
-from pi_agent.extensions.mcp.servers import Surroundings
+from pi_agent.extensions.mcp.failures import NeedsLogin, describe_failure
+from pi_agent.extensions.mcp.servers import ServerContext
 from pi_agent.extensions.mcp.token_store import TokenStore
 
 SIGN_IN = "Sign in"
@@ -35,21 +35,21 @@ _PASTE = "If the browser is on another machine, paste the address of the page th
 
 
 class Account:
-    """Tokens belong to the server's URL, so every project that lists that URL shares them."""
+    """The user's account at one server. Its tokens are stored by URL, so every project with that URL shares them."""
 
-    def __init__(self, name: str, entry: ServerConfig, around: Surroundings) -> None:
+    def __init__(self, name: str, entry: ServerConfig, context: ServerContext) -> None:
         self._name = name
         self._url = entry.url
         self._has_headers = bool(entry.headers)
         self._config = entry.oauth
-        self._keys = around.keys
+        self._keys = context.keys
         self._issuer = entry.oauth.issuer
         self._challenge: Challenge | None = None  # the server's last refusal, which names the scopes that it wants
         try:
             self._settings = self._make_settings()
             app = OAuthApp(
                 "pi-agent",
-                store=TokenStore(around.paths.home / MCP_TOKENS_FILE),
+                store=TokenStore(context.paths.home / MCP_TOKENS_FILE),
                 client_metadata_url=entry.oauth.client_metadata_url or None,
                 server_settings=self._look_up_settings,
                 http_client_factory=_http_client,
@@ -59,12 +59,15 @@ class Account:
             raise AgentError(f'Its "url" or "oauth" is wrong: {error}') from None
 
     async def auth(self) -> UserAuth:
-        """What adds the token to a request. It never opens a browser."""
-        if self._config.client_id and not self._issuer and (tokens := await self._auth.get_tokens()):
-            self._trust_issuer(tokens.authorization_server.issuer)
+        """The object that adds the token to each request, and refreshes it. It never opens a browser."""
+        if self._config.client_id and not self._issuer:
+            tokens = await self._auth.get_tokens()
+            if tokens:
+                self._trust_issuer(tokens.authorization_server.issuer)
         return self._auth
 
     def needs_login(self, refusal: AuthorizationRequiredError) -> NeedsLogin:
+        """Remember what the server wants, for the next sign-in. Returns the error that tells the user how to do it."""
         self._challenge = refusal.challenge
         login = f"mcp login {shlex.quote(self._name)}"
         remedy = f"Use /{login}, or run `pi-agent {login}`."
@@ -78,9 +81,11 @@ class Account:
     async def offer_login(self, refusal: AuthorizationRequiredError, ask: AskUser) -> None:
         """Sign in during a call, if the user wants to. Otherwise raise NeedsLogin."""
         unmet = self.needs_login(refusal)
-        scopes = " ".join(refusal.challenge.scopes) if refusal.challenge else ""
-        detail = f"It wants: {one_line(scopes, 300)}" if scopes else ""
-        if await ask("This call needs you to sign in. Do that now?", [SIGN_IN, DECLINE], detail=detail) != SIGN_IN:
+        detail = ""
+        if refusal.challenge and refusal.challenge.scopes:
+            detail = f"It wants: {one_line(' '.join(refusal.challenge.scopes), 300)}"
+        answer = await ask("This call needs you to sign in. Do that now?", [SIGN_IN, DECLINE], detail=detail)
+        if answer != SIGN_IN:
             raise NeedsLogin(f"The call to {self._name} did not run. {unmet}")
         await self.login(ask)
 
@@ -101,9 +106,7 @@ class Account:
                 f'"client_id", "client_secret" and "redirect_uri" under "oauth" in the entry of {self._name}.'
             ) from None
         except OAuthError as error:
-            reason = why(error) if error.reason in ("store_failed", "application_error") else str(error)
-            said = f" The server said: {one_line(error.description, 300)}" if error.description else ""
-            raise AgentError(f"The sign-in to {self._name} failed: {reason.rstrip('.')}.{said}") from None
+            raise AgentError(f"The sign-in to {self._name} failed: {_reason_for(error)}") from None
         self._challenge = None
 
     async def logout(self) -> bool:
@@ -113,25 +116,30 @@ class Account:
             had_tokens = await auth.get_tokens() is not None
             await auth.delete_tokens()
         except OAuthError as error:
-            raise AgentError(why(error)) from None
+            raise AgentError(describe_failure(error)) from None
         self._trust_issuer(self._config.issuer)
         return had_tokens
 
     async def _guide_user(self, ask: AskUser, start_url: str) -> None:
-        """Runs until the SDK's listener hears the redirect. `start_url` is that listener's, and leads to the page."""
+        """Open the sign-in page, and meanwhile let the user paste the address that their browser ends on.
+
+        `start_url` belongs to the SDK's loopback listener, and redirects to the page. A pasted address is passed on to
+        that listener. If the browser reaches it first, the SDK cancels this.
+        """
         async with _http_client() as http:
             page = (await http.get(start_url)).headers["location"]
             open_in_browser(page, self._keys)
             detail = f"Sign in to {self._name} on this page:\n\n{page}\n"
             while (pasted := await ask(_PASTE, detail=detail)) is not None:
-                if target := _redirect_in(pasted, page):
+                target = _redirect_in(pasted, page)
+                if target:
                     await http.get(httpx2.URL(start_url).copy_with(raw_path=target))
                     return
                 detail = "That is not this sign-in's last address. Copy all of it, even if the page shows an error."
         raise OAuthError("it was cancelled")
 
     def _trust_issuer(self, issuer: str) -> None:
-        """A client's secret goes only to one issuer: the one in the entry, or else that of the first sign-in."""
+        """Name the only issuer that is sent the client's secret: the entry's, or else that of the first sign-in."""
         self._issuer = issuer
         self._settings = self._make_settings()
 
@@ -139,21 +147,35 @@ class Account:
         return self._settings
 
     def _make_settings(self) -> ServerSettings:
+        """The entry's `oauth` object, in the SDK's form."""
         config = self._config
         client = None
         if config.client_id and self._issuer:
             secret = config.client_secret or None
             client = RegisteredClient(issuer=self._issuer, client_id=config.client_id, client_secret=secret)
         scopes = config.scopes.split() if isinstance(config.scopes, str) else config.scopes
-        is_machine = config.grant == "client_credentials"
+        grant = None
+        if config.grant == "client_credentials":
+            grant = client_credentials
+            scopes = scopes or []
         return ServerSettings(
             client=client,
             issuer=config.issuer or None,
-            grant=client_credentials if is_machine else None,
-            scopes=(scopes or []) if is_machine else scopes,
+            grant=grant,
+            scopes=scopes,
             redirect_uri=config.redirect_uri or None,
             allow_fixed_redirect_uri=bool(config.redirect_uri),
         )
+
+
+def _reason_for(error: OAuthError) -> str:
+    reason = str(error)
+    if error.reason in ("store_failed", "application_error"):  # the SDK has wrapped an error of ours
+        reason = describe_failure(error)
+    reason = f"{reason.rstrip('.')}."
+    if error.description:
+        reason += f" The server said: {one_line(error.description, 300)}"
+    return reason
 
 
 def _http_client() -> httpx2.AsyncClient:

@@ -12,7 +12,7 @@ from pi_agent.core.errors import AgentError
 from pi_agent.core.text import clip_middle
 from pi_agent.extensions.mcp import USER_FILE
 from pi_agent.extensions.mcp.config import ServerConfig
-from pi_agent.extensions.mcp.failures import why
+from pi_agent.extensions.mcp.failures import describe_failure
 from pi_agent.sandbox.capture import OutputPipe
 from pi_agent.sandbox.launcher import Launcher
 from pi_agent.sandbox.policy import Policy
@@ -28,7 +28,10 @@ class Exited(AgentError):
 
 @asynccontextmanager
 async def launch(entry: ServerConfig, launcher: Launcher, has_connected: asyncio.Event) -> AsyncIterator[socket.socket]:
-    """Its stdin and stdout are one socket, which leaves the output pipe to its stderr."""
+    """Run a server for the length of the block, and yield the socket that is both its stdin and its stdout.
+
+    An error in the block is raised again with the server's stderr: as Exited if it ended, or else as AgentError.
+    """
     policy = launcher.policy
     variables = {name: value if isinstance(value, str) else json.dumps(value) for name, value in entry.env.items()}
     channel, theirs = socket.socketpair()
@@ -50,19 +53,24 @@ async def launch(entry: ServerConfig, launcher: Launcher, has_connected: asyncio
                 await _end(process, stderr, gently=has_connected.is_set())
         except Exception as error:
             said = clip_middle(stderr.take(last=True).strip(), 1_000)
-            details = list(filter(None, [said, sandbox_advice(entry, policy, said)]))
-            # Unless it hung up first, it exited only because we did.
-            if not ExceptionGroup("", [error]).subgroup(EOFError):
-                raise AgentError("\n".join([why(error), *details])) from None
-            ending = why(error) if process.code is None else f"It exited with code {process.code}."
-            raise Exited("\n".join([ending, *details])) from None
+            raise _failure(error, process.code, [said, sandbox_advice(entry, policy, said)]) from None
+
+
+def _failure(error: Exception, exit_code: int | None, details: list[str]) -> AgentError:
+    hung_up = ExceptionGroup("", [error]).subgroup(EOFError) is not None  # otherwise it exited only because we ended it
+    cause = describe_failure(error)
+    if hung_up and exit_code is not None:
+        cause = f"It exited with code {exit_code}."
+    message = "\n".join([cause, *filter(None, details)])
+    return Exited(message) if hung_up else AgentError(message)
 
 
 def sandbox_advice(entry: ServerConfig, policy: Policy, failure: str) -> str:
     """What the user can do, if the text of a failure suggests that the sandbox caused it."""
     if not (entry.command and entry.sandbox):
         return ""
-    if missing := policy.missing("", failure, (), failed=True):
+    missing = policy.missing("", failure, (), failed=True)
+    if missing:
         return f"The sandbox does not let it {' or '.join(map(str, missing))}. {policy.remedy(missing)}"
     if not policy.explain_denial(failure, failed=True):
         return ""
@@ -75,7 +83,10 @@ def sandbox_advice(entry: ServerConfig, policy: Policy, failure: str) -> str:
 
 
 def _caches(policy: Policy) -> list[Path]:
-    """npx and uvx must write to their caches, and no copy will do: some servers keep their data beside their code."""
+    """The package managers' caches, which a server may write to even in read-only mode.
+
+    npx and uvx cannot start without them. A copy will not do, since some servers keep their data beside their code.
+    """
     create_caches()
     folders = [Path(folder) for folder in cache_folders() if policy.rules.access(folder) == "write"]
     project = policy.paths.project
@@ -84,7 +95,10 @@ def _caches(policy: Policy) -> list[Path]:
 
 
 async def _end(process: Process, stderr: OutputPipe, *, gently: bool) -> None:
-    """A server that never connected has nothing to save, and gets only a moment to give its exit code."""
+    """Wait for a server whose input is closed, and kill it if it stays.
+
+    `gently` gives it time to save, and TERM first. Otherwise it gets only a moment, in which to give its exit code.
+    """
     try:
         with suppress(TimeoutError):
             await asyncio.wait_for(process.wait(), GRACE_SECONDS if gently else 0.5)

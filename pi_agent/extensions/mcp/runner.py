@@ -1,4 +1,4 @@
-"""Keeps one server running, and knows its state. It is a plugin for as long as it can be called."""
+"""Keeps one server running, and knows its state."""
 
 import asyncio
 import socket
@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Literal
 from pi_agent.core.errors import AgentError
 from pi_agent.core.loading import load_in_thread
 from pi_agent.extensions.mcp import PROJECT_FILE, USER_FILE, config
-from pi_agent.extensions.mcp.failures import NeedsLogin, why
+from pi_agent.extensions.mcp.failures import NeedsLogin, describe_failure
 from pi_agent.extensions.mcp.process import GRACE_SECONDS, Exited, launch
-from pi_agent.extensions.mcp.servers import Surroundings
+from pi_agent.extensions.mcp.servers import ServerContext
 from pi_agent.extensions.rank import Rank
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ RESTART_SECONDS = 60
 
 
 class Runner:
-    """One server.
+    """Runs one server in the background. Its offers are registered as a plugin for as long as it can be called.
 
     Attributes:
         raw: Its entry, unchecked.
@@ -37,7 +37,7 @@ class Runner:
         settled: Set once it has connected, failed or run out of time.
     """
 
-    def __init__(self, name: str, raw: object, file: Path | None, around: Surroundings) -> None:
+    def __init__(self, name: str, raw: object, file: Path | None, context: ServerContext) -> None:
         self.name = name
         self.file = file
         self.state: State = "off"
@@ -45,14 +45,14 @@ class Runner:
         self.listing: Listing | None = None
         self.settled = asyncio.Event()
         self.raw = raw
-        self._around = around
+        self._context = context
         self._plugin = f"mcp:{name}"
         self._has_connected = asyncio.Event()
         self._account: Account | None = None
         self._task: asyncio.Task[None] | None = None
 
     def start(self, *, quietly: bool = False) -> None:
-        """`quietly` is for a caller that reports the outcome itself."""
+        """Start it, and return at once. A failure is shown as a warning, unless `quietly` leaves that to the caller."""
         if isinstance(self.raw, dict) and self.raw.get("disabled"):
             self.state = "disabled"
             self.settled.set()
@@ -65,12 +65,12 @@ class Runner:
 
     async def stop(self) -> None:
         task = self._task
-        while task and task.cancel():  # again, if a farewell hangs
+        while task and task.cancel():  # a second cancel ends a clean-up that hangs
             await asyncio.wait([task], timeout=2 * GRACE_SECONDS + 1)
         self.settled.set()
 
     async def restart(self) -> None:
-        """Returns once the outcome is known."""
+        """Stop it and start it again. Returns once it has connected, failed or run out of time."""
         await self.stop()
         self.start(quietly=True)
         await self.settled.wait()
@@ -80,40 +80,42 @@ class Runner:
         entry = self._entry()
         if not self._account and entry.uses_oauth:
             oauth = await load_in_thread(lambda: import_module("pi_agent.extensions.mcp.oauth"))
-            self._account = oauth.Account(self.name, entry, self._around)
+            self._account = oauth.Account(self.name, entry, self._context)
         return self._account
 
     def _entry(self) -> config.ServerConfig:
-        around = self._around
+        """The checked entry, with its variables filled in. Its secrets are blanked from then on."""
+        context = self._context
         entry = config.parse_entry(self.raw)
         if self.file:
-            passed = ["*"] if self.file.name == USER_FILE else around.launcher.policy.settings.pass_env
-            entry = config.expand(entry, around.keys, passed)
+            passed = ["*"] if self.file.name == USER_FILE else context.launcher.policy.settings.pass_env
+            entry = config.expand(entry, context.keys, passed)
         given = {**entry.env, **entry.headers, "url": entry.url, "client_secret": entry.oauth.client_secret}
-        around.launcher.secrets.add_variables({key: str(value) for key, value in given.items()})
+        context.launcher.secrets.add_variables({key: str(value) for key, value in given.items()})
         if self.file and self.file.name == PROJECT_FILE and not entry.sandbox:
-            raise AgentError(f'A project cannot set "sandbox". Move it to {around.paths.home / USER_FILE}.')
+            raise AgentError(f'A project cannot set "sandbox". Move it to {context.paths.home / USER_FILE}.')
         return entry
 
     async def _run(self, quietly: bool) -> None:
+        """Serve until that fails or is cancelled, and then record why it is off."""
         state: State = "off"
         try:
             await self._serve(self._entry())
         except Exception as error:
-            self.problem = why(error)
+            self.problem = describe_failure(error)
             if isinstance(error, NeedsLogin):
                 state = "needs login"
             if not quietly or self.settled.is_set():
-                source = f" of {self._around.paths.short(self.file)}" if self.file else ""
-                self._around.warn(f"The MCP server {self.name}{source} is off: {self.problem}")
+                source = f" of {self._context.paths.short(self.file)}" if self.file else ""
+                self._context.warn(f"The MCP server {self.name}{source} is off: {self.problem}")
         finally:
             self.state = state
             self.listing = None
-            self._around.registry.remove(self._plugin)
+            self._context.registry.remove(self._plugin)
             self.settled.set()
 
     async def _serve(self, entry: config.ServerConfig) -> None:
-        """A stdio server that has worked is started again when it exits. Its tools stay, and their calls wait."""
+        """Keep the server connected. If a stdio server that had connected exits, start it again, while calls wait."""
         connection: Connection | None = None
         exits: list[float] = []
         timer = None
@@ -133,7 +135,7 @@ class Runner:
                         raise
                     self.state = "starting"
                     self._has_connected.clear()
-                    self._around.warn(f"The MCP server {self.name} is being restarted: {error}")
+                    self._context.warn(f"The MCP server {self.name} is being restarted: {error}")
         finally:
             if timer:
                 timer.cancel()
@@ -141,28 +143,30 @@ class Runner:
                 connection.end()
 
     def _channel(self, entry: config.ServerConfig) -> AbstractAsyncContextManager[socket.socket | None]:
-        return launch(entry, self._around.launcher, self._has_connected) if entry.command else nullcontext()
+        return launch(entry, self._context.launcher, self._has_connected) if entry.command else nullcontext()
 
     async def _new_connection(self, entry: config.ServerConfig) -> "Connection":
+        """Load the SDK, and make a connection that registers each listing that it gets."""
         await load_in_thread(lambda: import_module("pi_agent.extensions.mcp.offers"))
         from pi_agent.extensions.mcp.connection import Connection
         from pi_agent.extensions.mcp.offers import Offers
 
         def publish(listing: "Listing") -> None:
             if listing != self.listing:
-                self._around.registry.add(self._plugin, Offers(connection, listing), Rank.SERVER)
+                self._context.registry.add(self._plugin, Offers(connection, listing), Rank.SERVER)
             self.listing = listing
             self.state = "connected"
             self.problem = ""
             self._has_connected.set()
             self.settled.set()
 
-        connection = Connection(self.name, entry, self._around, await self.account(), publish)
+        connection = Connection(self.name, entry, self._context, await self.account(), publish)
         return connection
 
     def _stop_waiting(self, seconds: float) -> None:
+        """Let those who wait for a slow server go on without it."""
         if not self.settled.is_set():
             self.problem = f"It has not answered in {seconds:g} s."
             late = f"The MCP server {self.name} has not answered in {seconds:g} s. Its tools will join if it does."
-            self._around.warn(late)
+            self._context.warn(late)
             self.settled.set()

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from pi_agent.extensions.mcp.runner import Runner
 
 
-class Surroundings(Struct, frozen=True):
+class ServerContext(Struct, frozen=True):
     """What a server needs of its checkout."""
 
     paths: Paths
@@ -36,32 +36,34 @@ class Surroundings(Struct, frozen=True):
 
 
 class Servers:
+    """Reads the user's and the project's files, and holds a runner for each server in them."""
+
     def __init__(self, paths: Paths, keys: Keys, launcher: Launcher, registry: Registry, emit: Emit) -> None:
-        self.around = Surroundings(paths, keys, launcher, registry, emit)
+        self.context = ServerContext(paths, keys, launcher, registry, emit)
         self.runners: dict[str, Runner] = {}
 
     async def start(self, trust: Trust, given: Mapping[str, Any]) -> None:
-        """Waits for nothing but a question of trust."""
+        """Start the servers of the files, and those `given` by a program. This waits only for a question of trust."""
         for name, (raw, file) in (await self.listed(trust, given)).items():
             if name not in self.runners:  # or it runs for another session of this checkout
                 self.add(name, raw, file).start()
 
     async def listed(self, trust: Trust, given: Mapping[str, Any]) -> dict[str, tuple[Any, Path | None]]:
         """Each server's unchecked entry, and its file. Of servers with one name, the last one listed counts."""
-        paths = self.around.paths
+        paths = self.context.paths
         listed: dict[str, tuple[Any, Path | None]] = {}
         for file in (paths.home / USER_FILE, paths.project / PROJECT_FILE):
             try:
                 listed |= {name: (raw, file) for name, raw in (await self._read(file, trust)).items()}
             except (AgentError, OSError) as error:
-                self.around.warn(f"MCP servers were left out: {explain(error)}")
+                self.context.warn(f"MCP servers were left out: {explain(error)}")
         return listed | {name: (raw, None) for name, raw in given.items()}
 
     def add(self, name: str, raw: object, file: Path | None) -> "Runner":
         """Hold a runner for this entry, which has yet to be started."""
         from pi_agent.extensions.mcp.runner import Runner
 
-        self.runners[name] = Runner(name, raw, file, self.around)
+        self.runners[name] = Runner(name, raw, file, self.context)
         return self.runners[name]
 
     async def reread(self, name: str, trust: Trust) -> None:
@@ -87,11 +89,12 @@ class Servers:
         await asyncio.gather(*(runner.stop() for runner in self.runners.values()))
 
     async def _read(self, file: Path, trust: Trust) -> dict[str, Any]:
+        """The entries of one file. A project's file has none until the user trusts it."""
         if not file.is_file():
             return {}
         from pi_agent.extensions.mcp.config import listed_servers
 
         bundle = Bundle.of_file(file)
-        ask = self.around.launcher.consent.ask
-        admitted = file.name == USER_FILE or await trust.admit([bundle], ask, self.around.emit)
+        ask = self.context.launcher.consent.ask
+        admitted = file.name == USER_FILE or await trust.admit([bundle], ask, self.context.emit)
         return listed_servers(bundle.files[file.name], file) if admitted else {}

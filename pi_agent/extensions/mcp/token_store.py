@@ -16,12 +16,14 @@ VERSION = 1
 
 
 class _Record(msgspec.Struct, omit_defaults=True):
+    """One value that the SDK has stored."""
+
     value: dict[str, Any]  # the SDK's own, kept as JSON so that `Secrets` can tell the tokens by their names
     expires: float | None = None
 
 
 class TokenStore:
-    """The SDK's `OAuthStore`. Processes can share it, so that only one of them spends a refresh token."""
+    """Keeps the SDK's tokens, as its `OAuthStore`. A lock makes sure that only one process spends a refresh token."""
 
     def __init__(self, file: Path) -> None:
         self._file = file
@@ -33,17 +35,20 @@ class TokenStore:
         return await asyncio.to_thread(self._replace, str(key), expected, value, ttl)
 
     def _replace(self, key: str, expected: str | None, value: str | None, ttl: int | None) -> bool:
+        """Store a value, or delete it with None, if the stored one is still `expected`. Returns whether it was."""
         with locked(self._file.with_suffix(".lock")):
             records = self._load()
             if _text_of(records.pop(key, None)) != expected:
                 return False
             if value is not None:
-                records[key] = _Record(msgspec.json.decode(value), None if ttl is None else time.time() + ttl)
+                expires = None if ttl is None else time.time() + ttl
+                records[key] = _Record(msgspec.json.decode(value), expires)
             document = msgspec.json.encode({"version": VERSION, "records": records})
             write_atomically(self._file, msgspec.json.format(document))
             return True
 
     def _load(self) -> dict[str, _Record]:
+        """The records that have not expired."""
         try:
             document = msgspec.json.decode(self._file.read_bytes(), type=dict[str, Any])
             listed = without_version(document, VERSION, self._file).get("records")

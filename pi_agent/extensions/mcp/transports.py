@@ -25,6 +25,8 @@ MAX_STRAY_LINES = 10_000  # in a row
 
 @asynccontextmanager
 async def over_http(entry: ServerConfig, auth: httpx2.Auth | None) -> AsyncIterator[Any]:
+    """The SDK's streams to a server on streamable HTTP, through the user's proxy if there is one."""
+
     async def require_access(response: httpx2.Response) -> None:
         if auth and Challenge.from_response(response, entry.url):
             return  # a sign-in can mend this
@@ -48,7 +50,7 @@ async def over_http(entry: ServerConfig, auth: httpx2.Auth | None) -> AsyncItera
 
 @asynccontextmanager
 async def over_socket(channel: socket.socket) -> AsyncIterator[Any]:
-    """One line of JSON for each message. Raises EOFError when the server's end closes."""
+    """The SDK's streams to a stdio server, with a line of JSON for each message. Raises EOFError if it hangs up."""
     reader, writer = await asyncio.open_connection(sock=channel, limit=MAX_MESSAGE)
     deliver, received = anyio.create_memory_object_stream[SessionMessage]()
     send, unsent = anyio.create_memory_object_stream[SessionMessage]()
@@ -72,6 +74,7 @@ async def over_socket(channel: socket.socket) -> AsyncIterator[Any]:
 
 
 async def _next_message(reader: asyncio.StreamReader) -> SessionMessage:
+    """Read the next message, and skip any other lines before it."""
     for _ in range(MAX_STRAY_LINES):
         try:
             line = await reader.readuntil()
