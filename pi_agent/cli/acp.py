@@ -1,4 +1,4 @@
-"""`pi-agent acp`."""
+"""`pi-agent acp`: serves an editor, or stores a key for it."""
 
 import os
 import stat
@@ -19,7 +19,7 @@ def acp(login: bool, **options: Any) -> None:
     if login:
         _log_in(options)
         return
-    if not all(stat.S_IFMT(os.fstat(stream).st_mode) in (stat.S_IFIFO, stat.S_IFSOCK) for stream in (0, 1)):
+    if not (_is_pipe(0) and _is_pipe(1)):
         raise click.UsageError("stdin and stdout must be pipes. Name this command as an agent in your editor.")
     from pi_agent.cli.running import run
     from pi_agent.frontends.acp.server import serve
@@ -27,8 +27,13 @@ def acp(login: bool, **options: Any) -> None:
     run(serve({**options}))  # type: ignore[typeddict-item]
 
 
+def _is_pipe(descriptor: int) -> bool:
+    mode = os.fstat(descriptor).st_mode
+    return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
+
+
 def _log_in(options: Any) -> None:
-    """An editor runs this in a terminal, and takes any exit status but 0 for a failure."""
+    """Ask for a key and store it. An editor runs this in a terminal, and takes any exit status but 0 for a failure."""
     from pi_agent.cli.running import run
     from pi_agent.config.keys import is_well_formed
     from pi_agent.frontends.acp import auth

@@ -31,16 +31,24 @@ def doctor(trust: bool, live: bool, model: str | None) -> int:
 
     async def report() -> int:
         failed = False
-        async for verdict, topic, text in _examine(trust, live, model):
-            mark = click.style(f"{verdict:<5}", fg=None if os.environ.get("NO_COLOR") else _COLOURS[verdict])
-            click.echo(f"{mark}{topic:<10}" + printable(text).replace("\n", "\n" + " " * 15))
-            failed |= verdict == "FAIL"
+        async for finding in _examine(trust, live, model):
+            _print(finding)
+            failed |= finding.verdict == "FAIL"
         return int(failed)
 
     return run(report())
 
 
+def _print(finding: Finding) -> None:
+    """Print the verdict, the topic and the text in three columns."""
+    colour = None if os.environ.get("NO_COLOR") else _COLOURS[finding.verdict]
+    mark = click.style(f"{finding.verdict:<5}", fg=colour)
+    text = printable(finding.text).replace("\n", "\n" + " " * 15)
+    click.echo(f"{mark}{finding.topic:<10}{text}")
+
+
 async def _examine(trust: bool, live: bool, model_name: str | None) -> AsyncIterator[Finding]:
+    """Run the checks in order, and yield each finding as soon as it is known."""
     yield _git()
     heard: list[Event] = []
     async with AsyncExitStack() as exits:
@@ -62,9 +70,10 @@ async def _examine(trust: bool, live: bool, model_name: str | None) -> AsyncIter
             yield finding
         await checkout.servers.start(checkout.project.trust, {})
         await checkout.servers.settle()
-        if servers := Counter(item.owner for item in checkout.registry.tools.values() if item.owner.startswith("mcp:")):
-            yield Finding("ok", "mcp", ", ".join(f"{name[4:]} ({count} tools)" for name, count in servers.items()))
-        for text in dict.fromkeys(item.text for item in heard if isinstance(item, Notice) and item.level == "warning"):
+        for finding in _servers(checkout):
+            yield finding
+        warnings = [event.text for event in heard if isinstance(event, Notice) and event.level == "warning"]
+        for text in dict.fromkeys(warnings):
             yield Finding("warn", "notice", text)
         if live and key.verdict != "FAIL":
             from pi_agent.cli.live_check import check_live
@@ -83,6 +92,7 @@ def _git() -> Finding:
 
 
 def _network() -> Finding:
+    """Check the proxy and certificate variables. No connection is made."""
     try:
         proxies = all_proxies()
         variable = certificate_variable()
@@ -90,11 +100,14 @@ def _network() -> Finding:
             trusted_authorities()
     except AgentError as error:
         return Finding("FAIL", "network", str(error))
-    route = f"Through {', '.join(map(str, proxies))}, except to loopback and NO_PROXY." if proxies else "No proxy."
+    route = "No proxy."
+    if proxies:
+        route = f"Through {', '.join(map(str, proxies))}, except to loopback and NO_PROXY."
     return Finding("ok", "network", f"{route} Certificates come from {variable or 'the system'}.")
 
 
 def _key(checkout: Checkout, model_name: str, live: bool) -> Finding:
+    """Check that the model's provider is set up, and that stored keys are private."""
     try:
         model = checkout.host.models.resolve(model_name)
     except AgentError as error:
@@ -113,6 +126,7 @@ def _key(checkout: Checkout, model_name: str, live: bool) -> Finding:
 
 
 async def _sandbox(checkout: Checkout) -> Finding:
+    """Run a command in the sandbox, which tries a write that must be refused."""
     policy = checkout.policy
     probe = checkout.paths.home / f"probe-{os.getpid()}"
     if policy.mode == "full":
@@ -134,11 +148,21 @@ async def _sandbox(checkout: Checkout) -> Finding:
     return Finding("ok", "sandbox", f"{policy.backend} ran a command, and refused its forbidden write.")
 
 
+def _servers(checkout: Checkout) -> Iterator[Finding]:
+    """Name the MCP servers that offer tools. One that has failed gives a warning instead."""
+    owners = Counter(tool.owner for tool in checkout.registry.tools.values() if tool.owner.startswith("mcp:"))
+    servers = [f"{owner.removeprefix('mcp:')} ({count} tools)" for owner, count in owners.items()]
+    if servers:
+        yield Finding("ok", "mcp", ", ".join(servers))
+
+
 def _skills(checkout: Checkout) -> Iterator[Finding]:
     skills = checkout.skills.all
     live = [skill.found.name for skill in skills if skill.status == "live"]
-    if live or not skills:
-        yield Finding("ok", "skills", f"Live: {', '.join(live)}." if live else "None yet.")
+    if live:
+        yield Finding("ok", "skills", f"Live: {', '.join(live)}.")
+    elif not skills:
+        yield Finding("ok", "skills", "None yet.")
     for skill in skills:
         if skill.status == "failed":
             yield Finding("FAIL", "skills", f"{skill.problem}\nMend {skill.found.path}, or ask the agent to.")

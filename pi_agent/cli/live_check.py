@@ -51,7 +51,10 @@ async def check_live(models: Models, model: Model) -> AsyncIterator[Finding]:
 
 
 class _Check:
-    """Each step returns what it found, or raises AgentError. `doubts` holds what worked only in part."""
+    """The conversation, with one method for each step.
+
+    A step returns what it found, or raises AgentError. It adds to `doubts` whatever worked only in part.
+    """
 
     def __init__(self, provider: Provider, model: Model) -> None:
         self.usage = Usage()
@@ -87,6 +90,7 @@ class _Check:
         return f"It was shown a {colour} picture, and said {said[:80]!r}."
 
     def thinking(self) -> str:
+        """Say how the model's thinking fared when later steps sent it back."""
         if "thinking" in self._recovered:
             return "The server refused it, and the check went on without."
         blocks = [block for reply in self._replies[:-1] for block in reply.content]
@@ -95,19 +99,20 @@ class _Check:
         return "The model showed none, so sending it back was not checked."
 
     def _answer(self, *content: Content) -> None:
+        """Give each call of the last reply this result."""
         for call in self._replies[-1].calls:
             self._history.add(ToolResult(call.id, call.name, list(content)))
 
     async def _expect_call(self, tool: ToolSpec) -> None:
         reply = await self._ask()
-        if not any(call.name == tool.name and not call.problem for call in reply.calls):
-            did = [call.name for call in reply.calls] or text_of(reply.content).strip()[:200] or reply.stop
-            raise AgentError(
-                call_as_text(reply, [tool.name]) or f"The model did not call {tool.name}, but gave {did!r}."
-            )
+        if any(call.name == tool.name and not call.problem for call in reply.calls):
+            return
+        instead = [call.name for call in reply.calls] or text_of(reply.content).strip()[:200] or reply.stop
+        as_text = call_as_text(reply, [tool.name])
+        raise AgentError(as_text or f"The model did not call {tool.name}, but gave {instead!r}.")
 
     async def _ask(self) -> Assistant:
-        """Go on without what the server refuses, as a run would."""
+        """Get the next reply. If the server refuses a part of the request, go on without that part, as a run would."""
         request = self._history.request(self._model)
         try:
             reply = await self._provider.complete(request, lambda event: None)

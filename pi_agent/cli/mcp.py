@@ -1,4 +1,4 @@
-"""`pi-agent mcp`."""
+"""`pi-agent mcp`: the shell's commands for MCP servers. The work is done by `extensions/mcp/manager.py`."""
 
 import asyncio
 import json
@@ -47,11 +47,11 @@ class _AddCommand(click.Command):
 @click.option("-H", "--header", multiple=True, metavar="'NAME: VALUE'", help="A header for the URL.")
 @click.option("--project", is_flag=True, help="Add it to this project's .mcp.json, not to your own list.")
 def add(name: str, target: tuple[str, ...], env: tuple[str, ...], header: tuple[str, ...], project: bool) -> None:
-    """List a server. A value may hold ${VAR}, which keeps a secret out of the file."""
+    """Add a server. A value may hold ${VAR}, which keeps a secret out of the file."""
     from pi_agent.extensions.mcp.manager import entry_for
 
     entry = entry_for(list(target))
-    if env if "url" in entry else header:
+    if (env and "url" in entry) or (header and "command" in entry):
         raise click.UsageError("--env is for a command, and --header is for a URL.")
     if env:
         entry["env"] = _pairs(env, "=", "--env")
@@ -72,7 +72,9 @@ def list_servers(as_json: bool, trust: bool) -> None:
 
     async def work(manager: "Manager") -> str:
         await asyncio.gather(*(manager.restart(row["name"]) for row in manager.rows()))
-        return json.dumps(manager.rows(), indent=2) if as_json else manager.overview()
+        if as_json:
+            return json.dumps(manager.rows(), indent=2)
+        return manager.overview()
 
     _manage(work, trust=trust)
 
@@ -102,6 +104,7 @@ def logout(name: str, trust: bool) -> None:
 
 
 def _manage(work: Callable[["Manager"], Awaitable[str]], *, trust: bool = False) -> None:
+    """Do some work on this folder's servers, and print its report."""
     from pi_agent.extensions.mcp.manager import Manager
 
     async def main() -> None:
@@ -114,6 +117,7 @@ def _manage(work: Callable[["Manager"], Awaitable[str]], *, trust: bool = False)
 
 
 def _pairs(items: Sequence[str], separator: str, option: str) -> dict[str, str]:
+    """Split each of an option's values into a name and a value."""
     pairs = {}
     for item in items:
         name, found, value = item.partition(separator)
@@ -124,7 +128,7 @@ def _pairs(items: Sequence[str], separator: str, option: str) -> dict[str, str]:
 
 
 async def _ask(question: str, options: Sequence[str] = (), *, detail: str = "", draft: str = "") -> str | None:
-    """Read a line. At the end of the input it waits on, because the browser may yet answer."""
+    """Ask for a line on stdin. If stdin has ended, this waits until it is cancelled, as the browser may yet answer."""
     click.echo(printable(f"{detail}\n{question}:"))
     loop = asyncio.get_running_loop()
     lines: asyncio.Queue[str] = asyncio.Queue()

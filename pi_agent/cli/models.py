@@ -19,16 +19,25 @@ def models(as_json: bool) -> None:
         click.echo(json.dumps(providers, indent=2))
         return
     table = [["MODEL", "CONTEXT", "$ PER MILLION TOKENS, IN / OUT"]]
-    for provider in (provider for provider in providers if not provider["needs"]):
-        for model in provider["models"]:
-            price = f"{model['input_price']:g} / {model['output_price']:g}" if model["input_price"] is not None else ""
-            table.append([model["name"], f"{model['context']:,}", price or "unknown"])
-        if not provider["models"]:
+    not_set_up = []
+    for provider in providers:
+        if provider["needs"]:
+            not_set_up.append([f"{provider['name']}/", provider["needs"]])
+        elif provider["models"]:
+            table += [_row(model) for model in provider["models"]]
+        else:
             table.append([f"{provider['name']}/ID", "", "(any model that the server has; it was not contacted)"])
     print_table(table)
-    if waiting := [provider for provider in providers if provider["needs"]]:
+    if not_set_up:
         click.echo("\nNot set up:")
-        print_table([[f"{provider['name']}/", provider["needs"]] for provider in waiting])
+        print_table(not_set_up)
+
+
+def _row(model: Json) -> list[str]:
+    price = "unknown"
+    if model["input_price"] is not None:
+        price = f"{model['input_price']:g} / {model['output_price']:g}"
+    return [model["name"], f"{model['context']:,}", price]
 
 
 async def _sources() -> list[ProviderSource]:

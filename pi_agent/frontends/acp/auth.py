@@ -19,6 +19,7 @@ _ADVICE = "`pi-agent acp --login` stores a key."
 
 
 def methods(*, has_terminal: bool) -> list[Any]:
+    """The ways to sign in. Storing a key needs an editor that can open a terminal."""
     login = schema.TerminalAuthMethod(
         id="login", name="Store an API key", description="Paste the key of the model's provider.", args=["--login"]
     )
@@ -31,6 +32,7 @@ def methods(*, has_terminal: bool) -> list[Any]:
 
 
 async def authenticate(options: Options, method_id: str) -> None:
+    """Check that there is a key, without trying it. Raises RequestError."""
     if method_id != _EXISTING_KEY:
         raise RequestError(INVALID, f"There is no method {method_id!r}. {suggest(method_id, [_EXISTING_KEY])}")
     source = await provider(options)
@@ -39,6 +41,7 @@ async def authenticate(options: Options, method_id: str) -> None:
 
 
 async def status(options: Options) -> schema.AuthStatusResponse:
+    """Say whether there is a key, and where it comes from."""
     source = await provider(options)
     variable = source.key_variable
     if not variable:  # a local server, or a cloud whose own library finds the credentials
@@ -64,7 +67,7 @@ async def log_out(options: Options) -> None:
 
 
 def check_failure(agent: Agent, reason: str) -> None:
-    """Have the editor offer to sign in, if a run has failed for want of a good key."""
+    """If a run has failed for want of a good key, raise the error on which an editor offers to sign in."""
     source = agent.providers[agent.model.provider]
     if agent.key_was_rejected or (_lacks_key(source) and source.needs in reason):
         raise RequestError(NEEDS_KEY, f"{reason} {_ADVICE}")

@@ -17,7 +17,7 @@ _AUTO = "auto"  # the model's own effort
 
 
 class Choices:
-    """An editor may choose while the agent's opening still waits for an answer. That is applied once it is open."""
+    """The choices of one session. Those made while its agent is still opening are applied once it is open."""
 
     def __init__(self, options: Options, model: Model, providers: dict[str, ProviderSource]) -> None:
         paths = Paths.find(options["cwd"])
@@ -30,6 +30,7 @@ class Choices:
         self._chosen: set[str] = set()
 
     async def choose(self, option: str, value: str) -> None:
+        """Check a choice, and apply it as soon as there is an agent. Raises AgentError."""
         if option == "mode":
             self.mode = checked_mode(value)
         elif option == "model":
@@ -43,6 +44,7 @@ class Choices:
             await self._apply(option, self._agent)
 
     async def attach(self, agent: Agent) -> None:
+        """Take the agent that has just opened, and apply what was chosen meanwhile."""
         self._agent = agent
         self._providers = agent.providers
         if "mode" not in self._chosen:
@@ -55,7 +57,7 @@ class Choices:
         return schema.SessionModeState(current_mode_id=self.mode, available_modes=modes)
 
     def options(self) -> list[Any]:
-        """The mode is among them, since an editor that knows options ignores `modes`."""
+        """The options to offer. The mode is one too, since an editor that knows options ignores `modes`."""
         model = self._agent.model if self._agent else self._model
         effort = self._agent.effort if self._agent else self._effort
         options = [
@@ -81,7 +83,7 @@ class Choices:
         return [f"{source.name}/{model_id}" for source in ready for model_id in source.model_ids]
 
     def _find_model(self, name: str) -> Model:
-        """A listed id will do alone. With its provider, any id will do, since a local server's are not known."""
+        """Find a model by a listed id, or by PROVIDER/ID with any id, since a local server's are not listed."""
         for source in self._providers.values():
             if name in source.model_ids:
                 return source.describe(name)

@@ -15,7 +15,7 @@ def is_checklist(markdown: str) -> bool:
 
 
 class Plan:
-    """An editor has one plan, which each update replaces. So it holds the items of every checklist."""
+    """The items of all checklists together, since an editor has only one plan, which each update replaces."""
 
     def __init__(self) -> None:
         self.checklists: dict[str, str] = {}  # by the panel's id
@@ -26,7 +26,7 @@ class Plan:
 
 
 def _entries(checklist: str) -> list[schema.PlanEntry]:
-    """An item runs until the next one, so it may have several lines."""
+    """The items of a checklist. Each runs until the next, so it may have several lines."""
     parts = _ITEM.split(well_formed(printable(checklist)))
     marks = parts[1::2]
     texts = parts[2::2]

@@ -21,11 +21,11 @@ TITLE_LENGTH = 200
 
 
 def page(cwd: str | None, cursor: str | None) -> schema.ListSessionsResponse:
-    """Newest first. A session belongs to a whole project, so any folder of that project lists it."""
-    found = sorted(catalog.list_sessions(Paths.find(cwd), everywhere=not cwd), key=_place, reverse=True)
+    """One page of the sessions, newest first: those of the project that holds `cwd`, or all of them."""
+    found = sorted(catalog.list_sessions(Paths.find(cwd), everywhere=not cwd), key=_sort_key, reverse=True)
     if cursor:
         last_shown = _parse_cursor(cursor)
-        found = [summary for summary in found if _place(summary) < last_shown]
+        found = [summary for summary in found if _sort_key(summary) < last_shown]
     shown = found[:PAGE_SIZE]
     listed = [
         schema.SessionInfo(
@@ -41,7 +41,7 @@ def page(cwd: str | None, cursor: str | None) -> schema.ListSessionsResponse:
 
 
 def read_latest(paths: Paths, session_id: str) -> Session:
-    """The editor knows only the id that it began with, though a skill may have moved on to a new session."""
+    """Read a session or, if a skill moved on from it, the newest that followed. The editor knows only the first id."""
     stored = Session.read(catalog.find_session(paths, session_id))
     if stored.successor:
         with suppress(AgentError):  # it got no prompt, or was deleted
@@ -50,7 +50,7 @@ def read_latest(paths: Paths, session_id: str) -> Session:
 
 
 def title_of(session: Session) -> str:
-    """As the list has it: the session's name, or else the start of its first prompt."""
+    """A session's name, or else the start of its first prompt."""
     first_prompt = next(filter(None, map(typed_text, session.entries.values())), "")
     return session.name or one_line(first_prompt, TITLE_LENGTH)
 
@@ -64,13 +64,14 @@ def rename(session_id: str, title: str) -> None:
 
 
 def delete(session_id: str) -> None:
-    """One that is already gone is no error."""
-    if path := _file_of(session_id):
+    """Delete a session. It is no error if it is gone already."""
+    path = _file_of(session_id)
+    if path:
         catalog.delete_session(Paths.find(), path)
 
 
 def _file_of(session_id: str) -> Path | None:
-    """Only a whole id counts. A prefix, a name or a path could lead to a session that the editor never meant."""
+    """Find a session's file by its whole id. A prefix, a name or a path could lead to one that was never meant."""
     everything = catalog.list_sessions(Paths.find(), everywhere=True)
     files = [summary.path for summary in everything if summary.id == session_id]
     if len(files) > 1:
@@ -78,8 +79,8 @@ def _file_of(session_id: str) -> Path | None:
     return Path(files[0]) if files else None
 
 
-def _place(summary: catalog.Summary) -> tuple[float, str]:
-    """A cursor holds this and not a count, so that a deletion between two pages skips nothing."""
+def _sort_key(summary: catalog.Summary) -> tuple[float, str]:
+    """A session's place in the list. A cursor holds this, not a count, so a deletion between pages skips nothing."""
     return summary.modified, summary.id
 
 
