@@ -45,7 +45,7 @@ def test_sign_in_use_refresh_and_sign_out(url, pi, server, paths, project):
 
     (project / "expire").touch()
     server.script([call("mcp__hosted__inspect"), call("read", path=str(file)), call("bash", command=f"cat {file}")])
-    assert pi("-p", "Go").stderr == ""
+    assert pi("-p", "Go").stderr.count("pi-agent: Refused: ") == 2  # both tries to read the tokens
     facts, read, shell = server.results()
     assert json.loads(facts.text)["headers"]["authorization"] == "Bearer [key removed]"
     assert url.removesuffix("/mcp").removeprefix("http://") in facts.text

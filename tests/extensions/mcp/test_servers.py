@@ -259,7 +259,9 @@ def test_uvx_works_in_the_sandbox_and_read_only_mode_heeds_the_hint(mode, pi, se
     entry = {"command": uv.find_uv_bin(), "args": [*uvx, sys.executable, *STDIO["args"]], "env": index}
     configure(paths.home / "mcp.json", test=STDIO | entry)
     server.script([call("mcp__test__echo", text="Hello"), call("mcp__test__inspect")], "Done.")
-    assert pi("-p", "Go", "--permissions", mode).stderr == ""
+    done = pi("-p", "Go", "--permissions", mode)
+    assert ("Refused: mcp__test__inspect" in done.stderr) == (mode == "read-only")
+    assert "The MCP server" not in done.stderr
     assert [result.is_error for result in server.results()] == [False, mode == "read-only"]
 
 
