@@ -98,11 +98,11 @@ def clip_middle(text: str, limit: int, marker: str = "\n[…]\n") -> str:
 
 
 def unified_diff(before: str, after: str, name: str) -> str:
-    from difflib import unified_diff
+    from pi_agent.core.diffs import diff_lines
 
     # Not splitlines(), which also cuts at U+2028 and form feeds.
     old, new = (text.removesuffix("\n").split("\n") if text else [] for text in (before, after))
-    return "\n".join(unified_diff(old, new, name, name, lineterm=""))
+    return "\n".join(diff_lines(old, new, name))
 
 
 def fenced(text: str, syntax: str = "") -> str:
