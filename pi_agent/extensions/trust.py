@@ -23,32 +23,42 @@ VERSION = 1
 
 @dataclass
 class _Record:
-    """What the user said in one folder."""
+    """What the user has approved or declined in one folder."""
 
     always: bool = False
-    born: int | None = None  # the birth time of the folder that `always` was said of, which no copy has
+    born: int | None = None  # the birth time of the trusted folder, which tells it from a copy
     files: set[str] = field(default_factory=set)  # the fingerprints of all approved content
     latest: dict[str, str] = field(default_factory=dict)  # by name, the digest to show a change against
     declined: set[str] = field(default_factory=set)
-    with_credentials: set[str] = field(default_factory=set)  # the digests that the user let use an account
+    with_credentials: set[str] = field(default_factory=set)  # the digests that may use an account's credential
 
 
 class Trust:
-    """Approvals of content hold in all of a project's worktrees. Trust in a folder holds in that folder alone."""
+    """Says what is approved, and records the user's answers.
+
+    An approval of content holds in all of a project's worktrees. Trust in a folder holds in that folder alone.
+
+    Attributes:
+        for_this_run: The user gave --trust.
+        unattended: Nobody is present, so only the user's approval of the exact content counts.
+        pass_env: The credentials that the user has opened to all tools.
+        at_start: The digests that the run began with, once they are known.
+    """
 
     def __init__(self, paths: Paths, *, for_this_run: bool = False, unattended: bool = False) -> None:
-        self.unattended = unattended  # then only the user's approval of the very content counts
+        self.for_this_run = for_this_run
+        self.unattended = unattended
+        self.pass_env: Sequence[str] = ()
+        self.at_start: set[str] | None = None
         self._paths = paths
         self._file, *self._relatives_files = _record_files(paths)
-        self.for_this_run = for_this_run
-        self.pass_env: Sequence[str] = ()  # credentials that the user has opened to all tools
-        self.at_start: set[str] | None = None  # the digests that the run began with, once they are known
         self._own = _Record()
-        self._record = _Record()  # with the approvals that were given in the other worktrees
+        self._merged = _Record()  # with the approvals that were given in the other worktrees
         self._stored: list[bytes] = []
         self.reload()
 
     def reload(self) -> None:
+        """Read the records again, if any has changed."""
         files = [file for file in (*self._relatives_files, self._file) if file.exists()]
         stored = [file.read_bytes() for file in files]
         if stored == self._stored:
@@ -56,55 +66,64 @@ class Trust:
         records = {file: _load(file) for file in files}
         self._own = records.get(self._file, _Record())
         self._own.always = self._own.always and self._is_the_trusted_folder(self._own)
-        self._record = _Record(self._own.always)
+        self._merged = _Record(self._own.always)
         for record in records.values():
-            self._record.files |= record.files
-            self._record.latest |= record.latest
-            self._record.declined |= record.declined
-            self._record.with_credentials |= record.with_credentials
+            self._merged.files |= record.files
+            self._merged.latest |= record.latest
+            self._merged.declined |= record.declined
+            self._merged.with_credentials |= record.with_credentials
         self._stored = stored
 
     def _is_the_trusted_folder(self, record: _Record) -> bool:
-        """A record that names no birth time can only be about a folder that is older than itself."""
+        """Whether the record is about this folder, and not about an earlier one at the same path."""
         born = self._paths.identity.seen.birth.time
-        if record.born is None:
+        if record.born is None:  # then the folder must at least be older than the record
             return born <= self._file.stat().st_mtime_ns
         return born == record.born
 
     @property
     def always(self) -> bool:
-        return self._record.always and not self.unattended
+        return self._merged.always and not self.unattended
 
     def covers(self, bundle: Bundle) -> bool:
-        return (self.for_this_run or self.always or not self.unapproved(bundle)) and not self.awaits_yes(bundle)
+        """Whether this content may run."""
+        is_trusted = self.for_this_run or self.always or not self.unapproved(bundle)
+        return is_trusted and not self.awaits_yes(bundle)
 
     def awaits_yes(self, bundle: Bundle) -> bool:
-        """Whether it declares an account's credential, and the user has not agreed to this very version.
+        """Whether it declares an account's credential, and the user has yet to agree to this exact version.
 
-        Neither authorship nor a trusted folder stands in for that. --trust does, for what was there at the start.
+        That is needed even if the agent wrote it, or the folder is trusted. --trust covers what was there at the start.
         """
-        if not credentials_of(bundle, self.pass_env) or bundle.digest in self._record.with_credentials:
+        if not credentials_of(bundle, self.pass_env) or bundle.digest in self._merged.with_credentials:
             return False
         return not (self.for_this_run and (self.at_start is None or bundle.digest in self.at_start))
 
     def unapproved(self, bundle: Bundle) -> list[str]:
-        return [name for name, fingerprint in bundle.code.items() if fingerprint not in self._record.files]
+        """The names of its files that are code, and are not approved."""
+        return [name for name, fingerprint in bundle.code.items() if fingerprint not in self._merged.files]
 
     def last_approved(self, name: str) -> Bundle:
-        digest = self._record.latest.get(name)
+        """The version of this name that was approved last. It has no files if there is none."""
+        digest = self._merged.latest.get(name)
         return Bundle.of_snapshot(name, self._paths.snapshots / digest) if digest else Bundle(name, {})
 
     def approve(self, bundle: Bundle, only: Iterable[str] | None = None) -> None:
-        """Approve all of its files, as the user does, or `only` these."""
+        """Approve all of its files and its credentials, as the user does, or `only` these files."""
         with self._editing():
-            approved = {bundle.code[name] for name in (bundle.code if only is None else only)}
-            self._own.files |= approved
-            self._record.files |= approved
-            if only is None and credentials_of(bundle):
+            self._add_approval(bundle, only)
+
+    def _add_approval(self, bundle: Bundle, only: Iterable[str] | None = None) -> None:
+        if only is None:
+            only = bundle.code
+            if credentials_of(bundle):
                 self._own.with_credentials.add(bundle.digest)
-            if not self.unapproved(bundle):
-                bundle.snapshot(self._paths.snapshots)
-                self._own.latest[bundle.name] = bundle.digest
+        fingerprints = {bundle.code[name] for name in only}
+        self._own.files |= fingerprints
+        self._merged.files |= fingerprints
+        if not self.unapproved(bundle):
+            bundle.snapshot(self._paths.snapshots)
+            self._own.latest[bundle.name] = bundle.digest
 
     def approve_folder(self, always: bool = True) -> None:
         with self._editing():
@@ -112,14 +131,15 @@ class Trust:
 
     @staticmethod
     def revoke(paths: Paths) -> None:
-        """In every worktree. It reads no record, so it also clears one that is damaged."""
+        """Withdraw all approvals, in every worktree. It reads no record, so it also clears a damaged one."""
         for file in _record_files(paths):
             file.unlink(missing_ok=True)
 
     def propose(self, bundle: Bundle) -> Proposal:
         """Its code, set against the version that was last approved."""
         before = self.last_approved(bundle.name)
-        summary = [f"{bundle.name}{requests}"] if (requests := requests_of(bundle)) else []
+        requests = requests_of(bundle)
+        summary = [f"{bundle.name}{requests}"] if requests else []
         return Proposal(before.only(before.code), bundle.only(bundle.code), summary, [bundle])
 
     def review(self, bundles: list[Bundle]) -> Question:
@@ -127,32 +147,35 @@ class Trust:
 
     async def admit(self, bundles: list[Bundle], ask: Ask | None, emit: Emit) -> list[Bundle]:
         """Return those that may run, after one question about any that the user has not yet judged."""
-        unjudged = [item for item in bundles if not self.covers(item) and item.digest not in self._record.declined]
+        unjudged = [item for item in bundles if not self.covers(item) and item.digest not in self._merged.declined]
         if unjudged and ask:
             self.answer(unjudged, await ask(self.review(unjudged)))
-        if skipped := [bundle.name for bundle in bundles if not self.covers(bundle)]:
+        skipped = [bundle.name for bundle in bundles if not self.covers(bundle)]
+        if skipped:
             advice = "Review with `pi-agent trust`, or load for one run with --trust."
-            if wanted := sorted({name for item in bundles if self.awaits_yes(item) for name in credentials_of(item)}):
+            wanted = sorted({name for item in bundles if self.awaits_yes(item) for name in credentials_of(item)})
+            if wanted:
                 advice = f"Only you can let a skill use {', '.join(wanted)}: run `pi-agent trust`, or add --pass-env."
             emit(Notice(f"Skipped, not trusted: {', '.join(skipped)}. {advice}", "warning"))
         return [bundle for bundle in bundles if self.covers(bundle)]
 
     def answer(self, bundles: list[Bundle], choice: str | None) -> None:
-        """Record the user's answer to `review`."""
-        if choice == ALWAYS_TRUST:
-            self.approve_folder()
-            for bundle in filter(self.awaits_yes, bundles):
-                self.approve(bundle)
-        elif choice == APPROVE:
-            for bundle in bundles:
-                self.approve(bundle)
-        elif choice == SKIP:
-            with self._editing():
+        """Record the user's answer to `review`. The record is written once, however many bundles there are."""
+        if choice not in (ALWAYS_TRUST, APPROVE, SKIP):
+            return
+        with self._editing():
+            if choice == SKIP:
                 self._own.declined |= {bundle.digest for bundle in bundles}
+                return
+            if choice == ALWAYS_TRUST:
+                self._own.always = True
+                bundles = [bundle for bundle in bundles if self.awaits_yes(bundle)]
+            for bundle in bundles:
+                self._add_approval(bundle)
 
     @contextmanager
     def _editing(self) -> Iterator[None]:
-        """Under a lock, since another agent in this project may be approving something too."""
+        """Save what the block changes in this folder's record. A lock keeps other agents out meanwhile."""
         self._file.parent.mkdir(exist_ok=True)
         with locked(self._file.with_suffix(".lock")):
             self.reload()
@@ -164,7 +187,7 @@ class Trust:
 
 
 def _record_files(paths: Paths) -> list[Path]:
-    """This folder's comes first."""
+    """The trust records of all of the project's folders. This folder's comes first."""
     return [paths.home / "trust" / f"{folder.key}.toml" for folder in (paths.identity, *paths.relatives())]
 
 
@@ -185,10 +208,14 @@ def credentials_of(bundle: Bundle, passed: Sequence[str] = ()) -> list[str]:
 
 
 def requests_of(bundle: Bundle) -> str:
+    """What a skill asks for, as the end of a sentence for the user: "; installs humanize". Empty if nothing."""
     try:
         needs = bundle.needs()
     except AgentError:
         return ""  # it cannot load, and loading says why
-    requests = {"installs": needs.dependencies, "reads the variables": needs.env}
-    requests["can act on your accounts with"] = tuple(credentials_of(bundle))
+    requests = {
+        "installs": needs.dependencies,
+        "reads the variables": needs.env,
+        "can act on your accounts with": credentials_of(bundle),
+    }
     return "".join(f"; {verb} {', '.join(items)}" for verb, items in requests.items() if items)
