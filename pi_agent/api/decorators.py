@@ -13,6 +13,8 @@ hookimpl = pluggy.HookimplMarker("pi_agent")
 
 
 class ToolOptions(Struct, frozen=True):
+    """The options of `@tool`."""
+
     name: str | None = None
     description: str | None = None
     read_only: bool = False
@@ -93,7 +95,7 @@ def command(function: F | None = None, /, *, name: str | None = None) -> F | Cal
 
 
 def _marker(kind: str, options: object, function: F | None) -> F | Callable[[F], F]:
-    """Serve a decorator that is written either with brackets or without."""
+    """Mark a function as a tool or a command. With no function, as in `@tool(...)`, return a decorator that does."""
 
     def mark(target: F) -> F:
         target.__dict__[f"pi_agent_{kind}"] = options

@@ -47,6 +47,7 @@ class Function:
 
     @cached_property
     def model(self) -> type[pydantic.BaseModel]:
+        """The pydantic model of its parameters."""
         import pydantic
 
         fields: dict[str, Any] = {}
@@ -60,12 +61,14 @@ class Function:
 
     @cached_property
     def spec(self) -> ToolSpec:
+        """What the model is told of the tool."""
         schema = self.model.model_json_schema()
         for table in (schema, *schema.get("$defs", {}).values()):
             for part in (table, *table.get("properties", {}).values()):
                 part.pop("title", None)  # titles repeat the names, and cost tokens in every request
         for name, field in schema["properties"].items():
-            if note := self.documented.get(name) or _annotated_text(self.hints.get(name)):
+            note = self.documented.get(name) or _annotated_text(self.hints.get(name))
+            if note:
                 field.setdefault("description", note)
         return ToolSpec(self.name, self.options.description or self.description or self.name, schema)
 
@@ -79,7 +82,7 @@ class Function:
         return self._parse(arguments).model_dump(mode="json", by_alias=True, warnings=False, fallback=str)
 
     def _parse(self, arguments: Json) -> pydantic.BaseModel:
-        """Forgives the slips that can mean only one thing."""
+        """Validate the model's arguments. If that fails, mend the slips that can mean only one thing, and try again."""
         import pydantic
 
         try:
@@ -95,6 +98,7 @@ class Function:
         return dict.fromkeys(list(self.parameters)[:1], text)
 
     def _mend(self, arguments: Json, error: pydantic.ValidationError) -> Json:
+        """Mend three slips: null for a parameter with a default, JSON given as text, and one item for a list."""
         mended = copy.copy(arguments)
         for problem in error.errors():
             name, *deeper = problem["loc"]
@@ -123,9 +127,11 @@ def _read_docstring(docstring: str) -> tuple[str, dict[str, str]]:
     import docstring_parser
 
     parsed = docstring_parser.parse(docstring)
-    returns = f"\nReturns: {parsed.returns.description}" if parsed.returns and parsed.returns.description else ""
+    description = docstring[: heading.start()].strip()
+    if parsed.returns and parsed.returns.description:
+        description += f"\nReturns: {parsed.returns.description}"
     notes = {item.arg_name: " ".join(item.description.split()) for item in parsed.params if item.description}
-    return docstring[: heading.start()].strip() + returns, notes
+    return description, notes
 
 
 def _annotated_text(hint: object) -> str:
@@ -133,26 +139,30 @@ def _annotated_text(hint: object) -> str:
 
 
 async def resolved(result: Any) -> object:
-    """What an `async def` came to, whether it returns or yields."""
+    """Await a function's result if it is `async`. The items of an async generator come as a list."""
     if inspect.isasyncgen(result):
         return [item async for item in result]
     return await result if inspect.isawaitable(result) else result
 
 
 def to_command_result(value: object) -> CommandResult:
-    """What a command gives back."""
-    return value if value is None or isinstance(value, Prompt | Draft) else str(value)
+    """Turn what a command returned into its result. Anything unexpected becomes text."""
+    if value is None or isinstance(value, Prompt | Draft):
+        return value
+    return str(value)
 
 
 def to_output(value: object) -> Output:
-    """A string or a picture goes to the model as it is, and anything else as JSON."""
+    """Turn what a tool returned into its output. A string or a picture stays as it is, and anything else is JSON."""
     if isinstance(value, Output):
         return value
-    has_image = isinstance(value, list | tuple) and any(isinstance(item, Image) for item in value)
-    return Output([_to_content(item) for item in (value if has_image else [value])])  # type: ignore[attr-defined]
+    if isinstance(value, list | tuple) and any(isinstance(item, Image) for item in value):
+        return Output([_to_content(item) for item in value])
+    return Output([_to_content(value)])
 
 
 def _to_content(value: object) -> Content:
+    """One value as a block of a tool's output."""
     if isinstance(value, Image):
         return value
     if isinstance(value, str):

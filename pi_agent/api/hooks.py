@@ -29,7 +29,7 @@ class HookSpec:
     """A hook's declaration.
 
     Attributes:
-        combine: What the answers of several plugins come to.
+        combine: How the answers of several plugins are combined.
             register: The hook is asked once, as the plugin loads.
             channel: `pi-agent serve` asks one channel, outside any session, and so with no context.
             observe: There are no answers.
@@ -53,8 +53,10 @@ class HookSpec:
     opt_in: str = ""
 
     def usable(self, answer: Any) -> Any:
-        """An implementation's answer, or None if it has none. Raises AgentError for one that would be ignored."""
-        if answer is None or answer is False or (not answer and self.combine != "chain"):
+        """Check an implementation's answer. Returns None if it gave none, and raises AgentError for a wrong one."""
+        if answer is None or answer is False:
+            return None
+        if not answer and self.combine != "chain":  # in a chain, an empty text or list is an answer
             return None
         try:
             return msgspec.convert(answer, self.function.__annotations__["return"])
@@ -91,6 +93,8 @@ def hook(combine: Any, **rules: Any) -> Callable[[F], F]:
 
 
 class Hooks:
+    """The hooks that a plugin may implement. The first line of each docstring is also shown in error messages."""
+
     @hook("register")
     def register_tools(self) -> list[Any] | None:
         """Return functions to offer as tools. `@tool` is shorthand for this."""

@@ -28,6 +28,7 @@ def connect_public(host: str, port: int, timeout: float) -> socket.socket:
 
 
 def _is_public(text: str) -> bool:
+    """Whether an IP address is on the public internet."""
     address = ip_address(text)
     if isinstance(address, IPv6Address):  # which may be an IPv4 address in disguise
         if address.is_site_local:

@@ -14,7 +14,7 @@ _SAVE_DELAY = 0.05  # seconds, which is long enough for the statement that fetch
 
 
 class StateCopy:
-    """Sends only the keys that changed, so calls that overlap do not undo each other.
+    """Sends the session only the keys that changed, so calls that overlap do not undo each other.
 
     `exchange` stores the changed keys, deletes the removed ones, and returns the session's whole state.
     """
@@ -51,6 +51,7 @@ class StateCopy:
             self._save()
 
     def _save(self) -> None:
+        """Send the keys that differ from what the session was last known to hold."""
         if self._as_stored is None:
             return
         encoded = _encode_each(self._values)
@@ -74,6 +75,7 @@ class StateCopy:
 
 
 def _encode_each(values: Json) -> dict[str, bytes]:
+    """Each value as JSON. Raises AgentError for one that cannot be stored."""
     if is_too_deep(values):
         raise AgentError(f"The skill's state is {TOO_DEEP}.")
     try:

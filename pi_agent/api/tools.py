@@ -93,6 +93,8 @@ class Tool:
 
 @dataclass
 class Command:
+    """A slash command. `run` gets the text after its name."""
+
     name: str
     description: str
     run: Callable[[str, Call], Awaitable[CommandResult]]

@@ -4,19 +4,24 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
+from typing import TYPE_CHECKING
 
 import click
 
 from pi_agent.core.events import Question
 from pi_agent.core.text import printable, spelled_out, table
-from pi_agent.engine.checkout import Checkout, open_checkout
 from pi_agent.frontends.stderr import report
+
+if TYPE_CHECKING:
+    from pi_agent.engine.checkout import Checkout
 
 trust_option = click.option("--trust", is_flag=True, help="Load this project's code and settings for this run.")
 
 
-def open_here(*, trust: bool = False, quiet: bool = False) -> AbstractAsyncContextManager[Checkout]:
+def open_here(*, trust: bool = False, quiet: bool = False) -> AbstractAsyncContextManager["Checkout"]:
     """The checkout of the working directory, with no session. Its warnings go to stderr."""
+    from pi_agent.engine.checkout import open_checkout
+
     return open_checkout({"trust": trust, "on_event": None if quiet else report})
 
 

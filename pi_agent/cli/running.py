@@ -1,6 +1,5 @@
 """Runs a command's asynchronous work."""
 
-import asyncio
 import signal
 from collections.abc import Coroutine
 from typing import Any, TypeVar
@@ -10,6 +9,7 @@ T = TypeVar("T")
 
 def run(work: Coroutine[Any, Any, T]) -> T:
     """Being told to end, or losing the terminal, cancels the work as cleanly as Ctrl-C does."""
+    import asyncio
 
     async def cancellable() -> T:
         task = asyncio.ensure_future(work)

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import click
 
@@ -15,8 +15,12 @@ from pi_agent.core.events import Event, Notice, Question, Status
 from pi_agent.core.messages import Json
 from pi_agent.core.text import printable
 from pi_agent.extensions.discovery import Scan, own_roots
-from pi_agent.extensions.skills.manager import SkillManager, listing, row, with_bundled
+from pi_agent.extensions.packs.lock import LOCK_FILE
+from pi_agent.extensions.skills.listing import listing, row, with_bundled
 from pi_agent.frontends.stderr import report, warn
+
+if TYPE_CHECKING:
+    from pi_agent.extensions.skills.manager import SkillManager
 
 T = TypeVar("T")
 
@@ -40,12 +44,15 @@ def list_skills(as_json: bool, trust: bool) -> None:
             checkout.listeners.append(_report_notice)
             return await checkout.skill_manager().rows()
 
+    paths = Paths.find()
     if _is_in_sandbox():
         warn(f"{_UNKNOWABLE} Packs are left out. The user sees it all with /skills.")
         unknown = dict.fromkeys(("calls", "errors", "seconds"))
-        rows = [row(found, "unknown") | unknown for found in Scan(own_roots(Paths.find())).skills]
-    else:
+        rows = [row(found, "unknown") | unknown for found in Scan(own_roots(paths)).skills]
+    elif _may_have_skills(paths):
         rows = run(load())
+    else:
+        rows = []
     rows = with_bundled(rows)
     click.echo(json.dumps(rows, indent=2) if as_json else listing(rows))
 
@@ -95,13 +102,19 @@ COMMANDS = [list_skills, log, diff, rollback, disable, enable]
 
 
 def require_own_shell(instead: str) -> None:
-    """Raise AgentError in one of the agent's commands, where an answer would be wrong."""
+    """Raise AgentError if this runs in the agent's sandbox, which hides the records. `instead` says what to do."""
     if _is_in_sandbox():
         raise AgentError(f"{_UNKNOWABLE} {instead}")
 
 
+def _may_have_skills(paths: Paths) -> bool:
+    """Whether there is anything to load. Importing the loader would otherwise be most of the command's time."""
+    has_packs = any((folder / LOCK_FILE).is_file() for folder in (paths.project, paths.home))
+    return has_packs or bool(Scan(own_roots(paths)).skills)
+
+
 def _is_in_sandbox() -> bool:
-    """The sandbox hides the records, and keeps the home read-only. Under Landlock only an attempt shows that."""
+    """Whether the home is read-only, as the sandbox makes it. Under Landlock only an attempt to write shows that."""
     probe = Paths.find().home / f".probe-{os.urandom(6).hex()}"
     try:
         probe.touch()
@@ -111,7 +124,9 @@ def _is_in_sandbox() -> bool:
     return False
 
 
-def _manage(work: Callable[[SkillManager], Awaitable[T]]) -> T:
+def _manage(work: Callable[["SkillManager"], Awaitable[T]]) -> T:
+    """Do some work with the skill manager of the working directory."""
+
     async def in_checkout() -> T:
         async with open_here(quiet=True) as checkout:
             return await work(checkout.skill_manager())

@@ -13,11 +13,9 @@ from pi_agent.core.messages import Image, text_of
 from pi_agent.core.text import printable
 from pi_agent.extensions.bundle import Bundle
 from pi_agent.extensions.discovery import Found, Root, Scan, own_roots
-from pi_agent.extensions.records.versions import record_key
 from pi_agent.extensions.skills import scaffold
 from pi_agent.extensions.skills.adding import add_skill, create_skill
 from pi_agent.extensions.skills.shipped import SHIPPED_ROOT
-from pi_agent.extensions.workers.runner import SkillRunner
 from pi_agent.frontends.stderr import report, warn
 
 user_option = click.option("--user", is_flag=True, help="In your own folder, which every project loads.")
@@ -67,6 +65,8 @@ def remove(name: str, user: bool) -> None:
 @click.argument("name")
 def promote(name: str) -> None:
     """Move one of the project's skills to your own folder, which every project loads."""
+    from pi_agent.extensions.records.versions import record_key
+
     require_own_shell("Tell the user to run this.")
 
     async def move() -> str:
@@ -79,7 +79,8 @@ def promote(name: str) -> None:
             if found.files and not checkout.skills.vetting.is_trusted(found, Bundle.of_skill(found)):
                 raise AgentError(f"{name} is not trusted as it is now. Review it with `pi-agent trust` first.")
             scaffold.move(found, paths.home / "skills")
-            old, new = (record_key(paths, roots[label], name) for label in ("project", "user"))
+            old = record_key(paths, roots["project"], name)
+            new = record_key(paths, roots["user"], name)
             await checkout.skills.recorder.with_store(lambda store: store.move(old, new))
             return f"Moved {paths.short(found.path)} to {paths.home / 'skills'}. Every project now loads it."
 
@@ -87,7 +88,8 @@ def promote(name: str) -> None:
 
 
 def _find(name: str, roots: list[Root], advice: str = "") -> Found:
-    found = {item.name: item for item in Scan(roots).skills[::-1]}
+    """The first skill of this name. If there is none, the error ends with `advice`."""
+    found = {item.name: item for item in reversed(Scan(roots).skills)}
     if name not in found:
         raise AgentError(f"There is no skill {name!r} here. {suggest(name, list(found))} {advice}".strip())
     return found[name]
@@ -98,6 +100,7 @@ def _find(name: str, roots: list[Root], advice: str = "") -> Found:
 @trust_option
 def test(name: str, trust: bool) -> None:
     """Run a skill's tests, in its own environment."""
+    from pi_agent.extensions.workers.runner import SkillRunner
 
     if not trust:
         require_own_shell("A skill's tests run when it is saved, and that call's result reports them.")
@@ -105,7 +108,8 @@ def test(name: str, trust: bool) -> None:
     async def run_tests() -> str:
         async with open_here(trust=trust) as checkout:
             found = _find(name, [*checkout.skill_roots(), SHIPPED_ROOT])
-            if not (bundle := Bundle.of_skill(found)).tests:
+            bundle = Bundle.of_skill(found)
+            if not bundle.tests:
                 raise AgentError(f"{found.path} has no test_*.py.")
             if not checkout.skills.vetting.is_trusted(found, bundle):
                 raise AgentError(
@@ -125,7 +129,8 @@ def run_tool(tool: str, arguments: str, trust: bool) -> int:
     from pi_agent.engine.agent import Agent
     from pi_agent.providers.wire import parse_call
 
-    if (call := parse_call("", tool, arguments)).problem:
+    call = parse_call("", tool, arguments)
+    if call.problem:
         raise click.UsageError(call.problem)
 
     if not trust:
@@ -135,7 +140,11 @@ def run_tool(tool: str, arguments: str, trust: bool) -> int:
         async with Agent.open(trust=trust, store=False, on_event=report) as agent:
             output = await agent.call_tool(tool, **call.arguments)
         images = [f"[an image, {block.media_type}]" for block in output.content if isinstance(block, Image)]
-        (warn if output.is_error else click.echo)(printable("\n".join([text_of(output.content), *images])))
-        return int(output.is_error)
+        text = printable("\n".join([text_of(output.content), *images]))
+        if output.is_error:
+            warn(text)
+            return 1
+        click.echo(text)
+        return 0
 
     return run(call_tool())

@@ -17,9 +17,9 @@ FILE_DRAFT_SECONDS = 10
 _UNLOCKED_DRAFT_SECONDS = 3_600
 
 
-def read_bytes(path: Path, limit: int | None = None) -> bytes:
+def read_bytes(path: str | Path, limit: int | None = None) -> bytes:
     """A file's content. One of over `limit` bytes is refused by name and size, without being read."""
-    with path.open("rb") as file:
+    with open(path, "rb", buffering=0) as file:
         size = os.fstat(file.fileno()).st_size
         if limit is not None and size > limit:
             raise AgentError(f"{path} has {byte_size(size)}, which is over the limit of {byte_size(limit)}.")

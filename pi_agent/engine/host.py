@@ -1,7 +1,6 @@
 """What lives as long as the process: keys, providers and installed plugins."""
 
 from functools import cached_property
-from importlib.metadata import entry_points
 
 import pluggy
 
@@ -26,6 +25,8 @@ class Host:
 
     @cached_property
     def registry(self) -> Registry:
+        from importlib.metadata import entry_points
+
         from pi_agent.providers.builtin import BuiltinProviders
 
         registry = Registry(self._emit)

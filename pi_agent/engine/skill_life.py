@@ -4,7 +4,7 @@ from pi_agent.core.events import Notice, SkillChanged
 from pi_agent.core.messages import ToolCall, User, text_of
 from pi_agent.engine import unattended
 from pi_agent.engine.scope import Scope
-from pi_agent.extensions.records.versions import Origin
+from pi_agent.extensions.records.entries import Origin
 
 
 async def load_skills(scope: Scope, *, retry: bool = False) -> None:

@@ -18,7 +18,7 @@ class SkillsCommand:
     @command
     async def skills(self, text: str) -> str:
         """List the skills. Also /skills add, log, diff, rollback, disable or enable NAME."""
-        from pi_agent.extensions.skills.manager import listing
+        from pi_agent.extensions.skills.listing import listing
 
         manager = self._scope.live.checkout.skill_manager()
         if text in ("", "list"):

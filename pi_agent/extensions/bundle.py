@@ -52,14 +52,15 @@ class Bundle(Tree):
 
     @classmethod
     def of_skill(cls, found: Found) -> Bundle:
+        """Read a skill's files. Raises AgentError if it is too large, or if a link leads out of it."""
         if len(found.files) > MAX_FILES or sum(stamp[1] for stamp in found.stamps if stamp) > MAX_BYTES:
             raise AgentError(f"A skill may have up to {MAX_FILES:,} files and {MAX_BYTES // 10**6} MB.")
         for path in found.files.values():
             # Snapshots are readable in the sandbox, so a link must not carry a private file into one.
-            is_link = os.path.islink(path) and path != str(found.path)
+            is_link = path != str(found.path) and os.path.islink(path)
             if is_link and not Path(path).resolve().is_relative_to(replace(found, path=found.path.resolve()).folder):
                 raise AgentError(f"{path} is a link that leads out of the skill.")
-        return cls.read(found.key, found.files, lambda name: MAX_MODULE_BYTES if name.endswith(".py") else MAX_BYTES)
+        return cls.read(found.key, found.files, _size_limit)
 
     @classmethod
     def of_file(cls, path: Path) -> Bundle:
@@ -72,7 +73,10 @@ class Bundle(Tree):
 
     @cached_property
     def entry(self) -> str:
-        return "skill.py" if "skill.py" in self.files else min(self.files, key=len, default="")
+        """The module to import: `skill.py`, or the one file that is not a test."""
+        if "skill.py" in self.files:
+            return "skill.py"
+        return min(self.files, key=len, default="")  # a test's name is longer by `test_`
 
     @property
     def tests(self) -> list[str]:
@@ -80,29 +84,33 @@ class Bundle(Tree):
 
     @cached_property
     def code(self) -> dict[str, str]:
-        """A fingerprint for each file but a skill's plain data, which it may write itself.
+        """By name, a fingerprint of each file that needs approval. That is all but plain data, which a skill may write.
 
-        It covers the file's role and not the skill's name, so a renamed skill keeps its approval.
+        A single-file skill counts as `skill.py`, so it keeps its approval when it is renamed.
         """
-        roles = {name: "skill.py" if name == self.entry and name.endswith(".py") else name for name in self.files}
-        code = [name for name in self.files if not self._is_data(name)]
-        return {name: sha256(os.fsencode(roles[name]) + b"\0" + self.files[name]).hexdigest() for name in code}
+        fingerprints = {}
+        for name, data in self.files.items():
+            if not self._is_data(name):
+                role = "skill.py" if name == self.entry and name.endswith(".py") else name
+                fingerprints[name] = sha256(os.fsencode(role) + b"\0" + data).hexdigest()
+        return fingerprints
 
     def _is_data(self, name: str) -> bool:
         return self.entry == "skill.py" and name != "SKILL.md" and bool(_DATA.search(name))
 
     @cached_property
     def digest(self) -> str:
+        """Identifies this version of the code. Data does not count."""
         return sha256(repr(sorted(self.code.items())).encode()).hexdigest()[:32]
 
     @cached_property
     def data_digest(self) -> str:
-        """Of the files that are not code. It is empty if there are none."""
+        """Identifies the files that are not code. It is empty if there are none."""
         hashes = [(name, sha256(self.files[name]).hexdigest()) for name in sorted(self.files.keys() - self.code.keys())]
         return sha256(ascii(hashes).encode()).hexdigest()[:32] if hashes else ""
 
     def runs_by_path(self, name: str) -> bool:
-        """Whether its code names this program, as for `subprocess`. Unlike an import, that misses the snapshot."""
+        """Whether its code names this program, as for `subprocess`. That runs the file on disk, not the snapshot's."""
         is_program = _PROGRAM.search(name) or self.files.get(name, b"").startswith(b"#!")
         if name == self.entry or name not in self.files or not is_program:
             return False
@@ -131,7 +139,9 @@ class Bundle(Tree):
         return f"The `# /// script` header of {self.entry}"
 
     def needs(self) -> Needs:
-        if not (data := self.header):
+        """What its header declares. Raises AgentError if the header is wrong."""
+        data = self.header
+        if not data:
             return Needs()
         source = self._header_name
         ours = validate(dict[str, dict[str, object]], data.get("tool", {}), source).get("pi-agent", {})
@@ -139,7 +149,7 @@ class Bundle(Tree):
         return validate(Needs, declared | {"env": ours.get("env", ())}, source)
 
     def snapshot(self, store: Path) -> Path:
-        """A folder with exactly this code. A new path for each version also rules out stale bytecode."""
+        """A folder in `store` that holds exactly this code. Each version has its own, so no bytecode is ever stale."""
         Claims.of(store.parent).keep(self.digest, self)
         folder = store / self.digest
         if not folder.exists():
@@ -147,8 +157,13 @@ class Bundle(Tree):
             shared.mkdir(parents=True, exist_ok=True)
             with drafted(folder) as draft:
                 for name in self.code:
-                    _store_once(draft / name, self.files[name], 0o555 if name in self.executable else 0o444, shared)
+                    mode = 0o555 if name in self.executable else 0o444
+                    _store_once(draft / name, self.files[name], mode, shared)
         return folder
+
+
+def _size_limit(name: str) -> int:
+    return MAX_MODULE_BYTES if name.endswith(".py") else MAX_BYTES
 
 
 def _store_once(path: Path, data: bytes, mode: int, shared: Path) -> None:
@@ -165,6 +180,7 @@ def _store_once(path: Path, data: bytes, mode: int, shared: Path) -> None:
 
 
 def _imports_pi_agent(source: str) -> bool:
+    """Whether a module imports pi_agent. One that is broken or very long is searched as text."""
     if "pi_agent" not in source:
         return False
     if len(source) <= _MOST_PARSED:

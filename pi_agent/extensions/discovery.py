@@ -12,7 +12,7 @@ MAX_FILES = 1_000
 _OTHER_AGENTS_FOLDERS = (".claude", ".agents")
 _NOT_CONTENT = {"__pycache__", "node_modules"}
 
-Stamp = tuple[int, int, int, int] | None
+Stamp = tuple[int, int, int, int] | None  # a file's inode, size and two times of change; None if it is missing
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,9 @@ class Root:
     """A folder that may hold `skills/` and `prompts/` and, if it is a pack, `agents/`.
 
     Attributes:
+        label: What the user is told of its skills' source, such as "project".
+        trusted: Its code needs no approval.
+        documents_only: It is another agent's folder, whose code is not loaded.
         pins: By skill, its locked dependencies.
         working_copies: By skill, the folder that the model is given in place of the one under `base`.
     """
@@ -35,7 +38,13 @@ class Root:
 
 @dataclass
 class Found:
-    """A candidate skill. `files` is empty if it has no code, and otherwise maps names within it to paths."""
+    """What looks like a skill on disk. None of its files has been read yet.
+
+    Attributes:
+        files: By its name within the skill, each file's path. It is empty if the skill has no code.
+        document: Its SKILL.md, if it has one.
+        stamps: One for each of those files, so that a changed skill compares as different.
+    """
 
     name: str
     path: Path
@@ -85,7 +94,10 @@ def origin_file(base: Path, name: str) -> Path:
 
 
 class Scan:
-    """One look at the disk. It remembers every path that mattered, so `is_stale` costs one stat for each."""
+    """The skills, prompts and roles in some roots, in order of precedence.
+
+    It remembers every path that it looked at, so `is_stale` costs one stat for each.
+    """
 
     def __init__(self, roots: Sequence[Root]) -> None:
         self.skills: list[Found] = []
@@ -114,7 +126,10 @@ class Scan:
         return [path for place in (folder, *subfolders) for path in self._markdown(place)]
 
     def _drop_replaced(self) -> None:
-        """A project cannot replace a skill of the user's own packs, or a clone could switch their guards off."""
+        """Leave out each skill of a pack that the user has made a copy of.
+
+        A project's copy cannot replace a skill of the user's own packs, or a clone could switch their guards off.
+        """
         own: dict[str, list[Root]] = {}
         for found in self.skills:
             if found.root.rank is not Rank.PACK:
@@ -129,24 +144,37 @@ class Scan:
     def _scan_skills(self, root: Root) -> None:
         items = {item.name: item for item in self._list(f"{root.base}/skills")}
         for name in dict.fromkeys(name.removesuffix(".py") for name in items):
-            folder = items.get(name)
-            script = items.get(f"{name}.py")
-            inside = {child.name for child in self._list(folder.path)} if folder and folder.is_dir() else set()
-            path = f"{root.base}/skills/{name}"
-            document = Path(root.working_copies.get(name, path), "SKILL.md") if "SKILL.md" in inside else None
-            files: dict[str, str] = {}
-            if "skill.py" in inside and not root.documents_only:
-                files = self._files(path)
-            elif script and script.is_file() and not name.startswith("test_") and not root.documents_only:
-                path = script.path
-                files = {file: items[file].path for file in (script.name, f"test_{script.name}") if file in items}
-            if document and not files:
+            self._scan_skill(root, name, items)
+
+    def _scan_skill(self, root: Root, name: str, items: dict[str, os.DirEntry[str]]) -> None:
+        """Add the skill of this name, if `items`, the content of `skills/`, has one: as `NAME/`, `NAME.py` or both."""
+        path = f"{root.base}/skills/{name}"
+        inside = set()
+        if name in items and items[name].is_dir():
+            inside = {child.name for child in self._list(path)}
+        document = None
+        if "SKILL.md" in inside:
+            document = Path(root.working_copies.get(name, path), "SKILL.md")
+
+        script = items.get(f"{name}.py")
+        files: dict[str, str] = {}
+        if "skill.py" in inside and not root.documents_only:
+            files = self._files(path)
+        elif script and script.is_file() and not name.startswith("test_") and not root.documents_only:
+            path = script.path
+            files = {file: items[file].path for file in (script.name, f"test_{script.name}") if file in items}
+        if not (files or document):
+            return
+
+        stamps = [self._watch(file) for file in files.values()]
+        if document:
+            stamps.append(self._watch(str(document)))
+            if not files:
                 path = str(document.parent)
-            if files or document:
-                stamps = [self._watch(file) for file in [*files.values(), *([str(document)] if document else [])]]
-                self.skills.append(Found(name, Path(path), root, files, document, stamps))
+        self.skills.append(Found(name, Path(path), root, files, document, stamps))
 
     def _files(self, folder: str) -> dict[str, str]:
+        """The files under a folder, by their names within it. It stops soon after the most that a skill may have."""
         files: dict[str, str] = {}
         pending = [folder]
         while pending and len(files) <= MAX_FILES:
@@ -158,6 +186,7 @@ class Scan:
         return files
 
     def _list(self, folder: str) -> list[os.DirEntry[str]]:
+        """A folder's files and folders, in order of name, without hidden ones and caches."""
         self._watch(folder)
         try:
             with os.scandir(folder) as items:

@@ -14,7 +14,7 @@ from pi_agent.core.messages import Json
 
 
 class Outcome(Struct):
-    """What a hook came to.
+    """The combined result of one call of a hook.
 
     Attributes:
         value: The last answer that counted or, in a chain with none, the argument as it was given.
@@ -49,7 +49,7 @@ class Dispatch(Struct):
     may_fail: Callable[[str], bool] | None = None
 
     async def run(self, hooks: Sequence[Hook]) -> Outcome:
-        """Raises AgentError for a veto, and for a failure that the declaration does not pass over."""
+        """Ask each implementation in turn. Raises AgentError for a veto, or for a failure that stops the action."""
         spec = SPECS[self.name]
         if self.arguments.get(spec.opt_in):
             hooks = [hook for hook in hooks if spec.opt_in in hook.options.parameters]
@@ -59,7 +59,8 @@ class Dispatch(Struct):
             answer = await self._ask(hook, spec, outcome, is_last=hook is hooks[-1])
             if answer is None:
                 continue
-            outcome.value = outcome.answers[hook.owner] = answer
+            outcome.value = answer
+            outcome.answers[hook.owner] = answer
             outcome.owner = hook.owner
             if spec.combine == "first":
                 break
@@ -91,9 +92,11 @@ class Dispatch(Struct):
         return answer
 
     def _arguments_for(self, hook: Hook) -> Json:
-        given = self.arguments | self.own_arguments(hook.owner) if self.own_arguments else self.arguments
-        # Copies, so that a plugin in this process cannot change what is stored, or what the others see.
-        return {name: copy.deepcopy(given[name]) for name in hook.options.parameters if name in given}
+        """Copies, so that a plugin in this process cannot change what is stored, or what the others see."""
+        given = self.arguments
+        if self.own_arguments:
+            given = given | self.own_arguments(hook.owner)
+        return {name: _copy(given[name]) for name in hook.options.parameters if name in given}
 
     async def _checked(self, answer: Any, hook: Hook, spec: HookSpec) -> Any:
         try:
@@ -101,3 +104,14 @@ class Dispatch(Struct):
         except AgentError as error:
             problem = f"Blocked, as {self.name} of {hook.owner} returned {spec.replaces} that do not fit."
             raise AgentError(f"{problem}\n{error}\nThe hook's form is:\n{spec.form}") from None
+
+
+def _copy(value: Any) -> Any:
+    """A deep copy. For JSON data this is several times quicker than `deepcopy`, and every step makes many."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, dict):
+        return {key: _copy(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_copy(item) for item in value]
+    return copy.deepcopy(value)

@@ -42,6 +42,7 @@ def load_plugin(name: str, source: object, rank: Rank) -> Plugin:
 
 
 def as_tool(target: Tool | Callable[..., Any], rank: Rank) -> Tool:
+    """Make a tool of a function. A `Tool` is returned as it is."""
     if isinstance(target, Tool):
         return target
     function = _as_function(target)
@@ -66,7 +67,7 @@ def as_tool(target: Tool | Callable[..., Any], rank: Rank) -> Tool:
 
 
 def _as_function(target: Callable[..., Any]) -> Function:
-    """Each session has its own objects with tools. Their methods are described only once, which is slow."""
+    """Describe a function. That is slow, so a method is described once for all sessions' objects of its class."""
     if not inspect.ismethod(target):
         return Function(target)
     owner: type = type(target.__self__)
@@ -94,11 +95,10 @@ def _as_command(target: Command | Callable[..., Any], rank: Rank) -> Command:
 
 
 def _as_hook(name: str, target: Callable[..., Any], options: HookOptions, rank: Rank) -> Hook:
-    contexts = ["context"] if "context" in options.parameters else []
-    if inspect.iscoroutinefunction(target):
-        in_thread = bool(contexts) and not rank.is_ours
-    else:
-        in_thread = SPECS[name].slow or (bool(contexts) and not rank.is_ours)
+    """Make a hook of a function, which runs on the loop or in a thread as the top of this file says."""
+    contexts = options.contexts
+    is_slow = SPECS[name].slow and not inspect.iscoroutinefunction(target)
+    in_thread = is_slow or (bool(contexts) and not rank.is_ours)
 
     async def run(arguments: Json, call: Call) -> Any:
         return await _run(target, arguments, contexts, call, in_thread=in_thread)
@@ -116,7 +116,9 @@ async def _run_function(function: Function, arguments: Json, call: Call, rank: R
 async def _run(target: Callable[..., Any], arguments: Json, contexts: list[str], call: Call, *, in_thread: bool) -> Any:
     """Call a function. `contexts` names its parameters that take a context."""
     if not contexts:
-        return await resolved(await _in_thread(target, arguments) if in_thread else target(**arguments))
+        if in_thread:
+            return await resolved(await _in_thread(target, arguments))
+        return await resolved(target(**arguments))
     requests = _Requests(call)
     context = Context(call.project, request=requests.send, session_id=call.session_id)
     arguments = arguments | dict.fromkeys(contexts, context)
@@ -137,7 +139,7 @@ async def _run(target: Callable[..., Any], arguments: Json, contexts: list[str],
 
 
 async def _in_thread(target: Callable[..., Any], arguments: Json, then: Callable[[], None] | None = None) -> Any:
-    """With `then`, the function uses a context, so what it awaits runs in the thread too."""
+    """Call a function in a new thread. With `then`, whatever it awaits runs in that thread too, followed by `then`."""
 
     def work() -> Any:
         try:
@@ -150,7 +152,7 @@ async def _in_thread(target: Callable[..., Any], arguments: Json, then: Callable
             raise AgentError(f"{target.__name__} called sys.exit({error.code!r}).") from None
         return result
 
-    # A thread of its own. In a shared pool, callers could hold every thread while their nested calls wait for one.
+    # In a shared pool, callers could hold every thread while their nested calls wait for one.
     own_thread = concurrent.futures.ThreadPoolExecutor(1)
     try:
         return await asyncio.get_running_loop().run_in_executor(own_thread, contextvars.copy_context().run, work)
@@ -167,6 +169,7 @@ class _Requests:
         self._loop_thread = threading.get_ident()
 
     def send(self, method: str, parameters: Json) -> Any:
+        """Carry out a method of the context, and wait for its result."""
         if self._loop.is_closed():
             raise AgentError(CONTEXT_ENDED)
         if threading.get_ident() == self._loop_thread:

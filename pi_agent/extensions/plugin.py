@@ -9,6 +9,8 @@ from pi_agent.extensions.rank import Rank
 
 @dataclass(eq=False)
 class Plugin:
+    """What one source adds to the agent. It marks its tools, commands and hooks with its name, as their `owner`."""
+
     name: str
     rank: Rank
     tools: list[Tool] = field(default_factory=list)

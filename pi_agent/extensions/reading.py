@@ -25,7 +25,7 @@ class Declared(Struct):
 
 
 class HookManager(pluggy.PluginManager):
-    """pluggy's manager. It passes over names such as `__init__`, whose inspection is most of a registration's cost."""
+    """pluggy's manager, made quicker: it does not inspect names such as `__init__`, which is most of its work."""
 
     def __init__(self) -> None:
         super().__init__("pi_agent")
@@ -40,6 +40,7 @@ def read_plugin(plugin: object) -> Declared:
     members = [getattr(plugin, name, None) for name in _names_in(plugin)]
 
     def registered(kind: str) -> list[Any]:
+        """Those that a decorator has marked, then those that the `register_` hook returns."""
         marked = [member for member in members if f"pi_agent_{kind}" in getattr(member, "__dict__", ())]
         hook = found.pop(f"register_{kind}s", None)
         returned: Any = hook.function() if hook else None
@@ -54,13 +55,13 @@ def read_plugin(plugin: object) -> Declared:
 
 
 def unmarked_hooks(module: ModuleType) -> list[str]:
-    """A complaint about each function that has a hook's name, and would never be called."""
-    return [
-        f"{name} is never called, because it lacks @hookimpl. Write it as:\n{spec.form}"
-        for name, spec in SPECS.items()
-        if inspect.isfunction(function := vars(module).get(name))
-        and not any(mark.startswith("pi_agent_") for mark in vars(function))
-    ]
+    """A complaint about each function that has a hook's name but no decorator, and so would never be called."""
+    complaints = []
+    for name, spec in SPECS.items():
+        function = vars(module).get(name)
+        if inspect.isfunction(function) and not any(mark.startswith("pi_agent_") for mark in vars(function)):
+            complaints.append(f"{name} is never called, because it lacks @hookimpl. Write it as:\n{spec.form}")
+    return complaints
 
 
 @cache
@@ -72,6 +73,7 @@ def _inspector() -> pluggy.PluginManager:
 
 
 def _implementations(plugin: object) -> dict[str, pluggy.HookImpl]:
+    """A plugin's hooks by name, as pluggy finds and checks them."""
     manager = _inspector()
     try:
         manager.register(plugin)
@@ -93,6 +95,7 @@ def _implementations(plugin: object) -> dict[str, pluggy.HookImpl]:
 
 
 def _explain_signature(complaint: str) -> str:
+    """Turn pluggy's complaint about a hook's parameters into advice."""
     found = re.search(r"for hook '(\w+)'.*Argument\(s\) \{(.*?)\}", complaint, re.DOTALL)
     if not found:
         return complaint
@@ -101,7 +104,7 @@ def _explain_signature(complaint: str) -> str:
 
 
 def _names_in(plugin: object) -> list[str]:
-    """In the order in which they were written."""
+    """A plugin's attributes, in the order in which they were written."""
     if isinstance(plugin, ModuleType):
         return list(vars(plugin))
     names = dict.fromkeys([*vars(type(plugin)), *dir(plugin)])

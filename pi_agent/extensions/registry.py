@@ -18,10 +18,12 @@ from pi_agent.extensions.rank import Rank
 from pi_agent.extensions.reading import HookManager
 
 _MAX_SPEC_CHARACTERS = 100_000
+_TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+_PARAMETER_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 
 
 class _Settled(Struct):
-    """What the plugins come to together.
+    """The tools, commands and hooks of all plugins, with every clash of names settled.
 
     Attributes:
         replaced: The built-in tools whose names other tools have taken.
@@ -37,7 +39,7 @@ class _Settled(Struct):
 
 
 class Registry:
-    """A session's registry also shows the plugins of its `parents`, which are the checkout's and the host's."""
+    """The plugins of a host, a checkout or a session. A session's also shows its `parents`: the other two."""
 
     def __init__(self, emit: Emit, parents: Sequence["Registry"] = ()) -> None:
         self._emit = emit
@@ -82,7 +84,7 @@ class Registry:
 
     @property
     def providers(self) -> dict[str, ProviderSource]:
-        """Unlike a tool, a provider may take a built-in one's name: the user installed it to that end."""
+        """By name. A plugin's provider takes the place of a built-in one, since the user installed it for that."""
         return {source.name: source for plugin in self.plugins.values() for source in plugin.providers}
 
     def hooks(self, name: str) -> list[Hook]:
@@ -90,6 +92,7 @@ class Registry:
         return self._settled().hooks.get(name, [])
 
     def _settled(self) -> _Settled:
+        """Settle the plugins again if any has changed, and warn of what is newly set aside."""
         changes = sum(source._changes for source in self._sources)
         if changes != self._changes_at_last:
             reported = self._last.set_aside
@@ -103,7 +106,7 @@ class Registry:
 
 
 def _settle(plugins: list[Plugin], checked: dict[str, Tool]) -> _Settled:
-    """`checked` are the tools whose specs are known to be sound."""
+    """Give each name to the first plugin that claims it. `checked` are the tools whose specs are known to be sound."""
     plugins.sort(key=lambda plugin: (plugin.rank, plugin.name))
     settled = _Settled({plugin.name: plugin for plugin in plugins}, hooks=_order_hooks(plugins))
     for plugin in plugins:
@@ -125,7 +128,7 @@ def _settle(plugins: list[Plugin], checked: dict[str, Tool]) -> _Settled:
 
 
 def _settle_commands(plugin: Plugin, settled: _Settled) -> None:
-    """The agent's own commands give way in silence, as to an interface's better version of one."""
+    """Add a plugin's commands. One whose name is taken is set aside, without a warning if it is the agent's own."""
     for command in plugin.commands:
         holder = settled.commands.setdefault(command.name, command)
         if holder is command or plugin.rank.is_ours or plugin.rank is Rank.PROGRAM:
@@ -138,11 +141,14 @@ def _settle_commands(plugin: Plugin, settled: _Settled) -> None:
 
 
 def _conflict(tool: Tool, holder: Tool | None, plugins: dict[str, Plugin]) -> str:
+    """Why a tool cannot have its name, which `holder` has so far. Empty if it can."""
     if holder is None:
         return ""
     if plugins[holder.owner].rank is not Rank.BUILT_IN:
         return f"{holder.owner} has a tool of that name, and comes first."
-    return "" if tool.replace else "it is built in. Use @tool(replace=True) to replace it."
+    if not tool.replace:
+        return "it is built in. Use @tool(replace=True) to replace it."
+    return ""
 
 
 def _order_hooks(plugins: list[Plugin]) -> dict[str, list[Hook]]:
@@ -164,12 +170,13 @@ def _order_hooks(plugins: list[Plugin]) -> dict[str, list[Hook]]:
 
 def spec_problem(spec: ToolSpec) -> str:
     """Why the API would refuse every request that offers this tool, if it would."""
-    if not re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", spec.name) or spec.name == "reserved":
+    if not _TOOL_NAME.fullmatch(spec.name) or spec.name == "reserved":
         return "a name has up to 64 ASCII letters, digits, _ and -, and is not 'reserved'."
     if spec.schema.get("type") != "object" or spec.schema.keys() & {"anyOf", "oneOf", "allOf"}:
         return "its schema must be a plain object at the top level."
-    if bad := [key for key in spec.schema.get("properties", ()) if not re.fullmatch(r"[a-zA-Z0-9_.-]{1,64}", key)]:
-        return f"the parameter {bad[0]!r} needs a name of up to 64 ASCII letters, digits, _, . and -."
+    for name in spec.schema.get("properties", ()):
+        if not _PARAMETER_NAME.fullmatch(name):
+            return f"the parameter {name!r} needs a name of up to 64 ASCII letters, digits, _, . and -."
     if is_too_deep(spec.schema):
         return f"its schema is {TOO_DEEP}."
     if len(spec.description) + len(str(spec.schema)) > _MAX_SPEC_CHARACTERS:

@@ -31,7 +31,7 @@ class Proposal(Struct, frozen=True):
 
 
 def question_about(proposals: Sequence[Proposal], verb: str = "Trust") -> Question:
-    """Shows new content whole, and changed content as a diff. Each summary comes last, where it stays in view."""
+    """The question that shows new content whole, and changes as a diff. Summaries come last, to stay in view."""
     lines = []
     for proposal in proposals:
         lines += diff_lines(proposal.before, proposal.after)
@@ -54,10 +54,11 @@ def diff_lines(before: Tree, after: Tree) -> list[str]:
 
 
 def _is_binary(tree: Tree, name: str) -> bool:
-    return b"\0" in tree.files.get(name, b"") and not name.endswith(".py")  # one byte must not hide a module
+    return b"\0" in tree.files.get(name, b"") and not name.endswith(".py")  # or a NUL would hide code
 
 
 def _describe(tree: Tree, name: str) -> str:
+    """A file's size and kind, for its heading."""
     if name not in tree.files:
         return "removed"
     facts = [f"{len(tree.files[name]):,} bytes"]

@@ -29,7 +29,7 @@ class Tree:
     @classmethod
     def read(cls, name: str, listing: Listing, limit: Callable[[str], int | None] = lambda _: None) -> Self:
         """Read the listed files. `limit` gives the most bytes that a file of some name may have."""
-        files = {file: read_bytes(Path(path), limit(file)) for file, path in listing.items()}
+        files = {file: read_bytes(path, limit(file)) for file, path in listing.items()}
         executable = frozenset(file for file, path in listing.items() if os.stat(path).st_mode & 0o100)
         return cls(name, files, executable)
 

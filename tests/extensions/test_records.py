@@ -11,9 +11,9 @@ import pytest
 from pi_agent import call as step
 from pi_agent.core.errors import AgentError
 from pi_agent.extensions.records import store as stores
-from pi_agent.extensions.records.entries import Failure, Use
+from pi_agent.extensions.records.entries import Failure, Origin, Use
 from pi_agent.extensions.records.store import open_store
-from pi_agent.extensions.records.versions import Content, Origin
+from pi_agent.extensions.records.versions import Content
 from tests.support import call
 from tests.support.agents import open_bench
 from tests.support.skills import put, skill, write

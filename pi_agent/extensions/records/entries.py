@@ -6,7 +6,6 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from pi_agent.core.messages import Json
-from pi_agent.extensions.records.versions import Origin
 
 
 class Use(Struct):
@@ -40,6 +39,14 @@ class Failure(Struct, frozen=True):
 
     def __str__(self) -> str:
         return f"{local_time(self.time)}  {self.name} {self.arguments}\n{self.error}"
+
+
+class Origin(Struct, frozen=True):
+    """How a version came about. The session and the prompt are known if one of the agent's calls made it."""
+
+    session: str | None = None
+    prompt: str = ""
+    note: str = ""
 
 
 class Version(Struct, frozen=True):

@@ -14,8 +14,8 @@ from pi_agent.core.text import one_line, table, unified_diff
 from pi_agent.extensions.bundle import MAX_BYTES, Bundle
 from pi_agent.extensions.discovery import Found, Root
 from pi_agent.extensions.rank import Rank
-from pi_agent.extensions.records.entries import Version, local_time
-from pi_agent.extensions.records.versions import Content, Origin, is_users, record_key
+from pi_agent.extensions.records.entries import Origin, Version, local_time
+from pi_agent.extensions.records.versions import Content, is_users, record_key
 
 if TYPE_CHECKING:
     from pi_agent.extensions.records.store import Store

@@ -17,9 +17,9 @@ from pi_agent.core.messages import Json
 from pi_agent.core.text import clip_middle, well_formed
 from pi_agent.extensions.bundle import Bundle
 from pi_agent.extensions.discovery import Found
-from pi_agent.extensions.records.entries import Failure, Use
+from pi_agent.extensions.records.entries import Failure, Origin, Use
 from pi_agent.extensions.records.switches import Switches
-from pi_agent.extensions.records.versions import Content, Origin, record_key
+from pi_agent.extensions.records.versions import Content, record_key
 
 if TYPE_CHECKING:
     from pi_agent.extensions.records.store import Store

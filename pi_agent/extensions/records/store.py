@@ -11,8 +11,8 @@ from pathlib import Path
 from msgspec.structs import astuple
 
 from pi_agent.core.errors import AgentError
-from pi_agent.extensions.records.entries import Failure, Use, Version
-from pi_agent.extensions.records.versions import Content, Origin
+from pi_agent.extensions.records.entries import Failure, Origin, Use, Version
+from pi_agent.extensions.records.versions import Content
 
 FORMAT = 1
 MAX_VERSIONS = 50  # of each skill

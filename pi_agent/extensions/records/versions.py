@@ -3,9 +3,6 @@
 import re
 from dataclasses import dataclass, field
 from hashlib import sha256
-from pathlib import Path
-
-from msgspec import Struct
 
 from pi_agent.config.paths import Paths
 from pi_agent.core.files import read_bytes
@@ -27,14 +24,6 @@ def record_key(paths: Paths, root: Root, name: str) -> str:
     """A skill's name in the record. The user's skills have one record for all projects."""
     owner = "~" if is_users(root) else paths.project_key
     return f"{owner}/{root.label}:{name}".encode(errors="backslashreplace").decode()
-
-
-class Origin(Struct, frozen=True):
-    """How a version came about. The session and the prompt are known if one of the agent's calls made it."""
-
-    session: str | None = None
-    prompt: str = ""
-    note: str = ""
 
 
 @dataclass
@@ -61,7 +50,7 @@ class Content:
             content._add_bundle(bundle, prefix)
         document = f"{found.name}/SKILL.md"
         if found.document and document not in content.source:
-            content.source[document] = read_bytes(Path(found.document), MAX_DOCUMENT)
+            content.source[document] = read_bytes(found.document, MAX_DOCUMENT)
         return content
 
     @property

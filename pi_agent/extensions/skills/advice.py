@@ -37,7 +37,7 @@ def misplaced(call: ToolCall, paths: Paths, loaded: Iterable[Found], disabled: l
 
 
 class Advice:
-    """`model_keys` are the variables that no skill is given."""
+    """Says how to mend one skill's errors. `model_keys` are the variables that no skill is given."""
 
     def __init__(self, paths: Paths, model_keys: Collection[str], bundle: Bundle) -> None:
         self._paths = paths
@@ -45,10 +45,11 @@ class Advice:
         self._bundle = bundle
 
     def added_to(self, error: str) -> str:
+        """An error, followed by any advice on it."""
         return "\n".join(filter(None, [error, self._on_import(error) or self.on_variables(error)]))
 
     def on_variables(self, error: str = "") -> str:
-        """About the variables that the skill reads and cannot see: those that the user has set, or that it died of."""
+        """Advice on variables that the skill reads but cannot see: those that are set, or that `error` names."""
         bundle = self._bundle
         source = "\n".join(bundle.text(name) for name in bundle.files.keys() - bundle.tests if name.endswith(".py"))
         if "environ" not in source and "getenv" not in source:
@@ -77,6 +78,7 @@ class Advice:
         return "\n".join(lines)
 
     def _on_import(self, error: str) -> str:
+        """Advice on a module that could not be imported."""
         missing = _MISSING_MODULE.search(error)
         if not missing:
             return ""

@@ -13,10 +13,11 @@ _IS_IN_GIT = 'git cat-file -e "$(git hash-object -- "$1")"'
 
 
 class Authorship:
-    """A file is the agent's own if its calls spelled it out, or spelled out every token that differs.
+    """Remembers the agent's recent calls, and judges files by them.
 
-    That holds for `write`, `edit`, a heredoc, `sed` and a formatter, and fails for a download or an archive, with no
-    command parsed. A checkout might differ only by such tokens, so content that git has does not count.
+    A file is the agent's own if a call spelled out all of it, or every token that changed. No command is parsed. The
+    rule holds for `write`, `edit`, a heredoc, `sed` and a formatter, and fails for a download or an archive. A git
+    checkout might happen to change only such tokens, so content that git already has does not count.
     """
 
     def __init__(self, launcher: Launcher) -> None:
@@ -33,22 +34,30 @@ class Authorship:
             return True
         before = Counter(_TOKEN.findall(approved))
         after = Counter(_TOKEN.findall(text))
-        said = self._written[-1]
-        if not set((after - before) + (before - after)) <= set(_TOKEN.findall(said + re.sub(r"\\[bnt]", " ", said))):
+        changed = set((after - before) + (before - after))
+        arguments = self._written[-1]
+        unescaped = re.sub(r"\\[bnt]", " ", arguments)  # in a `sed` script, \bname spells out "name"
+        if not changed <= set(_TOKEN.findall(arguments + unescaped)):
             return False
         code, _ = await self._launcher.run(["sh", "-c", _IS_IN_GIT, "sh", file.name], cwd=file.parent, timeout=10)
         return bool(code)
 
 
 def _edited(text: str, call: ToolCall) -> str:
-    edits = call.arguments.get("edits") if call.name == "edit" else None
-    for edit in edits if isinstance(edits, list) else ():
+    """The text with the call's edits made, if it is a call of `edit`."""
+    edits = call.arguments.get("edits")
+    if call.name != "edit" or not isinstance(edits, list):
+        return text
+    for edit in edits:
         if isinstance(edit, dict):
             text = text.replace(str(edit.get("old_text")), str(edit.get("new_text")), 1)
     return text
 
 
 def _strings(value: object) -> list[str]:
-    if isinstance(value, dict | list):
-        return [text for item in (value.values() if isinstance(value, dict) else value) for text in _strings(item)]
+    """Every value in some JSON data, as text."""
+    if isinstance(value, dict):
+        return _strings(list(value.values()))
+    if isinstance(value, list):
+        return [text for item in value for text in _strings(item)]
     return [str(value)]

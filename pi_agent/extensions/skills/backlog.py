@@ -1,4 +1,4 @@
-"""Loads a flood of new skills beside the session, so that the prompt does not wait for them."""
+"""Loads skills in the background when very many are new, so that the prompt does not wait for them."""
 
 import asyncio
 import os
@@ -12,7 +12,7 @@ from pi_agent.extensions.bundle import Bundle
 
 MANY = 40  # up to this many new skills are simply waited for
 _REPORT_SECONDS = 2
-# A hook must be marked or named somewhere, unless it comes from a dependency or is put together at run time.
+# Signs of a hook or a replaced tool, and of code that could take one from elsewhere or build one as it runs.
 _MAY_INTERVENE = re.compile(
     "|".join([*SPECS, "hookimpl", "pluggy", r"\breplace\b(?!\()", "dependencies", r"import\s+\*", r"sys\.path"])
     + r"|\b(exec|eval|globals|vars|setattr)\(|\btool\([^)]*\*\*"
@@ -20,14 +20,17 @@ _MAY_INTERVENE = re.compile(
 
 
 def can_wait(bundle: Bundle) -> bool:
-    """Whether the code plainly has no hook and replaces no tool. Any other could be a guard, so a run waits for it."""
+    """Whether a run may start without this skill: its code plainly has no hook, and replaces no tool."""
     for name in bundle.code:
-        if name.endswith((".so", ".pyc")) or (name.endswith(".py") and _MAY_INTERVENE.search(bundle.text(name))):
+        if name.endswith((".so", ".pyc")):  # compiled code cannot be searched
+            return False
+        if name.endswith(".py") and _MAY_INTERVENE.search(bundle.text(name)):
             return False
     return True
 
 
 def mentions(bundle: Bundle, name: str) -> bool:
+    """Whether a skill's code has this name as a word."""
     word = re.compile(rf"\b{re.escape(name)}\b")
     return any(word.search(bundle.text(file)) for file in bundle.code)
 
@@ -53,7 +56,8 @@ class Progress:
             return False
         self._report()
         if self._done == self._total:
-            self._done = self._total = 0
+            self._done = 0
+            self._total = 0
         return True
 
     def end(self) -> None:
@@ -108,13 +112,14 @@ class Backlog:
         self._publish()
 
     async def close(self) -> None:
-        """What has loaded is remembered, so the next start goes on from there."""
+        """Stop loading. What has loaded is remembered, so the next start goes on from there."""
         tasks = [task for task in (self._driver, *self._loading.values()) if task]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _drive(self) -> None:
+        """Load all the waiting skills, a few at a time."""
         cores = os.cpu_count() or 2
         while self._waiting or self._loading:
             at_once = max(1, cores - self._spare_cores)
@@ -124,6 +129,7 @@ class Backlog:
         self._publish()
 
     def _start(self, key: str) -> None:
+        """Begin to load a waiting skill. If an earlier version of it is still loading, that finishes first."""
         earlier = self._loading.get(key)
         job = self._waiting.pop(key)
 

@@ -35,14 +35,20 @@ class Listed(Struct, frozen=True):
 
 
 class SkillList:
-    """Each skill is a section of the prompt, so a change sends only that skill. They come in order of precedence."""
+    """The prompt's list of skills, which are given in order of precedence.
+
+    Each skill is a section of its own, so a change sends only that skill.
+    """
 
     def __init__(self, skills: Sequence[Listed]) -> None:
         self._skills = {_PREFIX + skill.name: skill for skill in skills}
         self.is_long = _size([_ADVICE, *(skill.line for skill in skills)]) > _FIRST_BYTES
 
     def sections(self, sent: dict[str, str], state: Json) -> dict[str, str]:
-        """The sections as they are now. Those in `sent` that no longer apply are empty."""
+        """The sections as they are now. Those in `sent` that no longer apply are empty.
+
+        If not all fit, it keeps those that were sent, then adds those that have changed since, then goes by precedence.
+        """
         gone = {source: "" for source in sent if source.startswith(_PREFIX) or source == HEADING}
         if not self._skills:
             return gone
@@ -60,6 +66,7 @@ class SkillList:
         return gone | chosen
 
     def _fill(self, chosen: dict[str, str], sources: Iterable[str], limit: int) -> None:
+        """Add to `chosen` each of these sections that fits, within `limit` bytes in all."""
         room = limit - _size(chosen.values())
         for source in sources:
             line = self._skills[source].line
@@ -82,13 +89,23 @@ def search(items: Sequence[Listed], query: str) -> str:
     """The best matches, a line each. A rare word counts for more, and so does one in the name."""
     scores = dict.fromkeys(items, 0.0)
     for word in set(re.findall(r"[^\W_]+", query.lower())):
-        start = re.compile(rf"(?<![a-z0-9]){re.escape(word.removesuffix('s') if len(word) > 3 else word)}", re.I)
-        hits = {item: 3 * bool(start.search(item.name)) + bool(start.search(item.description)) for item in items}
+        stem = word.removesuffix("s") if len(word) > 3 else word
+        start_of_word = re.compile(rf"(?<![a-z0-9]){re.escape(stem)}", re.IGNORECASE)
+        hits = {item: _weight(item, start_of_word) for item in items}
         matches = sum(map(bool, hits.values()))
         for item, hit in hits.items():
             scores[item] += hit / (1 + matches) ** 0.5
     best = sorted((item for item in items if scores[item]), key=lambda item: -scores[item])[:_MAX_RESULTS]
     return "\n".join(item.line for item in best) or f"Nothing matches {one_line(query)!r}. Try other words."
+
+
+def _weight(item: Listed, word: re.Pattern[str]) -> int:
+    weight = 0
+    if word.search(item.name):
+        weight += 3
+    if word.search(item.description):
+        weight += 1
+    return weight
 
 
 def _size(texts: Iterable[str]) -> int:

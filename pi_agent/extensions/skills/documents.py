@@ -28,14 +28,15 @@ _FIELD = re.compile(r"^([\w-]+)[ \t]*:(.*(?:\n(?:[ \t].*)?$)*)", re.MULTILINE)
 
 
 def split_frontmatter(text: str) -> tuple[dict[str, str], str]:
-    """The fields as text, and the body."""
-    if not (match := _FRONTMATTER.match(text)):
+    """Split a Markdown file into its frontmatter's fields, as text, and its body."""
+    match = _FRONTMATTER.match(text)
+    if not match:
         return {}, text.strip()
     return {key.lower(): _field(key, value) for key, value in _FIELD.findall(match[1])}, text[match.end() :].strip()
 
 
 def _field(key: str, value: str) -> str:
-    """People put colons and # in plain values, which YAML refuses or cuts, so it reads only quotes and blocks."""
+    """A field's value. Only quoted and block values are read as YAML, which would refuse or cut a plain : or #."""
     if value.strip().startswith(("'", '"', "|", ">")):
         import yaml
 
@@ -47,6 +48,8 @@ def _field(key: str, value: str) -> str:
 
 
 class SkillDocument(Struct, frozen=True):
+    """What the frontmatter of a SKILL.md says."""
+
     name: str
     description: str
     path: Path
@@ -73,7 +76,10 @@ class Role(Struct, frozen=True):
     @classmethod
     def parse(cls, path: Path, fields: dict[str, str], body: str) -> "Role":
         name = re.sub(r"\s", "-", fields.get("name") or path.stem)
-        tools = re.findall(r"\w[\w-]*", re.sub(r"\(.*?\)", "", fields["tools"])) if fields.get("tools") else None
+        tools = None
+        if fields.get("tools"):
+            without_brackets = re.sub(r"\(.*?\)", "", fields["tools"])  # as in Bash(git:*)
+            tools = re.findall(r"\w[\w-]*", without_brackets)
         return cls(name, one_line(fields.get("description") or body, MAX_DESCRIPTION), body, tools)
 
 
@@ -92,7 +98,7 @@ class Documents:
         self._list = catalog.SkillList(self._listed_skills)
 
     def shadowing(self, skill: SkillDocument) -> str:
-        """Why a skill is not listed, unless what takes its place is only a copy of it."""
+        """Why a skill is not listed, if another has its name. Nothing is said if the other is only a copy of it."""
         winner = self._skills[skill.name]
         if winner.description == skill.description:
             return ""
@@ -107,7 +113,7 @@ class Documents:
 
     @hookimpl
     def register_tools(self) -> list[Tool]:
-        """They are the harness's own, so they need no approval, and `--tools` does not take them away."""
+        """The tools that find skills and roles. As built-ins they need no approval, and `--tools` keeps them."""
         targets: list[Callable[..., object]] = []
         if self._list.is_long or self._role_files:
             targets.append(_search_tool(self))
@@ -118,10 +124,13 @@ class Documents:
     @hookimpl
     def choose_tools(self, tools: list[str]) -> list[str] | None:
         has_many_roles = "subagent" in tools and not catalog.roles_fit(self._listed_roles)
-        return [*tools, "search_skills"] if tools and (self._list.is_long or has_many_roles) else None
+        if tools and (self._list.is_long or has_many_roles):
+            return [*tools, "search_skills"]
+        return None
 
     def search(self, query: str, *, with_roles: bool) -> str:
-        return catalog.search(self._listed_skills + self._listed_roles if with_roles else self._listed_skills, query)
+        roles = self._listed_roles if with_roles else []
+        return catalog.search(self._listed_skills + roles, query)
 
     def role(self, name: str) -> Role:
         if name not in self._roles:
@@ -130,11 +139,12 @@ class Documents:
 
     @cached_property
     def _roles(self) -> dict[str, Role]:
-        """Read only once they are needed. One whose name is taken goes by the name of its file."""
+        """The roles by name, read on first use. One whose name is taken goes by the name of its file."""
         roles: dict[str, Role] = {}
         for path in self._role_files:
             role = Role.parse(path, *self._read(path))
-            roles.setdefault(path.stem if role.name in roles else role.name, role)
+            name = path.stem if role.name in roles else role.name
+            roles.setdefault(name, role)
         return roles
 
     @cached_property
@@ -143,6 +153,7 @@ class Documents:
 
     @hookimpl
     def register_commands(self) -> list[Command]:
+        """A command for each SKILL.md, and for each template."""
         skills = [
             Command(f"skill:{name}", item.description, partial(self._invoke, item))
             for name, item in self._skills.items()
@@ -189,7 +200,10 @@ def _role_tool(documents: Documents) -> Callable[..., object]:
 
 
 def fill_template(body: str, text: str) -> str:
-    """`$1` to `$9` are words, and `$ARGUMENTS` or `$@` is all the text. With none of them, the text is appended."""
+    """Put the user's text into a template.
+
+    `$1` to `$9` are its words, and `$ARGUMENTS` or `$@` is all of it. If the template has none, the text is appended.
+    """
     try:
         words = shlex.split(text)
     except ValueError:  # an apostrophe

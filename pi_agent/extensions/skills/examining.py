@@ -13,7 +13,7 @@ from pi_agent.sandbox.policy import Policy
 
 
 def read_skill(found: Found, old: Skill, policy: Policy, vetting: Vetting) -> Skill:
-    """The skill as it is on disk. Its code starts out untrusted, and a failure to read a file becomes its problem."""
+    """Read a skill as it is on disk. Code starts out as untrusted. A file that cannot be read becomes its `problem`."""
     skill = Skill(found)
     try:
         if found.files:
@@ -39,8 +39,10 @@ def read_skill(found: Found, old: Skill, policy: Policy, vetting: Vetting) -> Sk
 
 
 def needs_no_reload(old: Skill, new: Skill, *, by_itself: bool) -> bool:
-    """Whether the files were only touched, or the skill has written its own data."""
+    """Whether the running version can stay: its files were only touched, or it changed its data `by_itself`."""
     same_place = (old.found.path, old.found.root) == (new.found.path, new.found.root)
     if not (same_place and old.bundle and new.bundle) or old.status == "failed":
         return False
-    return new.bundle.code == old.bundle.code if by_itself else new.bundle == old.bundle
+    if by_itself:
+        return new.bundle.code == old.bundle.code
+    return new.bundle == old.bundle

@@ -1,4 +1,4 @@
-"""Keeps the registry in step with the skills on disk. A new version goes live only once it has proved itself."""
+"""Keeps the registry in step with the skills on disk. A new version goes live only once it has passed vetting."""
 
 import asyncio
 import time
@@ -12,9 +12,8 @@ from pi_agent.core.messages import ToolCall
 from pi_agent.extensions.bundle import Bundle
 from pi_agent.extensions.discovery import Found, Root, Scan
 from pi_agent.extensions.rank import Rank
-from pi_agent.extensions.records.entries import Failure, Use
+from pi_agent.extensions.records.entries import Failure, Origin, Use
 from pi_agent.extensions.records.recorder import Recorder
-from pi_agent.extensions.records.versions import Origin
 from pi_agent.extensions.records.watching import Watcher
 from pi_agent.extensions.registry import Registry
 from pi_agent.extensions.skills.advice import Advice, misplaced
@@ -67,7 +66,7 @@ class Skills:
             self.vetting.retry_after = time.time()
             for skill in self.all:
                 if skill.status in ("failed", "untrusted"):
-                    skill.found.stamps = []
+                    skill.found.stamps = []  # so that it counts as changed
                     skill.bundle = None
 
     async def refresh(
@@ -95,12 +94,13 @@ class Skills:
             scan = Scan(self.roots)
             present = self._enabled(scan.skills, switched_off)
             changes = self._remove_all_but(present)
-            stale = [found for key, found in present.items() if self._differs(key, found)]
+            stale = [found for found in present.values() if self._is_stale(found)]
             changed = await self._load(stale, after, owner, origin())
             documents = [self._known[key].document for key in present]
             plugin = Documents([item for item in documents if item], scan, self._launcher.policy.readable)
             for skill in changed:
-                skill.problem += plugin.shadowing(skill.document) if skill.document else ""
+                if skill.document:
+                    skill.problem += plugin.shadowing(skill.document)
             self._registry.add("SKILL.md files", plugin, Rank.PACK)
             changes += self._report(changed)
             self._scan = scan
@@ -108,9 +108,9 @@ class Skills:
         return changes
 
     async def hurry(self, name: str, holder: Tool | Command | None) -> None:
-        """A tool or a command is wanted now, so load first the skills of the backlog that may have it.
+        """Wait for those skills of the backlog that may have a tool or a command of this name, which is wanted now.
 
-        `holder` is what has the name so far, which may be a skill's older version, or one that comes after it.
+        `holder` has the name so far. It may be from an older version of a skill, or from a skill of lower precedence.
         """
         if not self.backlog.busy or (holder and holder.owner not in self._known):
             return
@@ -131,19 +131,19 @@ class Skills:
         return next((skill for skill in self.all if skill.found.path in places or skill.found.document == path), None)
 
     def note_read(self, skill: Skill) -> None:
-        """Its SKILL.md was given to the model, which is how such a skill is used."""
-        code = skill.proxy.bundle.digest if skill.proxy else ""
-        self.recorder.note_call(self.recorder.key(skill.found), code, 0)
+        """Count a use of a skill whose SKILL.md was given to the model."""
+        self.recorder.note_call(self.recorder.key(skill.found), skill.running_digest, 0)
 
     async def health(self, skill: Skill) -> tuple[Use, list[Failure]]:
         """The use and the recent failures of the version that runs."""
         key = self.recorder.key(skill.found)
-        code = skill.proxy.bundle.digest if skill.proxy else ""
+        code = skill.running_digest
         return await self.recorder.with_store(lambda store: store.health(key, code))
 
     def warm_up(self) -> None:
         """Start in the background what a session will need. Guards come first, as every call waits for them."""
-        for proxy in sorted((skill.proxy for skill in self.all if skill.proxy), key=lambda proxy: not proxy.is_guard):
+        proxies = [skill.proxy for skill in self.all if skill.proxy]
+        for proxy in sorted(proxies, key=lambda proxy: not proxy.is_guard):
             proxy.runner.warm_up()
 
     def expect_change(self) -> None:
@@ -169,7 +169,7 @@ class Skills:
         return remarks
 
     def _enabled(self, skills: list[Found], switched_off: frozenset[str]) -> dict[str, Found]:
-        """By key, in order of precedence. The others go to `disabled`."""
+        """The enabled skills by key, in order of precedence. The others go to `disabled`."""
         self._switched_off = switched_off
         self.disabled = []
         enabled: dict[str, Found] = {}
@@ -180,11 +180,12 @@ class Skills:
                 enabled.setdefault(found.key, found)
         return enabled
 
-    def _differs(self, key: str, found: Found) -> bool:
-        known = self._known.get(key)
+    def _is_stale(self, found: Found) -> bool:
+        known = self._known.get(found.key)
         return not known or known.found != found
 
     def _remove_all_but(self, present: dict[str, Found]) -> list[SkillChanged]:
+        """Unload the skills that are gone or disabled."""
         changes = []
         for key in [key for key in self._known if key not in present]:
             skill = self._known.pop(key)
@@ -196,7 +197,7 @@ class Skills:
         return changes
 
     async def _load(self, stale: list[Found], after: ToolCall | None, owner: str, origin: Origin) -> list[Skill]:
-        """Nothing is marked as seen until all is done, so that a cancel leaves it for the next refresh."""
+        """Read and vet the skills whose files were touched. Returns those that really changed."""
         changed: list[tuple[Skill, Skill]] = []
         for found in stale:
             old = self._known.get(found.key) or Skill(found)
@@ -209,7 +210,7 @@ class Skills:
             if old.status == "live" and found.key != owner:  # the SKILL.md beside a single file may have changed
                 self.recorder.note_version(found, old.bundle, origin)
         candidates = [Candidate(skill.found, skill.bundle, old.bundle) for old, skill in changed if skill.bundle]
-        verdicts = await self.vetting.judge(candidates, after)
+        verdicts = await self.vetting.judge(candidates, after)  # if this is cancelled, the next refresh does it again
         postponed = {}
         for old, skill in changed:
             verdict = verdicts.get(skill.found.key)
@@ -225,7 +226,7 @@ class Skills:
         return [skill for _, skill in changed]
 
     def _apply(self, skill: Skill, verdict: Verdict | None, origin: Origin) -> None:
-        """Put the right version into use: the new one if it has proved itself, or else the last good one."""
+        """Put the right version into use: the new one if it has passed, or else the last good one."""
         running = skill.proxy
         if isinstance(verdict, SkillProxy):
             skill.status = "live"
@@ -247,10 +248,11 @@ class Skills:
         self._swap(skill.found, running, skill.proxy)
 
     def _stand_in(self, skill: Skill, earlier: SkillProxy | None) -> SkillProxy | None:
-        """The earlier version, unless it would run a program that awaits review."""
+        """What runs in place of a version that is not live: the earlier one, unless it runs an unapproved program."""
         if not (earlier and skill.bundle and skill.status == "untrusted"):
             return earlier
-        if programs := self.vetting.unapproved_programs(earlier.bundle, skill.bundle):
+        programs = self.vetting.unapproved_programs(earlier.bundle, skill.bundle)
+        if programs:
             skill.problem += f"\nThe approved version is off too, as it would run {', '.join(programs)}."
             return None
         return earlier
@@ -262,13 +264,16 @@ class Skills:
 
     def _publish_loaded(self) -> None:
         """Put what the backlog has loaded into use, unless it has changed again meanwhile."""
-        current = [item for item in self._loaded_late if self._known.get(item[0].found.key) is item[0]]
-        self._loaded_late = []
-        for skill, verdict, origin in current:
-            self._apply(skill, verdict, origin)
-        self._announce(self._report([skill for skill, _, _ in current]), only_problems=True)
+        published = []
+        while self._loaded_late:
+            skill, verdict, origin = self._loaded_late.pop(0)
+            if self._known.get(skill.found.key) is skill:
+                self._apply(skill, verdict, origin)
+                published.append(skill)
+        self._announce(self._report(published), only_problems=True)
 
     def _swap(self, found: Found, running: SkillProxy | None, proxy: SkillProxy | None) -> None:
+        """Stop the running version, and register `proxy` in its place, or nothing."""
         if proxy is running:
             return
         if running:
@@ -286,10 +291,11 @@ class Skills:
     def _report(self, skills: list[Skill]) -> list[SkillChanged]:
         settled = [skill for skill in skills if skill.status not in ("ignored", "loading")]
         for skill in settled:
-            skill.take_stock(self._seen_by)
+            skill.note_registration(self._seen_by)
         return [skill.change() for skill in settled]
 
     def _announce(self, changes: list[SkillChanged], *, only_problems: bool) -> None:
         for change in changes:
-            if not only_problems or change.status == "failed" or (change.status == "live" and change.detail):
+            is_problem = change.status == "failed" or (change.status == "live" and change.detail)
+            if is_problem or not only_problems:
                 self._emit(change)

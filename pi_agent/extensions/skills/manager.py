@@ -3,24 +3,18 @@
 from pi_agent.core.errors import AgentError, explain, suggest
 from pi_agent.core.events import Notice
 from pi_agent.core.messages import Json
-from pi_agent.core.text import one_line, table
+from pi_agent.core.text import one_line
 from pi_agent.extensions.discovery import Found, Root, Scan
 from pi_agent.extensions.records.entries import Use
 from pi_agent.extensions.records.history import SkillHistory
 from pi_agent.extensions.records.versions import is_users, record_key
+from pi_agent.extensions.skills.listing import row
 from pi_agent.extensions.skills.loader import Skills
-from pi_agent.extensions.skills.shipped import shipped
 from pi_agent.extensions.skills.skill import Skill
-
-_NEXT_STEP = {
-    "off": "switch on with `pi-agent skills add {}`",
-    "untrusted": "review with `pi-agent trust`",
-    "disabled": "switch on with `pi-agent skills enable {}`",
-}
 
 
 class SkillManager:
-    """A skill is named as `NAME` or, where several places have that name, as `SOURCE:NAME`."""
+    """Lists, switches and rolls back skills. A `name` is `NAME` or, to tell namesakes apart, `SOURCE:NAME`."""
 
     def __init__(self, skills: Skills, roots: list[Root]) -> None:
         self._skills = skills
@@ -59,12 +53,13 @@ class SkillManager:
         return await self._recorder.with_store(lambda store: history.diff(store, version))
 
     async def rollback(self, name: str, version: int | None) -> str:
-        """It approves nothing. Approval is by content, so a version that had it still has it."""
+        """Restore a version's files. This approves nothing: the content is as approved as it was before."""
         history = await self._history(name)
         number, wanted = await self._recorder.with_store(lambda store: history.save_before_rollback(store, version))
         return await self._recorder.with_store(lambda store: history.restore(store, number, wanted))
 
     async def switch(self, name: str, *, enabled: bool) -> str:
+        """Enable or disable the skill of this name."""
         switches = self._recorder.switches
         state = "enabled" if enabled else "disabled"
         present = Scan(self._roots).skills
@@ -77,13 +72,16 @@ class SkillManager:
                 switches.set(key, enabled=enabled)
                 where = "every project" if is_users(found.root) else "this project"
                 return f"{found.key} is {state}, in {where}."
-            if not enabled:  # to repeat a command must not switch off the next skill of that name
+            if not enabled:  # disabling twice must not reach the next skill of that name
                 break
         return f"{named[0].key} is {state} already."
 
     async def _history(self, name: str) -> SkillHistory:
+        """The history of a skill that is on disk or, failing that, of a deleted one."""
         present = Scan(self._roots).skills
-        for found in _named(name, present):
+        named = _named(name, present)
+        if named:
+            found = named[0]
             return SkillHistory(self._paths, found.root, found.name, found)
         label, _, bare = name.rpartition(":")
         recorded = await self._recorder.with_store(lambda store: store.totals())
@@ -100,42 +98,8 @@ class SkillManager:
             return {}
 
 
-def row(found: Found, status: str) -> Json:
-    return {
-        "name": found.name,
-        "source": found.root.label,
-        "path": str(found.path),
-        "status": status,
-        "description": "",
-        "tools": [],
-        "commands": [],
-        "hooks": [],
-        "problem": "",
-        **Use().as_json(),
-    }
-
-
-def with_bundled(rows: list[Json]) -> list[Json]:
-    """The rows, and one for each bundled skill that has not been added."""
-    names = {item["name"] for item in rows}
-    return rows + [row(found, "off") for name, found in shipped().items() if name not in names]
-
-
-def listing(rows: list[Json]) -> str:
-    lines = [["NAME", "SOURCE", "STATUS", "CALLS", "ERRORS", "LAST USED", "TOOLS"]]
-    for item in rows:
-        use = [f"{item[count]:,}" if item["calls"] else "" for count in ("calls", "errors")]
-        last_used = (item["last_used"] or "").partition("T")[0]
-        offered = ", ".join([*item["tools"], *(f"/{name}" for name in item["commands"])])
-        problem = one_line(item["problem"].strip().rpartition("\n\n")[2], 200)
-        note = problem or _NEXT_STEP.get(item["status"], "").format(item["name"])
-        if note:
-            offered = f"{offered} ({note})".strip()
-        lines.append([item["name"], item["source"], item["status"], *use, last_used, offered])
-    return table(lines)
-
-
 def _loaded(skill: Skill) -> Json:
+    """The row of a skill that the loader knows."""
     about = [skill.document.description] if skill.document else []
     if skill.proxy:
         about += [one_line(entry.spec.description, 200) for entry in skill.proxy.manifest.tools]

@@ -5,7 +5,7 @@ import re
 import shutil
 from pathlib import Path
 
-from pi_agent.core.errors import AgentError, suggest
+from pi_agent.core.errors import AgentError
 from pi_agent.extensions.bundle import Bundle
 from pi_agent.extensions.discovery import Found, origin_file
 from pi_agent.extensions.skills.shipped import shipped
@@ -27,6 +27,7 @@ def test_counts_words():
 
 
 def new_skill(name: str) -> dict[str, bytes]:
+    """The files of a new skill: one tool of this name, and its test."""
     function = name.replace("-", "_")
     if not re.fullmatch(r"[a-zA-Z]\w{0,63}", function, re.ASCII) or keyword.iskeyword(function) or function == "tool":
         raise AgentError(
@@ -39,8 +40,6 @@ def new_skill(name: str) -> dict[str, bytes]:
 
 
 def bundled_skill(name: str) -> dict[str, bytes]:
-    if name not in shipped():
-        raise AgentError(f"No bundled skill is named {name!r}. {suggest(name, list(shipped()))}")
     return Bundle.of_skill(shipped()[name]).files
 
 
@@ -52,7 +51,7 @@ def create(folder: Path, bundle: Bundle) -> None:
 def parts_of(found: Found) -> list[Path]:
     """All that a skill has in `skills/`: its code, its test, its SKILL.md, and the note of the pack it came from."""
     parts = [found.path]
-    if found.folder != found.path:
+    if found.is_single_file:
         parts = [Path(file) for file in found.files.values()]
         if found.document:
             parts.append(found.document.parent)

@@ -21,9 +21,12 @@ _HEADLINES = {
 
 @dataclass(eq=False)
 class Skill:
-    """`bundle` is what is on disk, and `proxy` what runs, which is an older version unless the status is live.
+    """A skill and its state.
 
     Attributes:
+        status: "ignored" is for a Python file that is not a skill.
+        bundle: Its code as it is on disk.
+        proxy: The version that runs. That is an older one unless the status is live.
         restarted: This version has taken the place of one that was running.
     """
 
@@ -41,7 +44,13 @@ class Skill:
     def hooks(self) -> list[str]:
         return list(self.proxy.manifest.hooks) if self.proxy else []
 
+    @property
+    def running_digest(self) -> str:
+        """The digest of the code that runs, or nothing if none does."""
+        return self.proxy.bundle.digest if self.proxy else ""
+
     def change(self) -> SkillChanged:
+        """The event that reports its present state."""
         assert self.status in ("live", "failed", "untrusted")
         return SkillChanged(
             self.found.name,
@@ -54,31 +63,40 @@ class Skill:
             restarted=self.restarted,
         )
 
-    def take_stock(self, registry: Registry) -> None:
-        """Note which of its tools and commands are in use, and add to its problem why any other is not."""
+    def note_registration(self, registry: Registry) -> None:
+        """Note which of its tools and commands the registry offers, and add to `problem` why any other is not."""
         if not self.proxy:
             return
         manifest = self.proxy.manifest
         key = self.found.key
+        offered = registry.tools
+        set_aside = registry.set_aside
         tools = [entry.spec.name for entry in manifest.tools]
-        self.tools = [name for name in tools if name in registry.tools and registry.tools[name].owner == key]
-        self.commands = [name for name in manifest.commands if (key, f"/{name}") not in registry.set_aside]
+        self.tools = [name for name in tools if name in offered and offered[name].owner == key]
+        self.commands = [name for name in manifest.commands if (key, f"/{name}") not in set_aside]
         notes = [self.problem]
-        for name in [*tools, *(f"/{name}" for name in manifest.commands)]:
-            if why := registry.set_aside.get((key, name)):
-                notes.append(f"The {'command' if name[0] == '/' else 'tool'} {name!r} is set aside: {why}")
-        notes += manifest.problems
-        if self.status == "untrusted":
-            notes.append("The approved version stays live.")
-        elif self.status == "failed":
-            notes.append("The last good version stays live.")
-            if self.bundle and self.bundle.digest == self.proxy.bundle.digest:
-                notes.append("Only the data or the variables differ, so it will fail too when it next starts.")
-            elif self.bundle and _without_tests(self.bundle) == _without_tests(self.proxy.bundle):
-                notes.append("Only the tests differ from it, so the code that they were run on is what is live.")
+        for kind, names in (("tool", tools), ("command", [f"/{name}" for name in manifest.commands])):
+            for name in names:
+                if (key, name) in set_aside:
+                    notes.append(f"The {kind} {name!r} is set aside: {set_aside[key, name]}")
+        notes += [*manifest.problems, *self._notes_on_older_version(self.proxy.bundle)]
         self.problem = "\n".join(filter(None, notes))
 
+    def _notes_on_older_version(self, running: Bundle) -> list[str]:
+        """What to say of the version that runs, if the one on disk did not go live."""
+        if self.status == "untrusted":
+            return ["The approved version stays live."]
+        if self.status != "failed":
+            return []
+        notes = ["The last good version stays live."]
+        if self.bundle and self.bundle.digest == running.digest:
+            notes.append("Only the data or the variables differ, so it will fail too when it next starts.")
+        elif self.bundle and _without_tests(self.bundle) == _without_tests(running):
+            notes.append("Only the tests differ from it, so the code that they were run on is what is live.")
+        return notes
+
     def _tests(self) -> str:
+        """The outcome of its tests, in a few words."""
         if self.status != "live" or not self.proxy:
             return ""
         if not self.proxy.bundle.tests:

@@ -46,6 +46,8 @@ Verdict = SkillProxy | str | Postponed  # a string says why it failed
 
 
 class Vetting:
+    """Judges new versions, and remembers the last good version of each skill."""
+
     def __init__(self, trust: Trust, workers: Workers) -> None:
         self.authorship = Authorship(workers.launcher)
         self.retry_after = time.time() - _FAILURE_SECONDS  # a slow failure from before this time is tried again
@@ -60,18 +62,17 @@ class Vetting:
         if self._trust.at_start is None:
             self._trust.at_start = {version.bundle.digest for version in versions}
         doubtful = [version for version in versions if self._is_doubtful(version)]
-        for version in doubtful:
-            if after and not self._trust.unattended:
+        if after and not self._trust.unattended:
+            for version in doubtful:
                 await self._approve_own_files(version, after)
-        await self._trust.admit(
-            [item.bundle for item in doubtful], self._workers.launcher.consent.ask, self._workers.emit
-        )
+        ask = self._workers.launcher.consent.ask
+        await self._trust.admit([version.bundle for version in doubtful], ask, self._workers.emit)
         trusted = [version for version in versions if self.is_trusted(version.found, version.bundle)]
         return await self._validate_all(trusted, wanted_now=bool(after))
 
     def refusal(self, found: Found, bundle: Bundle) -> str:
         """Names the files that keep a version from being trusted."""
-        names = self._trust.unapproved(bundle) if not self._trust.awaits_yes(bundle) else [bundle.entry]
+        names = [bundle.entry] if self._trust.awaits_yes(bundle) else self._trust.unapproved(bundle)
         files = ", ".join(self._workers.paths.short(found.folder / name) for name in names)
         return f"Awaiting the user's review with `pi-agent trust`: {one_line(files, 500)}"
 
@@ -87,8 +88,9 @@ class Vetting:
         return not (self._is_approved(found, version.bundle) and self.is_trusted(found, version.bundle))
 
     def last_good(self, found: Found) -> SkillProxy | None:
-        """From an earlier run, so that a restart does not switch a broken guard off."""
-        if not (digest := self._last_good_digest(found)):
+        """The version that passed last, even in an earlier run. So a restart does not switch a broken guard off."""
+        digest = self._last_good_digest(found)
+        if not digest:
             return None
         bundle = Bundle.of_snapshot(found.key, self._workers.paths.snapshots / digest)
         proxy = SkillProxy(found, bundle, self._workers)
@@ -97,11 +99,12 @@ class Vetting:
         return None
 
     def forget(self, found: Found) -> None:
+        """Drop the last good version of a skill that has been deleted."""
         if not found.path.exists():
-            Path(self._record(found)).unlink(missing_ok=True)
+            Path(self._last_good_file(found)).unlink(missing_ok=True)
 
     def _is_approved(self, found: Found, bundle: Bundle) -> bool:
-        """For good, and not only by --trust: what the agent writes under that flag is still its own next time."""
+        """Whether it is approved for later runs too. Under --trust, the agent's own code still needs this."""
         by_record = found.root.trusted or self._trust.always or not self._trust.unapproved(bundle)
         return by_record or is_as_shipped(found.name, bundle)
 
@@ -110,17 +113,26 @@ class Vetting:
         found = version.found
         bundle = version.bundle
         previous = version.previous
-        approved = previous if previous and self._is_approved(found, previous) else self._trust.last_approved(found.key)
+        approved = previous
+        if not (approved and self._is_approved(found, approved)):
+            approved = self._trust.last_approved(found.key)
         own = []
         for name in self._trust.unapproved(bundle):
-            if previous and previous.files.get(name) == bundle.files[name]:
-                own += [name] if previous is approved else []
-            elif await self.authorship.wrote(call, Path(found.files[name]), bundle.text(name), approved.text(name)):
+            if previous and previous.files.get(name) == bundle.files[name]:  # the call did not change it
+                is_own = previous is approved
+            else:
+                path = Path(found.files[name])
+                is_own = await self.authorship.wrote(call, path, bundle.text(name), approved.text(name))
+            if is_own:
                 own.append(name)
         if own:
             self._trust.approve(bundle, own)
 
     async def _validate_all(self, versions: list[Candidate], *, wanted_now: bool) -> dict[str, Verdict]:
+        """Judge trusted versions. One that has passed before is not run, and if very many are new, most are put off.
+
+        With `wanted_now`, a call has just written them, so their workers are left running.
+        """
         verdicts: dict[str, Verdict] = {}
         new = []
         for version in versions:
@@ -149,6 +161,7 @@ class Vetting:
         return verdicts
 
     async def _validate(self, found: Found, proxy: SkillProxy, *, wanted_now: bool) -> SkillProxy | str:
+        """Import and test a version. Returns its proxy, or why it failed."""
         failure = proxy.failure_file
         if not wanted_now and failure.exists() and failure.stat().st_mtime > self.retry_after:
             return failure.read_text("utf-8")  # or a skill that hangs would hold up every start
@@ -165,15 +178,16 @@ class Vetting:
         return self._passed(found, proxy)
 
     def _passed(self, found: Found, proxy: SkillProxy) -> SkillProxy:
+        """Remember a version as the skill's last good one, and return it."""
         digest = proxy.bundle.digest
         if self._last_good_digest(found) != digest:
-            write_atomically(Path(self._record(found)), os.fsencode(f"{digest}\n{found.path}"))
+            write_atomically(Path(self._last_good_file(found)), os.fsencode(f"{digest}\n{found.path}"))
         return proxy
 
     def _last_good_digest(self, found: Found) -> str:
-        with suppress(FileNotFoundError), open(self._record(found), "rb", buffering=0) as record:
+        with suppress(FileNotFoundError), open(self._last_good_file(found), "rb", buffering=0) as record:
             return record.read().partition(b"\n")[0].decode()
         return ""
 
-    def _record(self, found: Found) -> str:
+    def _last_good_file(self, found: Found) -> str:
         return f"{self._workers.paths.snapshots}/{key_for(found.path)}.last-good"
