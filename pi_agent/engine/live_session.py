@@ -198,6 +198,8 @@ class LiveSession:
 
     def when_idle(self, work: Callable[[], Awaitable[object]]) -> None:
         """Queue work that nobody waits for. Its failure becomes a warning."""
+        if self.paths.copy_of:  # a copy is never idle: it has one run, outside its queue, and ends with that
+            return
 
         def report(task: asyncio.Task[object]) -> None:
             if not task.cancelled() and (error := task.exception()):

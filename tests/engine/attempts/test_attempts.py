@@ -28,6 +28,32 @@ def bash(command):
     return support.call("bash", command=command)
 
 
+@pytest.mark.parametrize("way", ["attempt", "sub-agent"])
+async def test_a_skill_starts_no_second_run_in_a_copy(paths, way):
+    @tool(read_only=True)
+    def nudge(context: Context) -> None:
+        """Send a message, and ask for work that waits for an idle session."""
+        context.send("Hurry up.")
+        context.send("And then this.", "after")
+        context.compact()
+
+    @tool
+    def explore(context: Context) -> str:
+        """Try something."""
+        return context.run_agent("Change it.", isolated=True)
+
+    in_the_copy = [call("nudge"), call("bash", command="true"), "Changed."]
+    steps = in_the_copy if way == "attempt" else [call("explore"), *in_the_copy, "Fine."]
+    async with open_bench(paths, *steps, tools=[nudge, explore]) as bench:
+        if way == "attempt":
+            [attempt] = await bench.agent.try_several("Change it.", 1)
+            assert attempt.text == "Changed."
+        else:
+            assert (await bench.agent.prompt("Go.")).text == "Fine."
+        assert len(bench.model.requests) == len(steps)
+        assert "Hurry up." in bench.told(steps.index("Changed.") - 1)
+
+
 async def test_all_attempts_extend_the_conversation_and_so_does_the_next_prompt(project, server):
     server.script("Hello.")
     async with Agent.open(cwd=project) as agent:
