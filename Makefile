@@ -4,12 +4,15 @@ PYTEST := $(BIN)/pytest -q -rfEs -n auto --dist worksteal
 NPM_PACKAGES := @modelcontextprotocol/server-everything@2026.8.31 @modelcontextprotocol/conformance@0.1.16 \
 	@agentclientprotocol/sdk@2.14.0 acpx@0.19.1
 
+unexport PYTHONDONTWRITEBYTECODE  # or each of pytest's workers would compile every test again
+
 .PHONY: demo test test-slow conformance check
 
 demo: .venv/installed
 	@$(BIN)/pi-agent demo
 
 test: .venv/installed-dev
+	@$(BIN)/python -m compileall -q pi_agent  # a sandbox could not keep the bytecode
 	$(PYTEST)
 
 test-slow: .venv/installed-dev .venv/installed-synapse .venv/installed-npm

@@ -21,6 +21,8 @@ PASSED_THROUGH = {
     *("UV_INDEX", "UV_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INSECURE_HOST", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS"),
 }
 MAX_WORKERS = 16  # beyond this, collecting the tests in each costs more than it gains
+WORTH_WARMING = 8  # tests of the command. For fewer, the warm process costs more than it saves.
+IS_FIRST_IN_FILE = pytest.StashKey()
 NOWHERE = "http://127.0.0.1:0"  # nothing can listen on port 0
 
 
@@ -31,18 +33,20 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers():
-    """Twice the cores, since tests often wait for a timer, a terminal or the disk."""
-    return min(2 * os.cpu_count(), MAX_WORKERS)
+    """More than there are cores, since tests often wait for a timer, a terminal or the disk."""
+    return min(os.cpu_count() * 3 // 2, MAX_WORKERS)
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
-    """In each file, the first test of the command starts it as a user does, with all its imports."""
-    first_by_file = {}
-    for item in items:
-        if "pi" in item.fixturenames:
-            first_by_file.setdefault(item.path, item)
-    for item in first_by_file.values():
-        item.add_marker("fresh_commands")
+    """Choose which runs of the command are new processes: the first in each file, or all if there are few."""
+    users = [item for item in items if "pi" in item.fixturenames]
+    files = set()
+    for item in users:
+        if len(users) < WORTH_WARMING:
+            item.add_marker("fresh_commands")
+        item.stash[IS_FIRST_IN_FILE] = item.path not in files
+        files.add(item.path)
 
 
 def pytest_collection_finish():
@@ -122,11 +126,8 @@ def env(clean_environment, server):
 
 @pytest.fixture(scope="session")
 def warm():
-    """The process of `support/warm_command.py`. Its home is empty, and only its imports could look there."""
-    with tempfile.TemporaryDirectory() as home:
-        variables = {name: os.environ[name] for name in ("PATH", "LANG") if name in os.environ}
-        with warm_command({**variables, "HOME": home}) as channel:
-            yield channel
+    with warm_command() as warm:
+        yield warm
 
 
 @pytest.fixture
@@ -136,5 +137,6 @@ def pi(request, project, env):
         command = Command(project, env)
     else:
         command = Command(project, env, request.getfixturevalue("warm"))
+        command.is_next_fresh = request.node.stash.get(IS_FIRST_IN_FILE, False)
     yield command
     command.close()

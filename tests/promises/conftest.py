@@ -1,5 +1,6 @@
 """The first release, taken from the repository's history."""
 
+import compileall
 import subprocess
 import sysconfig
 import tempfile
@@ -10,7 +11,7 @@ import pytest
 from uv import find_uv_bin
 
 from tests.conftest import SCRATCH_ROOT
-from tests.support.command import Command
+from tests.support.command import Command, warm_command
 
 RELEASE = "59395ac"
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -27,6 +28,7 @@ def release():
         (source := Path(folder, "source")).mkdir()
         archive = subprocess.run([*GIT, "archive", RELEASE], capture_output=True, check=True).stdout
         subprocess.run(["tar", "-xf", "-"], cwd=source, input=archive, check=True)
+        compileall.compile_dir(source / "pi_agent", quiet=1)  # a sandbox could not keep the bytecode
         yield source
 
 
@@ -46,10 +48,19 @@ def old_executable(release):
     return executable
 
 
+@pytest.fixture(scope="session")
+def old_warm(release, old_executable, pytestconfig):
+    if pytestconfig.option.fresh_commands:
+        yield None
+        return
+    with warm_command(old_executable.with_name("python"), release / "pi_agent/__main__.py", old_executable) as warm:
+        yield warm
+
+
 @pytest.fixture
-def old(old_executable, project, env):
+def old(old_executable, old_warm, project, env):
     """Like `pi`, with the same home and project, but it runs the first release."""
-    command = Command(project, env)
+    command = Command(project, env, old_warm)
     command.executable = old_executable
     yield command
     command.close()

@@ -30,8 +30,9 @@ def backend(request, monkeypatch):
 def whole(box):
     """Skip where the sandbox has said that it cannot do all that it was asked."""
     assert box.bash("true").text == "[No output.]"
-    if box.events:
-        skip_on_this_kernel(box.events[0].text)
+    for event in box.events:
+        if "The project holds your home" not in event.text:  # which is no weakness of this system's
+            skip_on_this_kernel(event.text)
     return box
 
 

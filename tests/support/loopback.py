@@ -1,6 +1,7 @@
 """An HTTP server on 127.0.0.1 that plays a script and records what it is sent. Subclasses add a wire protocol."""
 
 import json
+import socket
 import threading
 import time
 import traceback
@@ -55,6 +56,8 @@ class LoopbackServer:
 
     def __exit__(self, *_):
         self.stopping.set()
+        with suppress(OSError):  # on Linux, this ends the server's poll at once
+            self._http.socket.shutdown(socket.SHUT_RDWR)
         self._http.shutdown()
         self._http.server_close()
 

@@ -1,5 +1,14 @@
 """A small MCP server for tests, on stdio or, given a listening socket's descriptor, on HTTP."""
 
+# ruff: noqa: E402
+import gc
+
+import pydantic
+
+# Each test waits for the imports below. They make no garbage, and define hundreds of models, of which few are used.
+gc.disable()
+pydantic.BaseModel.model_config["defer_build"] = True
+
 import base64
 import io
 import json
@@ -13,7 +22,6 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import anyio
-import PIL.Image
 import uvicorn
 from mcp import MCPError, types
 from mcp.server.mcpserver import Context, Elicit, ElicitationResult, MCPServer, Resolve
@@ -68,6 +76,8 @@ def touch(path: str) -> str:
 
 @server.tool()
 def media() -> types.CallToolResult:
+    import PIL.Image
+
     PIL.Image.new("RGB", (4, 4), "red").save(picture := io.BytesIO(), "png")
     data = base64.b64encode(picture.getvalue()).decode()
     resources = [

@@ -36,17 +36,26 @@ def terminal(project, env):
         item.close()
 
 
+class _Screen(pyte.HistoryScreen):
+    """Leaves out the support for paging, which makes every character several times as costly."""
+
+    __getattribute__ = object.__getattribute__
+
+
 class Terminal:
     """`raw` is all that the command wrote. In `env`, a value of None takes a variable out."""
 
     def __init__(self, arguments, cwd, env, rows=30, columns=100):
         env = {name: str(value) for name, value in {"TERM": "xterm-256color", **env}.items() if value is not None}
-        self.screen = pyte.HistoryScreen(columns, rows, history=100_000)
-        self.raw, self._ended = "", False
+        self.screen = _Screen(columns, rows, history=100_000)
+        self.raw = ""
+        self._ended = False
+        self._lines = None  # until the screen changes
         self._stream = pyte.Stream(self.screen)
         options = {"encoding": "utf-8", "dimensions": (rows, columns), "cwd": cwd, "env": env}
         self.process = pexpect.spawn(str(EXECUTABLE), list(map(str, arguments)), **options)
         self.process.delaybeforesend = None
+        self.process.ptyproc.delayafterclose = 0.01
 
     @property
     def rows(self):
@@ -55,7 +64,9 @@ class Terminal:
 
     @property
     def lines(self):
-        return ["".join(row[x].data for x in range(max(row, default=-1) + 1)).rstrip() for row in self.rows]
+        if self._lines is None:
+            self._lines = ["".join(row[x].data for x in range(max(row, default=-1) + 1)).rstrip() for row in self.rows]
+        return list(self._lines)
 
     @property
     def text(self):
@@ -105,6 +116,7 @@ class Terminal:
 
     def resize(self, rows, columns):
         self.screen.resize(rows, columns)
+        self._lines = None
         self.process.setwinsize(rows, columns)
 
     def wait(self):
@@ -129,4 +141,5 @@ class Terminal:
     def _feed(self, timeout):
         data = self.process.read_nonblocking(65536, timeout)
         self.raw += data
+        self._lines = None
         self._stream.feed(re.sub(r"\x1b\[[?>][\d;]*m", "", data))  # vim sends these, and pyte fails on them

@@ -3,7 +3,7 @@
 A fork takes over the relay's arguments, environment, folder and streams, and runs the installed script from its first
 line. So all is real but the imports. `pytest --fresh-commands` does without this, and `.ci/run` uses that.
 
-Usage: python -P warm_command.py EXECUTABLE, with a socket as stdin. It ends when that closes.
+Usage: python -P warm_command.py SCRIPT, with a socket as stdin. It ends when that closes.
 """
 
 import atexit

@@ -5,18 +5,19 @@ from contextlib import asynccontextmanager
 import acp
 import pytest
 
-from tests.support.command import EXECUTABLE
 from tests.support.editor import SCHEMA, Editor, faults_in_exchange
 
 
 @pytest.fixture
-def launch(env, scratch):
+def launch(pi, env, scratch):
     """Runs `pi-agent acp`. Where the schema is installed, all that it sends is checked against that."""
 
     @asynccontextmanager
     async def launch(*arguments, capabilities=None):
-        editor, pipes = Editor(), dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        process = await asyncio.create_subprocess_exec(EXECUTABLE, "acp", *arguments, cwd=scratch, env=env, **pipes)
+        editor = Editor()
+        program, options = pi.quickest_start()
+        options |= dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        process = await asyncio.create_subprocess_exec(*program, "acp", *arguments, cwd=scratch, env=env, **options)
         # The library still counts forms as unstable, though the schema does not.
         editor.agent = acp.connect_to_agent(
             editor, process.stdin, process.stdout, observers=[editor.watch], use_unstable_protocol=True
