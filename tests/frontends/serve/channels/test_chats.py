@@ -342,3 +342,12 @@ def test_the_owner_is_never_reached_in_a_chat_that_cannot_be_read(serving, teleg
     serving.start()
     assert "only text" in answer_to(telegram, None, chat=77, sticker={})
     assert serving.count(f"senders WHERE chat = '{OWNER}'") == 1
+
+
+def test_a_template_attaches_the_file_that_it_mentions(serving, telegram, server, project):
+    put(project, {"prompts/look.md": "Look at @a.txt", "a.txt": "The file's text."})
+    serving.pair(OWNER)
+    serving.start()
+    server.script("Seen.")
+    assert answer_to(telegram, "/look") == "Seen."
+    assert "The file's text." in server.user_text()
