@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 
 from pi_agent.core.errors import AgentError
-from pi_agent.core.events import Emit, Notice, Status
+from pi_agent.core.events import Emit, Notice, Retry, Status
 from pi_agent.core.messages import Assistant, Usage, text_of
 from pi_agent.core.provider import Model, ProviderError, Remedy, Request
 from pi_agent.engine.scope import Scope
@@ -12,6 +12,7 @@ from pi_agent.session import compaction
 from pi_agent.session.entries import Compaction, Recovery, Spend, TreeEntry
 
 _COMPACTIONS_PER_REQUEST = 3
+_RETRIES_FOR_A_CALL = 2
 _BLAMES_BYTES = re.compile(r"answered 413|request_too_large|too many images|\d bytes", re.I)
 RECOVERIES = {
     "thinking": "The server refused earlier thinking, so it is left out from here on.",
@@ -40,7 +41,7 @@ async def next_reply(scope: Scope, emit: Emit) -> Assistant:
     while True:
         request = conversation.request()
         try:
-            return await complete(scope, request, emit)
+            return await _complete_with_real_calls(scope, request, emit)
         except ProviderError as error:
             images = len(conversation.history.image_sizes)
             if error.kind == "overflow" and images > 1 and _BLAMES_BYTES.search(str(error)):
@@ -54,6 +55,30 @@ async def next_reply(scope: Scope, emit: Emit) -> Assistant:
             else:
                 raise
             tried.append(error.kind)
+
+
+async def _complete_with_real_calls(scope: Scope, request: Request, emit: Emit) -> Assistant:
+    """Send a request, and send it again if the reply is nothing but a call written as text.
+
+    Such text is never run, as it may be a quotation. Nor is it kept: a small model repeats it, even when told not to.
+    """
+    for attempt in range(1, _RETRIES_FOR_A_CALL + 1):
+        reply = await complete(scope, request, emit)
+        if not is_only_a_call_as_text(reply, scope.conversation.history.tools):
+            return reply
+        scope.conversation.session.append(Spend(reply.usage))
+        await scope.live.budget.check_cost(scope.live.consent.ask)
+        emit(Retry("The model wrote a call as text.", attempt, 0))
+    return await complete(scope, request, emit)
+
+
+def is_only_a_call_as_text(reply: Assistant, tools: Collection[str]) -> bool:
+    """Whether a finished reply spells out a call, with no words before or after it."""
+    if reply.calls or reply.stop != "end_turn":
+        return False
+    text = text_of(reply.content).strip()
+    start = _CALL_AS_TEXT.match(text)
+    return bool(start and start[1] in tools and text.endswith(("}", "]", ">", "```")))
 
 
 def follow_up(scope: Scope, reply: Assistant) -> None:

@@ -8,7 +8,7 @@ import pytest
 
 from pi_agent import Image, events
 from pi_agent.core.messages import Assistant, Text
-from pi_agent.engine.replies import call_as_text
+from pi_agent.engine.replies import call_as_text, is_only_a_call_as_text
 from pi_agent.providers import builtin
 from tests.providers.test_contract import picture
 from tests.support import Call, HttpError, Reply, call
@@ -89,6 +89,28 @@ def test_many_different_calls_all_run(talk, providers, name):
 def test_a_call_that_arrives_as_text_gets_a_warning(pi, server):
     server.script('I will read it.\n<tool_call>\n{"name": "read", "arguments": {"path": "a"}}\n</tool_call>')
     assert "chat template" in pi("-p", "go").stderr
+
+
+@pytest.mark.parametrize("name", PROTOCOLS)
+def test_a_reply_that_is_only_a_call_as_text_is_asked_for_again_and_never_run(talk, providers, project, name):
+    as_text = json.dumps({"name": "write", "arguments": {"path": "never", "content": ""}})
+    server = providers.serve(name)
+    server.script(as_text, write("made", ""), as_text, as_text, as_text)
+    seen = talk(name)
+    assert [retry.attempt for retry in seen.of(events.Retry)] == [1, 1, 2]
+    assert server.requests[0] == server.requests[1]
+    assert (seen.done.text, "chat template" in seen.of(events.Notice)[-1].text) == (as_text, True)
+    assert ((project / "made").exists(), (project / "never").exists()) == (True, False)
+
+
+def test_a_call_as_text_that_is_discarded_is_still_paid_for(pi, server):
+    server.default = Reply('{"name": "read", "arguments": {}}', usage={"output_tokens": 20_000})  # $0.40
+    assert (pi("-p", "go", "--max-cost", "0.3").returncode, len(server.requests)) == (3, 1)
+
+
+@pytest.mark.parametrize("text", ['Like so: <tool_call>{"name": "read"}</tool_call>', '{"name": "read"} is a call.'])
+def test_an_answer_that_quotes_a_call_is_kept(text):
+    assert not is_only_a_call_as_text(Assistant([Text(text)], stop="end_turn"), ["read"])
 
 
 @pytest.mark.parametrize(
