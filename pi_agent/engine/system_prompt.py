@@ -21,6 +21,10 @@ _EXTENDING = """Only if the user asks for a new tool, or a step will recur, writ
 function with a docstring and `@tool` (from pi_agent) is live for your next call. Such a skill can also enforce a \
 standing rule, react to events, set a timer or show a status; for those, or for dependencies, first read {guide}"""
 
+# Without its second line, a small model makes up an absolute path.
+_ENVIRONMENT = """Date: {today}. System: {system}. Working directory: {cwd}
+Paths are relative to it, so pass a file's name as the user gave it."""
+
 _ONE_SHOT = "The process ends with your answer, and so do background jobs and timers. Wait for any that you need."
 _READ_ONLY = "The user chose read-only mode: investigate and plan, as nothing can be changed."
 
@@ -39,7 +43,7 @@ async def gather_sections(scope: Scope) -> dict[str, str]:
     failed = [skill for skill in live.checkout.skills.all if skill.status == "failed"]
     sections["skills that failed"] = "\n\n".join(describe(skill.change()) for skill in failed)
     today = time.strftime("%Y-%m-%d")
-    sections["the environment"] = f"Date: {today}. System: {sys.platform}. Working directory: {live.paths.cwd}"
+    sections["the environment"] = _ENVIRONMENT.format(today=today, system=sys.platform, cwd=live.paths.cwd)
     sections["the project's .venv"] = _virtual_environment(live.paths)
     if live.options.get("one_shot"):
         sections["the one-off run"] = _ONE_SHOT

@@ -293,3 +293,14 @@ def test_a_capped_result_names_a_file_that_read_can_open(box, paths):
     assert text.startswith("0\n1\n") and text.endswith("\n99999\n") and text.count("\n") <= 2_001
     spill = re.search(r"All of it is in (.*)\]", text)[1]
     assert box("read", path=spill, offset=50_001, limit=1).text.startswith("50000\n")
+
+
+def test_a_made_up_folder_is_answered_with_the_path_that_exists(box, project, scratch):
+    (project / "src").mkdir()
+    for name in ("greet.py", "src/greet.py"):
+        (project / name).write_text("Hello\n")
+    edits = [{"old_text": "Hello", "new_text": "Welcome"}]
+    assert "but src/greet.py does" in box("edit", path=f"{scratch}/user/src/greet.py", edits=edits).text
+    assert "but greet.py does" in box("read", path="project/greet.py").text
+    assert box("read", path="user/other.py").text.endswith("other.py does not exist.")
+    assert (project / "src/greet.py").read_text() == "Hello\n"

@@ -18,12 +18,16 @@ MAX_EDITABLE = 10_000_000
 _CHUNK = 1 << 20
 
 
+class MissingFile(AgentError):
+    """There is nothing at the path."""
+
+
 def open_regular(path: Path) -> BinaryIO:
     """Open an ordinary file. A pipe or a device could block for good, or never end."""
     try:
         mode = path.stat().st_mode
     except FileNotFoundError:
-        raise AgentError(f"{path} does not exist. {_similar_name(path)}".strip()) from None
+        raise MissingFile(f"{path} does not exist. {_similar_name(path)}".strip()) from None
     if stat.S_ISDIR(mode):
         raise AgentError(f"{path} is a folder. List it with bash.")
     if not stat.S_ISREG(mode):

@@ -12,7 +12,7 @@ from pi_agent.api.tools import Call, Output
 from pi_agent.builtin.files.editing import replace_once, short_diff
 from pi_agent.builtin.files.encoding import decode, encode, in_the_form_of, require_one_encoding
 from pi_agent.builtin.files.lines import ChangedLines
-from pi_agent.builtin.files.reading import MAX_EDITABLE, content_of, read_file, require_text
+from pi_agent.builtin.files.reading import MAX_EDITABLE, MissingFile, content_of, read_file, require_text
 from pi_agent.builtin.files.reports import changed_since_read, replaced_unread
 from pi_agent.builtin.files.saving import alone_in, save
 from pi_agent.builtin.files.seen import SeenFiles
@@ -52,7 +52,7 @@ class FileTools:
         if offset < 0 or (limit is not None and limit < 1):
             raise AgentError("offset is a line number, from 1, and limit is a number of lines, at least 1.")
         offset = max(offset, 1)
-        with _explained(path):
+        with _explained(path, self._paths.cwd):
             target = await self._consent.locate(self._policy.readable, path)
             data = None
             if target.is_file() and target.stat().st_size <= MAX_EDITABLE:
@@ -69,7 +69,7 @@ class FileTools:
             raise AgentError(f"{path} names a folder. Give the path of a file.")
         content = well_formed(content)
         async with self._changing:
-            with _explained(path):
+            with _explained(path, self._paths.cwd):
                 target = self._policy.readable(path)
                 name = self._paths.short(target)
                 before = _content(target)
@@ -91,7 +91,7 @@ class FileTools:
         if not edits:
             raise AgentError('edits is empty. Pass [{"old_text": ..., "new_text": ...}].')
         async with self._changing:
-            with _explained(path):
+            with _explained(path, self._paths.cwd):
                 target = self._policy.readable(path)
                 name = self._paths.short(target)
                 before = content_of(target)
@@ -172,8 +172,21 @@ def _result(message: str, diff: str) -> Output:
 
 
 @contextmanager
-def _explained(path: str) -> Iterator[None]:
+def _explained(path: str, cwd: Path) -> Iterator[None]:
+    """Word a failure for the model, which gave this path."""
     try:
         yield
+    except MissingFile:
+        meant = _ending_that_exists(path, cwd)
+        if not meant:
+            raise
+        raise AgentError(f"{path} does not exist, but {meant} does. If you meant that, call again with it.") from None
     except OSError as error:
         raise AgentError(f"{path}: {error.strerror}.") from None
+
+
+def _ending_that_exists(path: str, cwd: Path) -> str:
+    """The longest end of a path that names a file in the working directory. Models make up the folders before it."""
+    parts = Path(path).parts
+    endings = (os.path.join(*parts[start:]) for start in range(1, len(parts)))
+    return next((ending for ending in endings if os.path.isfile(cwd / ending)), "")
