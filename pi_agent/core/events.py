@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from pi_agent.core.messages import Assistant, ToolCall, ToolResult, Usage, User
 
 Outcome = Literal["finished", "failed", "limit", "interrupted"]
-FileStatus = Literal["new", "changed", "deleted"]
+FileStatus = Literal["new", "changed", "deleted", "renamed"]
 
 
 class Event(Struct, tag_field="type", kw_only=True):
@@ -142,6 +142,11 @@ class ChangedFile(Struct):
     added: int = 0
     removed: int = 0
     binary: bool = False
+    renamed_from: str = ""
+
+    @property
+    def title(self) -> str:
+        return f"{self.renamed_from} → {self.path}" if self.renamed_from else self.path
 
     @staticmethod
     def total(files: Sequence["ChangedFile"]) -> str:
@@ -170,7 +175,7 @@ class Done(Event, tag="done"):
         """The sum of `changes`, and as many of their names as fit. Empty if there are none."""
         line = ""
         for count in range(1, min(len(self.changes), 5) + 1):
-            names = ", ".join(file.path for file in self.changes[:count])
+            names = ", ".join(file.title for file in self.changes[:count])
             rest = f" and {len(self.changes) - count:,} more" if count < len(self.changes) else ""
             longer = f"{ChangedFile.total(self.changes)}: {names}{rest}"
             if not line or len(longer) <= width:

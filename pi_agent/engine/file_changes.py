@@ -115,4 +115,5 @@ async def _changes_between(scope: Scope, opening: str, end: str) -> list[Changed
     changes = diff.changes
     for change in changes:
         change.path = live.checkout.secrets.blank_known(change.path)
+        change.renamed_from = live.checkout.secrets.blank_known(change.renamed_from)
     return changes

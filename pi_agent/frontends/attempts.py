@@ -35,7 +35,7 @@ def remark_on(attempt: Attempt) -> str:
 
 def what_is_missing(attempt: Attempt, picked: Branched) -> str:
     """A warning if the project got only a part of the attempt's work, for which its check does not speak."""
-    changed = {file.path for file in attempt.changes}
+    changed = {path for file in attempt.changes for path in (file.path, file.renamed_from)}
     missing = [change.name for change in picked.kept if change.name in changed]
     if not missing:
         return ""

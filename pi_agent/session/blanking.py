@@ -27,7 +27,9 @@ _LISTS_VARIABLES = re.compile(r"(^|[;&|]\s*)(env|printenv|export -p)\s*($|[;&|])
 def learn_from_diff(secrets: Secrets, store: Store, diff: Diff) -> None:
     """Have `secrets` know those of both sides, though a file such as `.env` has since changed or gone."""
     secrets.search()
-    _learn_from_files(secrets, store, [(file.path, side) for file in diff.files for side in (file.old, file.new)])
+    old = [(file.old_path, file.old) for file in diff.files]
+    new = [(file.path, file.new) for file in diff.files]
+    _learn_from_files(secrets, store, old + new)
 
 
 def learn_from_session(secrets: Secrets, session: Session, checkpoints: Checkpoints) -> None:

@@ -12,6 +12,7 @@ from pi_agent.session.checkpoints.listing import LARGE, Sides, Stored, folders_a
 from pi_agent.session.checkpoints.store import Store
 
 _EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
+_COUNTS = re.compile(rb"(\S+)\t(\S+)\t(?:(\d+) => )?(\d+)")  # lines added and removed, any former name, and the name
 
 
 @dataclass
@@ -20,6 +21,7 @@ class FileDiff:
 
     Attributes:
         patch: Its part of a patch, with the true values of any secrets. Empty if only counts were asked for.
+        renamed_from: The path of its old side, if that is another.
     """
 
     path: bytes
@@ -29,6 +31,11 @@ class FileDiff:
     removed: int = 0
     binary: bool = False
     patch: bytes = b""
+    renamed_from: bytes = b""
+
+    @property
+    def old_path(self) -> bytes:
+        return self.renamed_from or self.path
 
     @property
     def name(self) -> str:
@@ -36,6 +43,8 @@ class FileDiff:
 
     @property
     def status(self) -> FileStatus:
+        if self.renamed_from:
+            return "renamed"
         if not self.old:
             return "new"
         return "changed" if self.new else "deleted"
@@ -52,7 +61,11 @@ class FileDiff:
     @property
     def facts(self) -> str:
         """What its lines do not show, such as "new, binary"."""
-        facts: list[str] = [] if self.status == "changed" else [self.status]
+        facts: list[str] = []
+        if self.renamed_from:
+            facts.append(f"renamed from {shown(self.renamed_from)}")
+        elif self.status != "changed":
+            facts.append(self.status)
         if not self.is_stored:
             return ", ".join([*facts, "too large to store"])
         if self.binary:
@@ -77,7 +90,10 @@ class Diff:
     @property
     def changes(self) -> list[ChangedFile]:
         """The files and their counts, with none of their content."""
-        return [ChangedFile(file.name, file.status, file.added, file.removed, file.binary) for file in self.files]
+        return [
+            ChangedFile(file.name, file.status, file.added, file.removed, file.binary, shown(file.renamed_from))
+            for file in self.files
+        ]
 
     @property
     def patch(self) -> bytes:
@@ -125,19 +141,34 @@ def compare(store: Store, sides: Mapping[bytes, Sides], *, counts_only: bool = F
     """The diff of these files, each given as it was and as it becomes."""
     files = [FileDiff(path, _as_file(old), _as_file(new)) for path, (old, new) in sorted(sides.items())]
     files = [file for file in files if file.old != file.new]
-    stored = [file for file in files if file.is_stored]
-    if stored:
-        options = [] if counts_only else ["--patch", "--binary", "--full-index"]
-        counts, *patches = re.split(rb"^diff --git ", _run_git(store, stored, options), flags=re.MULTILINE)
-        for added, removed, number in re.findall(rb"(\S+)\t(\S+)\t(\d+)", counts):
-            file = stored[int(number)]
-            file.binary = added == b"-"
-            file.added = 0 if file.binary else int(added)
-            file.removed = 0 if file.binary else int(removed)
-        for patch in patches:  # a file that became a link has two
-            file = stored[int(patch[2 : patch.index(b" ")])]
-            file.patch += _with_name(patch, file.path)
-    return Diff(files)
+    options = [] if counts_only else ["--patch", "--binary", "--full-index"]
+    inside = [file for file in files if file.fits_a_patch]
+    outside = [file for file in files if file.is_stored and not file.fits_a_patch]
+    _fill_in(store, inside, [*options, "--find-renames"])
+    _fill_in(store, outside, options)  # a patch leaves these out, so none may be half of a rename
+    former_paths = {file.renamed_from for file in files}
+    return Diff([file for file in files if file.path not in former_paths])
+
+
+def _fill_in(store: Store, files: list[FileDiff], options: list[str]) -> None:
+    """Give each file its counts and its patch. A new file that git finds renamed gets the deleted one's old side."""
+    if not files:
+        return
+    counts, *patches = re.split(rb"^diff --git ", _run_git(store, files, options), flags=re.MULTILINE)
+    for added, removed, former_number, number in _COUNTS.findall(counts):
+        file = files[int(number)]
+        if former_number:
+            former = files[int(former_number)]
+            file.renamed_from = former.path
+            file.old = former.old
+        file.binary = added == b"-"
+        if not file.binary:
+            file.added = int(added)
+            file.removed = int(removed)
+    for patch in patches:  # a file that became a link has two
+        names = patch.partition(b"\n")[0]
+        file = files[int(names.rpartition(b"/")[2])]
+        file.patch += _with_names(patch, file)
 
 
 def _as_file(side: Stored | None) -> Stored | None:
@@ -173,13 +204,15 @@ def _tree_row(side: Stored | None, number: int) -> bytes:
     if not side:
         return b""
     mode = 0o100755 if side.mode & stat.S_IXUSR else 0o100644
-    return b"%o blob %s\t%d\n" % (stat.S_IFLNK if stat.S_ISLNK(side.mode) else mode, side.blob, number)
+    if stat.S_ISLNK(side.mode):
+        mode = stat.S_IFLNK
+    return b"%o blob %s\t%09d\n" % (mode, side.blob, number)  # in order, so that equal files are paired in order
 
 
-def _with_name(patch: bytes, path: bytes) -> bytes:
-    """Put the file's name in place of its number."""
-    old = _quoted(b"a/" + path)
-    new = _quoted(b"b/" + path)
+def _with_names(patch: bytes, file: FileDiff) -> bytes:
+    """Put the file's names in place of its numbers."""
+    old = _quoted(b"a/" + file.old_path)
+    new = _quoted(b"b/" + file.path)
     header, mark, hunks = patch.partition(b"\n@@ ")
     lines = [b"diff --git %s %s" % (old, new), *header.split(b"\n")[1:]]
     for index, line in enumerate(lines):
@@ -187,6 +220,10 @@ def _with_name(patch: bytes, path: bytes) -> bytes:
             lines[index] = b"--- " + old
         elif line.startswith(b"+++ b/"):
             lines[index] = b"+++ " + new
+        elif line.startswith(b"rename from "):
+            lines[index] = b"rename from " + _quoted(file.old_path)
+        elif line.startswith(b"rename to "):
+            lines[index] = b"rename to " + _quoted(file.path)
     return b"\n".join(lines) + mark + hunks
 
 

@@ -13,14 +13,15 @@ BEFORE = r"""
 printf 'a\nb\nc\n' > text; printf 'x' > no-newline; printf 'a\r\nb\r\n' > crlf; printf '\0\1\2' > binary
 printf 'caf\351\n' > latin; echo gone > gone; printf '\0gone' > gone.bin; echo run > script; echo file > to-link
 ln -s text link; mkdir folder; echo in > folder/in; echo f > to-folder; : > empty-gone; echo same > same
-printf -- '-- a/1\n' > dashes
+printf -- '-- a/1\n' > dashes; seq 20 > moved; seq 50 80 > 'edited é'; printf '\0moved' > moved.bin
 """
 AFTER = r"""
 printf 'a\nB\nc\nd\n' > text; printf 'y' > no-newline; printf 'a\r\nc\r\n' > crlf; printf '\0\3' > binary
 printf 'th\351\n' > latin; rm gone gone.bin to-link link to-folder empty-gone; chmod +x script; ln -s text to-link
 ln -s crlf link; rm -r folder; echo now > folder; mkdir to-folder; echo in > to-folder/in; : > empty
 printf '\0new' > new.bin; echo odd > 'a "b" \ é'; echo tab > "$(printf 'tab\tand\nline')"; : > 'empty space'
-printf '++ b/1\ndiff --git a/0 b/0\n' > dashes
+printf '++ b/1\ndiff --git a/0 b/0\n' > dashes; mv moved to-folder/; mv 'edited é' 'new "name"'; echo 81 >> 'new "name"'
+mv moved.bin other.bin; chmod +x other.bin
 """
 
 
@@ -44,6 +45,8 @@ def test_git_applies_the_patch_of_every_kind_of_change_both_ways(paths, project)
     assert state(project) == after
     lines = {" ".join(line.split()) for line in diff.stat().split("\n")}
     assert {"text +2 -1", "gone +0 -1, deleted", "new.bin new, binary", "script mode 644 to 755"} <= lines
+    assert {"to-folder/moved renamed from moved", 'new "name" +1 -0, renamed from edited é'} <= lines
+    assert not {"moved", "edited é", "moved.bin"} & {change.path for change in diff.changes}
     assert "same" not in diff.stat()
 
 
