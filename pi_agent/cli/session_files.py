@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Coroutine
 from contextlib import closing
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from pi_agent.core.events import Ask, Question
     from pi_agent.session.checkpoints.recorder import Checkpoints
     from pi_agent.session.checkpoints.rewind import Rewind
-    from pi_agent.session.diffs import Diff
+    from pi_agent.session.diffs import Diff, FileDiff
 
 T = TypeVar("T")
 
@@ -133,7 +134,7 @@ def read_session(reference: str) -> Session:
 
 
 def checkpoints_of(session: Session) -> Checkpoints:
-    """For the folder that the session has worked in. Off if there is none."""
+    """The checkpoints of the folder that the session has worked in. They are off if there is no such folder."""
     from pi_agent.session.checkpoints.recorder import Checkpoints
 
     here = Paths.find()
@@ -142,15 +143,23 @@ def checkpoints_of(session: Session) -> Checkpoints:
 
 
 def _write_patch(found: Diff) -> None:
-    """A patch holds true values and bytes. What the reader should know of it goes to stderr."""
-    from pi_agent.config.secret_files import holds_secrets
+    """Write the patch, with true values and bytes. What the reader should know of it goes to stderr."""
     from pi_agent.session.checkpoints.listing import first_few
 
     click.echo(found.patch, nl=False)
-    if left_out := [file.name for file in found.files if not file.fits_a_patch]:
+    left_out = [file.name for file in found.files if not file.fits_a_patch]
+    if left_out:
         warn(f"The patch leaves out what is outside the project or too large to store: {first_few(left_out)}.")
-    if secret := [file.name for file in found.files if file.fits_a_patch and holds_secrets(Path(file.name).name)]:
+    secret = [file.name for file in found.files if file.fits_a_patch and _holds_secrets(file)]
+    if secret:
         warn(f"The patch holds the true values of {first_few(secret)}. Read it before you share it.")
+
+
+def _holds_secrets(file: FileDiff) -> bool:
+    """Going by its name, or by the one that it had."""
+    from pi_agent.config.secret_files import holds_secrets
+
+    return any(holds_secrets(Path(os.fsdecode(path)).name) for path in (file.old_path, file.path))
 
 
 def _run(work: Coroutine[Any, Any, T]) -> T:
@@ -161,7 +170,7 @@ def _run(work: Coroutine[Any, Any, T]) -> T:
 
 
 def _asker(*, yes: bool) -> Ask:
-    """A refusal raises, so that not even the position changes."""
+    """A function that asks before files change. A refusal raises, so that not even the position changes."""
     from pi_agent.cli.console import confirm, show
     from pi_agent.session.checkpoints.rewind import RestoreQuestion
 
@@ -178,6 +187,7 @@ def _asker(*, yes: bool) -> Ask:
 
 
 def _review(rewind: Rewind) -> None:
+    """Let the user see the diff or choose the files. Raises ClickException if they decline."""
     from pi_agent.frontends.terminal.diff_viewer import page_diff
 
     def read_answer() -> str:

@@ -60,12 +60,15 @@ def try_(
 
 
 class _Try:
+    """One run of the command: it shows the attempts, and picks one if asked."""
+
     def __init__(self, *, pick: bool, as_data: bool) -> None:
         self._pick = pick
         self._as_data = as_data
         self._attempts: list[Attempt] = []
 
     async def run(self, options: Options, prompt: str, count: int, models: tuple[str, ...], check: str) -> int:
+        """Run the attempts, and return the exit code."""
         async with Agent.open(**options) as agent:
             attachments = await agent.attachments_for(prompt)
             try:
@@ -93,6 +96,7 @@ class _Try:
             return self._exit_code(chosen)
 
     async def _watch(self, attempts: list[Attempt]) -> None:
+        """Wait for the attempts, with a live table if stderr is a terminal."""
         self._attempts = attempts
         if not sys.stderr.isatty():
             while not all(attempt.ended for attempt in attempts):
@@ -108,6 +112,7 @@ class _Try:
                 await asyncio.sleep(0.1)
 
     def _print(self, agent: Agent, chosen: Attempt | None) -> None:
+        """Print the result, as JSON or as a table with the commands to go on with."""
         session = agent.session.id
         if self._as_data:
             click.echo(json.dumps([as_json(item, session, picked=item is chosen) for item in self._attempts], indent=2))

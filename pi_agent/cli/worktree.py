@@ -18,7 +18,7 @@ _GIT = ["git", "-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false
 
 
 def enter_worktree(name: str) -> None:
-    """Go to the worktree of the branch `name`. What is missing of the two is made from the present commit."""
+    """Go to the worktree of the branch `name`. If either is missing, make it from the present commit."""
     paths = Paths.find()
     name = name or f"agent-{os.urandom(3).hex()}"
     if not _NAME.fullmatch(name) or ".." in name:
@@ -37,7 +37,7 @@ def enter_worktree(name: str) -> None:
 
 
 def _existing(paths: Paths, name: str, parent: Path) -> Path | None:
-    """The folder that has this branch, or else the one that was made for it."""
+    """The folder in which this branch is checked out, or None if a worktree must be made."""
     listed = _git(paths, "worktree", "list", "--porcelain")
     branches = dict(re.findall(r"^worktree (.*)\nHEAD \w+\n(.*)", listed, re.MULTILINE))
     own = _folder_for(name, parent)
@@ -73,6 +73,7 @@ def _folder_for(name: str, parent: Path) -> Path:
 
 
 def _git(paths: Paths, *arguments: str) -> str:
+    """Run the user's git in the project, but none that the project supplies. Returns its output."""
     outside = [entry for entry in os.get_exec_path() if not Path(entry).resolve().is_relative_to(paths.project)]
     environment = {name: value for name, value in os.environ.items() if not re.match("GIT_(DIR|WORK_TREE|INDEX)", name)}
     environment["PATH"] = os.pathsep.join(outside)

@@ -21,6 +21,8 @@ _SECONDS_AFTER_INTERRUPT = 1
 
 
 class FileCommands:
+    """The commands `/diff` and `/take`."""
+
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
         self._live = scope.live
@@ -63,7 +65,10 @@ async def requested_diff(scope: Scope, what: str) -> tuple[str, Diff, bool]:
 
 
 async def take(scope: Scope, entry: str, paths: Sequence[str], *, keep_edits: bool = False) -> Took:
-    """No `paths` means the whole project, but for other people's edits. It must be the queue's turn."""
+    """Bring files from an entry. It must be the queue's turn.
+
+    No `paths` means the whole project, but for other people's edits.
+    """
     from pi_agent.session import taking
 
     live = scope.live
@@ -103,6 +108,7 @@ async def add_changes(scope: Scope, done: Done) -> None:
 
 
 async def _changes_between(scope: Scope, opening: str, end: str) -> list[ChangedFile]:
+    """The files that differ between two entries, with any secret in a name blanked."""
     live = scope.live
     await live.checkpoints.settle(and_tidying=False)
     old = live.session.checkpoints.get(opening)

@@ -125,6 +125,7 @@ async def _keep_narrowed_mode(scope: Scope) -> None:
 
 
 def _take_over_choices(scope: Scope) -> None:
+    """Use the stored session's model and effort, unless an option or a variable has chosen them."""
     conversation = scope.conversation
     options = scope.live.options
     stored = conversation.history.model

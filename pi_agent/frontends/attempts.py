@@ -27,7 +27,7 @@ def table_lines(attempts: Sequence[Attempt], width: int = 200) -> list[str]:
 
 
 def remark_on(attempt: Attempt) -> str:
-    """What matters most about it now: its call, why it failed, or its answer."""
+    """The line to show for an attempt: its call, why it failed, or its answer."""
     if attempt.passed is False:
         return attempt.check_output or "The check failed, with no output."
     return attempt.doing or attempt.reason or attempt.text
@@ -46,6 +46,7 @@ def what_is_missing(attempt: Attempt, picked: Branched) -> str:
 
 
 def as_json(attempt: Attempt, session_id: str, *, picked: bool) -> Json:
+    """One attempt as `pi-agent try --json` prints it."""
     return {
         "entry": attempt.entry,
         "label": attempt.label,
@@ -65,7 +66,6 @@ def as_json(attempt: Attempt, session_id: str, *, picked: bool) -> Json:
 
 def _row(attempt: Attempt) -> list[str]:
     minutes, seconds = divmod(int(attempt.seconds), 60)
-    cost = attempt.usage.cost
     return [
         str(attempt.number),
         attempt.model.removeprefix("anthropic/"),
@@ -73,5 +73,11 @@ def _row(attempt: Attempt) -> list[str]:
         _CHECKS[attempt.passed],
         ChangedFile.total(attempt.changes) if attempt.changes else "none",
         f"{minutes}:{seconds:02}",
-        "unknown" if cost is None else f"${cost:,.{2 if cost >= 0.1 else 4}f}",
+        _dollars(attempt.usage.cost),
     ]
+
+
+def _dollars(cost: float | None) -> str:
+    if cost is None:
+        return "unknown"
+    return f"${cost:,.2f}" if cost >= 0.1 else f"${cost:.4f}"

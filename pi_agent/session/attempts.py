@@ -20,7 +20,7 @@ State = Literal["working", "copying", "checking"] | Outcome
 
 @dataclass
 class Attempt:
-    """It changes while the attempt runs.
+    """The state of one attempt, which changes while it runs.
 
     Attributes:
         prompt: The entry of the prompt, which holds the files from before.
@@ -62,7 +62,10 @@ class Attempt:
 
 
 def best(attempts: Sequence[Attempt]) -> Attempt | None:
-    """Of those that finished and failed no check, the smallest change, and then the cheapest. No change comes last."""
+    """The attempt to pick: of those that finished and failed no check, the smallest change, and then the cheapest.
+
+    One that changed nothing comes last.
+    """
 
     def rank(attempt: Attempt) -> tuple[bool, int, float]:
         lines = sum(file.added + file.removed for file in attempt.changes)
@@ -89,7 +92,7 @@ def ends_an_attempt(entry: TreeEntry) -> bool:
 
 
 def next_number(session: Session) -> int:
-    """Numbers run on through a session, so that each label names one attempt."""
+    """The number of the next attempt. They run on through a session, so that each label names one."""
     found = (re.fullmatch(r"attempt-(\d{1,9})", label) for label in session.labels.values())
     return max((int(match[1]) for match in found if match), default=0) + 1
 

@@ -47,7 +47,10 @@ def learn_from_session(secrets: Secrets, session: Session, checkpoints: Checkpoi
 
 
 def blanked_hunks(file: FileDiff, secrets: Secrets) -> list[str]:
-    lines = secrets.blank_known("\n".join(file.hunks)).split("\n") if file.hunks else []
+    """The lines of a file's patch, with known secrets and the lines of a private key blanked."""
+    if not file.hunks:
+        return []
+    lines = secrets.blank_known("\n".join(file.hunks)).split("\n")
     if b"PRIVATE KEY-----" in file.patch:
         return [_KEY_LINE.sub(rf"\1{BLANK}", line) for line in lines]
     return lines
@@ -65,7 +68,9 @@ def blanked_text(diff: Diff, secrets: Secrets) -> str:
             exact.append(patch)
         else:
             quoted += [f"  {line}" for line in (f"{file.name}  {describe(file)}", *hunks)]
-    parts = [fenced("".join(exact).removesuffix("\n"), "diff")] if exact else []
+    parts = []
+    if exact:
+        parts.append(fenced("".join(exact).removesuffix("\n"), "diff"))
     if quoted:
         parts.append("These are left out of the patch, as it cannot hold their secrets or their bytes:")
         parts.append(fenced("\n".join(quoted)))
@@ -73,7 +78,10 @@ def blanked_text(diff: Diff, secrets: Secrets) -> str:
 
 
 def blanked_session(session: Session, secrets: Secrets) -> Session:
-    """A copy to read from. Blanking comes first, since text that was cut short or escaped no longer shows a secret."""
+    """A copy of the session with its secrets blanked.
+
+    Blank before anything else, since a secret that was cut short or escaped is no longer found.
+    """
     blank = secrets.blank_known
     result = copy(session)
     result.name = blank(session.name)
@@ -100,12 +108,14 @@ def _learn_from_files(secrets: Secrets, store: Store, files: Iterable[tuple[byte
         name = os.fsdecode(os.path.basename(path))
         if item and item.mode and not is_folder(item) and holds_secrets(name):
             names[item.blob] = name
-    for name, data in zip(names.values(), store.read(list(names)) if names else (), strict=True):
+    if not names:
+        return
+    for name, data in zip(names.values(), store.read(list(names)), strict=True):
         secrets.learn(name, data[:MAX_FILE_BYTES].decode(errors="replace"))
 
 
 def _learn_from_calls(secrets: Secrets, session: Session) -> None:
-    """Earlier releases stored what `cat .env` printed, and the file may since have changed."""
+    """Learn the secrets that tools read or wrote. An older session may hold what `cat .env` printed."""
     named: dict[str, str] = {}  # by call
     for entry in session.entries.values():
         for call in entry.calls if isinstance(entry, Assistant) else ():

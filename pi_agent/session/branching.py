@@ -20,13 +20,24 @@ from pi_agent.session.tree import typed_text
 
 @dataclass
 class Branched:
-    moved: bool = True  # False if the user dismissed the question, and then nothing has changed
-    text: str = ""  # what was typed in the chosen user message, for the editor
-    left: list[TreeEntry] = field(default_factory=list)  # what was on the path and no longer is
+    """What `branch` did.
+
+    Attributes:
+        moved: False if the user dismissed the question. Then nothing has changed.
+        text: What was typed in the chosen user message, for the editor.
+        left: The entries that were on the path, and no longer are.
+        kept: What the restore left as it was.
+        way_back: The entry that was left. After a restore, the one that holds the files from before it.
+        report: What became of the files, if a restore was asked for.
+    """
+
+    moved: bool = True
+    text: str = ""
+    left: list[TreeEntry] = field(default_factory=list)
     restored: list[Change] = field(default_factory=list)
-    kept: list[Change] = field(default_factory=list)  # what the restore left as it was
-    way_back: str | None = None  # the entry that was left or, after a restore, that holds the files from before it
-    report: str = ""  # what became of the files, if a restore was asked for
+    kept: list[Change] = field(default_factory=list)
+    way_back: str | None = None
+    report: str = ""
 
 
 async def branch(
@@ -76,6 +87,7 @@ async def branch(
 
 
 def left_behind(session: Session, entry: TreeEntry) -> list[TreeEntry]:
+    """The entries that would leave the path on a move to this one."""
     staying = {item.id for item in session.path_to(_position(entry))}
     return [item for item in session.path_to(session.head) if item.id not in staying]
 
@@ -93,6 +105,7 @@ def way_back_to(session: Session, entry_id: str) -> str:
 
 
 def why_no_checkpoint(session: Session, checkpoints: Checkpoints, tree: str | None) -> str:
+    """The end of a sentence that tells the user why there are no files to restore."""
     if tree and checkpoints.store.was_dropped(tree):
         cap = f"{cleaning.MAX_STORE_BYTES / 1e9:g} GB"
         return f"that checkpoint was among the oldest, which went when this project's store reached its cap of {cap}."
@@ -103,6 +116,7 @@ def why_no_checkpoint(session: Session, checkpoints: Checkpoints, tree: str | No
 
 
 async def _restore(session: Session, entry: TreeEntry, rewind: Rewind, goal: str, result: Branched) -> None:
+    """Restore the files, and fill in `result`. Raises AgentError, with the way back, if only some came back."""
     recover = f"pi-agent sessions recover {session.id} {entry.id}"
     result.kept = [change for change in rewind.changes if change.kept]
     if not rewind.changes_anything:
@@ -128,4 +142,5 @@ def _files_at(session: Session, entry: TreeEntry, *, exact: bool) -> str:
 
 
 def _position(entry: TreeEntry) -> str | None:
+    """Where the session stands after a move to this entry."""
     return entry.parent if isinstance(entry, User) else entry.id

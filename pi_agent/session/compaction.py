@@ -40,7 +40,8 @@ def is_too_full(history: History, model: Model) -> bool:
 def could_fit(history: History, model: Model, refusal: str) -> bool:
     """Whether a summary could make room enough, after a server has refused the request as too long."""
     freed = _tokens_to_free(history, model)
-    if counts := re.search(r"(\d+) tokens > (\d+)", refusal):
+    counts = re.search(r"(\d+) tokens > (\d+)", refusal)
+    if counts:
         return freed >= int(counts[1]) - int(counts[2])
     return (history.tokens - freed) * 3 // 4 < model.context  # our estimates err on the high side
 
@@ -58,13 +59,16 @@ def split(history: History, model: Model) -> tuple[list[TreeEntry], list[TreeEnt
         if isinstance(entries[index], User | Assistant):  # never between a call and its result
             cut = index
     prompts = [index for index, item in enumerate(entries) if isinstance(item, User) and not item.steer]
-    since_prompt = entries[prompts[-1] if prompts else 0 : cut]
+    since_prompt = entries[max(prompts, default=0) : cut]
     request = [item for item in since_prompt if isinstance(item, User) and not (item.sender and item.steer)]
-    older = entries[:cut]
-    return (older if len(older) > len(request) else []), [*request, *entries[cut:]]
+    kept = [*request, *entries[cut:]]
+    if cut <= len(request):  # the request is all there is to summarise
+        return [], kept
+    return entries[:cut], kept
 
 
 def would_shrink(history: History, model: Model) -> bool:
+    """Whether there is more to summarise than the shortest summary would take."""
     return len(transcript(_replaced(history, model))) > _SHORTEST_SUMMARY
 
 
@@ -85,6 +89,7 @@ def _tokens_to_free(history: History, model: Model) -> int:
 
 
 def _transcribe(entry: TreeEntry) -> str:
+    """One entry as text. Empty for one that a summary does not need."""
     if isinstance(entry, User):
         speaker = f"The skill {entry.sender}, not the user" if entry.sender else "User"
         return f"{speaker}: {text_of(entry.content)}"
@@ -92,10 +97,13 @@ def _transcribe(entry: TreeEntry) -> str:
         calls = [f"Call of {call.name}: {_clip(msgspec.json.encode(call.arguments).decode())}" for call in entry.calls]
         return "\n".join([f"Agent: {text_of(entry.content)}", *calls])
     if isinstance(entry, ToolResult):
-        return f"{'Error' if entry.is_error else 'Result'} from {entry.name}: {_clip(text_of(entry.content))}"
+        kind = "Error" if entry.is_error else "Result"
+        return f"{kind} from {entry.name}: {_clip(text_of(entry.content))}"
     if isinstance(entry, Compaction):
         return f"Notes on what came before: {entry.summary}"
-    return f"Note: {_clip(entry.text)}" if isinstance(entry, Note) else ""
+    if isinstance(entry, Note):
+        return f"Note: {_clip(entry.text)}"
+    return ""
 
 
 def _clip(text: str) -> str:

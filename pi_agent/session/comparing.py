@@ -28,7 +28,7 @@ class Comparison(NamedTuple):
     new: str | None
 
     def diff(self, session: Session, checkpoints: Checkpoints, *, counts_only: bool = False) -> Diff:
-        """It runs git, so call it in a thread. It disturbs no run that is under way."""
+        """Compare the two. It runs git, so call it in a thread. A run that is under way is not disturbed."""
         store = checkpoints.store
         present = ""
         if not (self.old and self.new):
@@ -38,7 +38,10 @@ class Comparison(NamedTuple):
 
 
 def comparison(session: Session, checkpoints: Checkpoints, words: Sequence[str]) -> Comparison:
-    """`words` are LAST, SESSION, or FROM [TO], which are entries or NOW. A label wins over those three words."""
+    """The checkpoints that these words mean: LAST, SESSION, or FROM [TO], which are entries or NOW.
+
+    A label wins over those three words.
+    """
     if not 1 <= len(words) <= 2:
         raise AgentError(f"Give `{LAST}`, `{SESSION}`, or one or two entries. Put quotes around a label with spaces.")
     labels = session.labels.values()
@@ -48,15 +51,16 @@ def comparison(session: Session, checkpoints: Checkpoints, words: Sequence[str])
         return _whole_session(session, checkpoints)
 
     def tree_of(word: str) -> str | None:
-        is_now = word == NOW and NOW not in labels
-        return None if is_now else tree_at(session, session.find(word), checkpoints, _REFUSAL)
+        if word == NOW and NOW not in labels:
+            return None
+        return tree_at(session, session.find(word), checkpoints, _REFUSAL)
 
     old, new = [*words, NOW][:2]
     return Comparison(f"From {old} to {new}", tree_of(old), tree_of(new))
 
 
 def _whole_session(session: Session, checkpoints: Checkpoints) -> Comparison:
-    """If it began in another worktree, what differs between the two, such as `.env`, is none of its work."""
+    """From the first prompt to now. A prompt in this worktree is preferred, as two worktrees differ anyway."""
     prompts = _prompts(session, list(session.entries.values()))
     tree = tree_at(session, prompts[0], checkpoints, _REFUSAL)
     if checkpoints.took_here(session, tree):
@@ -68,7 +72,7 @@ def _whole_session(session: Session, checkpoints: Checkpoints) -> Comparison:
 
 
 def last_run(session: Session, checkpoints: Checkpoints) -> Comparison:
-    """That of the current branch. One that has not ended is compared with the files as they are."""
+    """The last run of the current branch. One that has not ended is compared with the files as they are."""
     path = session.path_to(session.head)
     prompt = _prompts(session, path)[-1]
     old = tree_at(session, prompt, checkpoints, _REFUSAL)
@@ -108,7 +112,9 @@ def steps(session: Session, checkpoints: Checkpoints) -> dict[str, tuple[str, st
 def names_by_step(session: Session, checkpoints: Checkpoints) -> dict[str, list[str]]:
     """The files that each of the `steps` changed."""
     pairs = steps(session, checkpoints)
-    tables = checkpoints.store.sides(list(pairs.values())) if pairs else []
+    if not pairs:
+        return {}
+    tables = checkpoints.store.sides(list(pairs.values()))
     return {key: [*map(shown, changed_files(sides))] for key, sides in zip(pairs, tables, strict=True)}
 
 
@@ -117,7 +123,7 @@ def is_prompt(entry: TreeEntry) -> bool:
 
 
 def _prompts(session: Session, entries: Sequence[TreeEntry]) -> list[TreeEntry]:
-    """Never empty. Imported prompts have no checkpoint, so a session begins with the first that has one."""
+    """The prompts among these entries, from the first that has a checkpoint. Raises AgentError if there are none."""
     prompts = [entry for entry in entries if is_prompt(entry)]
     if not prompts:
         raise AgentError(f"{_REFUSAL}: no prompt has run on this branch.")

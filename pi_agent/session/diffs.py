@@ -85,6 +85,8 @@ class FileDiff:
 
 @dataclass
 class Diff:
+    """The files that differ between two states of the project."""
+
     files: list[FileDiff] = field(default_factory=list)
 
     @property
@@ -107,8 +109,10 @@ class Diff:
 
 
 def describe(file: FileDiff) -> str:
-    """Such as "+3 -0, new"."""
-    counts = f"+{file.added:,} -{file.removed:,}" if file.added or file.removed else ""
+    """A file's counts and facts, such as "+3 -0, new"."""
+    if not file.added and not file.removed:
+        return file.facts
+    counts = f"+{file.added:,} -{file.removed:,}"
     return ", ".join(filter(None, [counts, file.facts]))
 
 
@@ -124,7 +128,7 @@ def diff_between(store: Store, old: str, new: str, session_id: str = "", *, coun
 
 
 def changed_files(sides: Mapping[bytes, Sides]) -> dict[bytes, Sides]:
-    """Of all paths that differ, the project's files: no folder, nothing of git's, nothing that only came in view."""
+    """Of the paths that differ, the files: no folders, nothing of git's, and none that only came in view."""
     unseen = {path for path, pair in sides.items() if any(side and not side.mode for side in pair)}
     files = {}
     for path, (old, new) in sides.items():
@@ -181,7 +185,9 @@ def _add_originals(store: Store, session_id: str, trees: tuple[str, str], sides:
     for index, tree in enumerate(trees):
         pins = [event for event in since(events, tree) if isinstance(event, Pinned) and event.path in sides]
         pins = [pin for pin in pins if pin.tree != _EMPTY_TREE and store.has(session_id, pin.tree)]
-        listing = store.listing(tree) if pins else {}
+        if not pins:
+            continue
+        listing = store.listing(tree)
         for pin in pins:
             if was_left_out(listing, pin.path):
                 original = store.listing(pin.tree).get(pin.path)
@@ -228,6 +234,6 @@ def _with_names(patch: bytes, file: FileDiff) -> bytes:
 
 
 def _quoted(name: bytes) -> bytes:
-    """As git writes a name that holds more than plain characters."""
+    """A name as git writes it: in quotes, if it holds more than plain characters."""
     escaped = re.sub(rb'[^ -~]|["\\]', lambda found: b"\\%03o" % found[0][0], name)
     return name if escaped == name and b" " not in name else b'"%s"' % escaped

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from pi_agent.core.errors import AgentError
 from pi_agent.core.messages import ToolResult
-from pi_agent.session.checkpoints.listing import first_few, shown
+from pi_agent.session.checkpoints.listing import Stored, first_few, shown
 from pi_agent.session.checkpoints.points import checkpoint_for
 from pi_agent.session.checkpoints.recorder import Checkpoints
 from pi_agent.session.comparing import is_prompt, run_end
@@ -31,8 +31,7 @@ async def note_on_drift(session: Session, checkpoints: Checkpoints, prompt: Tree
     with suppress(AgentError, OSError):  # a damaged store must not stop the run
         for sides in await asyncio.to_thread(checkpoints.store.sides, pairs):
             for path, (old, new) in changed_files(sides).items():
-                state = "changed" if old else "new"
-                names[path] = f"{shown(path)} ({state if new else 'gone'})"
+                names[path] = f"{shown(path)} ({_state(old, new)})"
     if not names:
         return ""
     return f"{_OPENING}: {first_few(list(names.values()), _NAMED)}. Read any of them again before you rely on it."
@@ -40,6 +39,12 @@ async def note_on_drift(session: Session, checkpoints: Checkpoints, prompt: Tree
 
 def is_drift_note(entry: TreeEntry) -> bool:
     return note_kind(entry) == "drift"
+
+
+def _state(old: Stored | None, new: Stored | None) -> str:
+    if not new:
+        return "gone"
+    return "changed" if old else "new"
 
 
 def _known_states(session: Session, prompt: TreeEntry) -> list[str | None]:
@@ -66,7 +71,9 @@ def _known_states(session: Session, prompt: TreeEntry) -> list[str | None]:
 
 
 def _around(session: Session, step: TreeEntry) -> list[str | None]:
-    """The middle of a run has no checkpoint. Its files lie between those at the run's two ends."""
+    """The checkpoints on either side of a step, as the middle of a run has none of its own."""
     tree, exact = checkpoint_for(session, step)
     end = run_end(session, step)
-    return [tree] if exact or not end else [tree, session.first_checkpoints[end]]
+    if exact or not end:
+        return [tree]
+    return [tree, session.first_checkpoints[end]]

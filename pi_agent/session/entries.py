@@ -34,6 +34,8 @@ class Instructions(Entry, tag="instructions"):
 
 
 class Tools(Entry, tag="tools"):
+    """A change to the tools that the model is offered."""
+
     added: list[ToolSpec] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
 
@@ -53,6 +55,8 @@ class Note(Entry, tag="note"):
 
 
 class ModelChange(Entry, tag="model"):
+    """The model and the effort from here on."""
+
     model: str
     effort: str | None = None
 
@@ -75,6 +79,8 @@ class Compaction(Entry, tag="compaction"):
 
 
 class State(Entry, tag="state"):
+    """A skill's state on this branch."""
+
     skill: str
     value: dict[str, Any]
 
@@ -84,11 +90,13 @@ class Mark(Struct, tag_field="type", omit_defaults=True, gc=False):
 
 
 class Name(Mark, tag="name"):
+    """The session's name."""
+
     name: str
 
 
 class Label(Mark, tag="label"):
-    """An empty label removes the one before."""
+    """A name for the entry `target`. An empty label removes the one before."""
 
     target: str
     label: str

@@ -31,7 +31,7 @@ class _Draft(Struct):
 
 
 class History:
-    """A fold over the path from the root. Adding an entry, and building the next request, cost only what is new."""
+    """The state of one branch, built up entry by entry. Each entry and each request costs only what is new."""
 
     def __init__(self, path: Iterable[TreeEntry] = ()) -> None:
         self.sections: dict[str, str] = {}
@@ -52,6 +52,7 @@ class History:
             self.add(entry)
 
     def add(self, entry: TreeEntry) -> None:
+        """Take in the next entry of the branch."""
         self._root = self._root or entry.id
         if isinstance(entry, Assistant):
             self._add_reply(entry)
@@ -74,6 +75,7 @@ class History:
             self.visible.append(entry)
 
     def request(self, model: Model, effort: str | None = None) -> Request:
+        """The next request to this model. It extends the one before, unless an entry has changed the prefix."""
         layout = self.layout(model)
         draft = self._draft
         if not draft or draft.model != model or draft.layout != layout:
@@ -119,7 +121,9 @@ class History:
         if layout != FIRST_LAYOUT:
             tools = [plain_spec(spec) for spec in tools]
         # A rewritten tool list voids the signatures before it, and the oldest thinking may always be left out.
-        thinking_from = max(self._thinking_from, tools_from if model.binds_thinking else 0)
+        thinking_from = self._thinking_from
+        if model.binds_thinking:
+            thinking_from = max(thinking_from, tools_from)
         return _Draft(model, layout, tools, inline, builder, tools_from, thinking_from)
 
     def _listed_tools(self, model: Model, inline: bool) -> tuple[list[ToolSpec], int]:
@@ -186,6 +190,7 @@ class History:
         self._count_images()
 
     def _leave_out_images(self, keep: int) -> None:
+        """Replace all but the newest `keep` images with a few words."""
         surplus = len(self.image_sizes) - keep
         if not keep or (surplus > 0 and len(self.image_sizes) > self.unseen_images):
             self._change_prefix()
@@ -203,7 +208,7 @@ class History:
         self._count_images()
 
     def _compact(self, entry: Compaction) -> None:
-        """The cache is lost anyway, so instructions and tools that came later move to the front, whole."""
+        """Start again from a summary. The cache is lost anyway, so all instructions and tools move to the front."""
         kept = set(entry.kept)
         messages = [item for item in self.visible if item.id in kept and not isinstance(item, Instructions | Tools)]
         self.visible = [entry, *messages]
@@ -214,7 +219,7 @@ class History:
         self._change_prefix()
 
     def _change_prefix(self) -> None:
-        """No thinking so far can be sent again, and so nothing holds the request to an older layout."""
+        """Note that the request's start has changed. Earlier thinking is then void, and the newest layout applies."""
         self._thinking_from = len(self.visible)
         self._layouts.clear()
         self._draft = None
@@ -238,9 +243,11 @@ def _image_sizes(entry: TreeEntry) -> list[int]:
 
 
 def estimate_tokens(value: object) -> int:
-    """Errs on the high side: a token is seldom shorter than three bytes."""
+    """The size of an entry or any other value. It errs on the high side: a token is seldom under three bytes."""
     if isinstance(value, User | ToolResult):
         return 10 + sum(map(estimate_tokens, value.content))
     if isinstance(value, Text):
         return len(value.text.encode()) // 3
-    return _IMAGE_TOKENS if isinstance(value, Image) else len(msgspec.json.encode(value)) // 3
+    if isinstance(value, Image):
+        return _IMAGE_TOKENS
+    return len(msgspec.json.encode(value)) // 3

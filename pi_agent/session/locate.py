@@ -12,12 +12,12 @@ SUBAGENTS = "subagents"
 
 
 def project_folder(paths: Paths) -> Path:
-    """The sessions that began in this folder."""
+    """The folder of the sessions that began in this folder."""
     return paths.home / "sessions" / paths.folder_key
 
 
 def project_folders(paths: Paths) -> list[Path]:
-    """Those of this folder, and then those of each of the project's other worktrees."""
+    """The session folders of the whole project: this folder's, and then each other worktree's."""
     owners = [paths.identity, *paths.relatives()]
     folders = [paths.home / "sessions" / owner.key for owner in owners]
     for owner, folder in zip(owners, folders, strict=True):
@@ -69,7 +69,7 @@ def latest_session(paths: Paths, *, for_terminal: bool = False) -> Path | None:
 
 
 def _is_one_off(path: str) -> bool:
-    """Whether `-p` began the session, and no second prompt followed. The terminal takes one only if it must."""
+    """Whether `-p` began the session, and no second prompt followed."""
     with suppress(OSError), open(path, "rb") as file:
         if b'"one_shot":true' in file.readline(100_000):
             messages = (line for line in file if line.startswith(b'{"type":"user"'))
@@ -84,7 +84,7 @@ def _began_unattended(path: str) -> bool:
 
 
 def _move_links(folder: Path, old: Path, new: Path) -> None:
-    """A `session_dir` inside a project moves with it."""
+    """Point the links to a `session_dir` inside the project at its new place, after the project has moved."""
     for link in folder.glob("linked-*"):
         with suppress(OSError):  # another agent was quicker
             target = link.readlink()

@@ -18,7 +18,7 @@ _decode_line = msgspec.json.Decoder(Line).decode
 
 
 class SessionBusy(AgentError):
-    pass
+    """Another process has the session open for writing."""
 
 
 def is_session_file(path: bytes) -> bool:
@@ -30,6 +30,7 @@ def is_session_file(path: bytes) -> bool:
 
 
 def parse_header(line: bytes, path: Path | str) -> Header:
+    """Read a session's first line. Raises AgentError if it is no header, or is from a newer release."""
     line = line.removeprefix(b"\xef\xbb\xbf")
     try:
         version = msgspec.json.decode(line).get("version") if b'"pi-agent-session"' in line else None
@@ -50,13 +51,15 @@ def read_log(path: Path) -> tuple[Header, Iterator[tuple[int, Line | Flaw]]]:
 
 
 def _read_lines(path: Path, start: int) -> Iterator[tuple[int, Line | Flaw]]:
+    """Each line with its number. One that is no JSON is "torn", and one of the wrong shape is "damaged"."""
     with path.open("rb") as file:
         file.seek(start)
         for number, raw in enumerate(file, 2):
             try:
                 yield number, _decode_line(raw)
             except msgspec.ValidationError as error:
-                if newer := re.match(r"Invalid value ('.*') - at `.*\.type`", str(error)):
+                newer = re.match(r"Invalid value ('.*') - at `.*\.type`", str(error))
+                if newer:
                     raise AgentError(
                         f"{path}, line {number}: the type {newer[1]} is from a newer pi-agent. Upgrade to open it."
                     ) from None
@@ -68,11 +71,14 @@ def _read_lines(path: Path, start: int) -> Iterator[tuple[int, Line | Flaw]]:
 
 
 class LogWriter:
-    """Holds the lock, which the system releases when the process ends, however it ends."""
+    """Appends to a session's file. It holds the lock, which the system releases however the process ends."""
 
     def __init__(self, path: Path, *, create: bool = False) -> None:
         self._path = path
-        self._fd = os.open(path, os.O_RDWR | os.O_APPEND | (os.O_CREAT | os.O_EXCL if create else 0), 0o600)
+        flags = os.O_RDWR | os.O_APPEND
+        if create:
+            flags |= os.O_CREAT | os.O_EXCL
+        self._fd = os.open(path, flags, 0o600)
         self._held = ExitStack()
         self._held.callback(os.close, self._fd)
         try:
@@ -85,7 +91,7 @@ class LogWriter:
 
     @classmethod
     def create(cls, path: Path, data: bytes) -> Self:
-        """The file gets its name only when it is whole, so neither a kill nor a full disk leaves half a header."""
+        """Make a new file. It gets its name only when it is whole, so no kill or full disk leaves half a header."""
         for folder in (path.parent.parent, path.parent):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with ExitStack() as on_failure:
@@ -99,7 +105,9 @@ class LogWriter:
 
     def write(self, data: bytes) -> None:
         """Hand whole lines to the system at once, so that they outlive a kill."""
-        remaining = memoryview(b"\n" + data if self._torn else data)
+        if self._torn:
+            data = b"\n" + data
+        remaining = memoryview(data)
         self._torn = True
         with self._saving():
             while remaining:

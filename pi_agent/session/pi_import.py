@@ -39,12 +39,13 @@ def import_pi(path: Path, folder: Path, project: Path, warn: Callable[[str], obj
         version = _version_of(_parse(file.readline(100_000)), path)
         position = 0
         for number, raw in enumerate(file, 2):
+            record = _parse(raw)
+            if record is None:
+                if raw.strip():
+                    warn(f"{path}, line {number} is not JSON, and was left out.")
+                continue
+            position += 1
             try:
-                if (record := _parse(raw)) is None:
-                    if raw.strip():
-                        warn(f"{path}, line {number} is not JSON, and was left out.")
-                    continue
-                position += 1
                 converter.add(_with_ids(record, position) if version == 1 else record)
             except (AttributeError, LookupError, TypeError, ValueError, msgspec.ValidationError) as error:
                 raise AgentError(f"{path}, line {number} is not an entry that Pi writes: {error!r}.") from None
@@ -61,7 +62,7 @@ def import_pi(path: Path, folder: Path, project: Path, warn: Callable[[str], obj
 
 
 def _with_ids(record: Json, position: int) -> Json:
-    """Format 1 is a plain list, whose entries are known by their positions. The header has position 0."""
+    """Give ids to a record of format 1, which is a plain list. The header has position 0."""
     kept = record.get("firstKeptEntryIndex")
     return record | {
         "id": f"{position:08x}",
@@ -71,7 +72,10 @@ def _with_ids(record: Json, position: int) -> Json:
 
 
 class _Converter:
-    """In Pi, labels, names and settings are nodes too. Their children go to the nearest ancestor that we keep."""
+    """Turns Pi's records into our lines.
+
+    In Pi, labels, names and settings are nodes too. Their children go to the nearest ancestor that we keep.
+    """
 
     def __init__(self) -> None:
         self.lines: list[Line] = []
@@ -81,29 +85,36 @@ class _Converter:
         self._messages: set[str] = set()
 
     def add(self, record: Json) -> None:
+        """Convert the next record. One that Pi cannot have written raises an error."""
         key = record["id"]
         parent = record.get("parentId")
         if key in self._nearest:
             raise ValueError(f"the id {key} is used twice")
         if parent not in self._nearest:  # it was on a damaged line
             parent = self.head
-        self._parents[key], self.head = parent, self._nearest[parent]
-        if entry := self._entry(record):
-            entry.id, entry.parent, self.head = key, self.head, key
+        self._parents[key] = parent
+        self.head = self._nearest[parent]
+        entry = self._entry(record)
+        if entry:
+            entry.id = key
+            entry.parent = self.head
+            self.head = key
             entry.time = datetime.fromisoformat(record["timestamp"]).timestamp()
             self._keep(entry)
             if not isinstance(entry, Compaction):
                 self._messages.add(key)
         elif record["type"] == "session_info":
             self._keep(Name(record.get("name") or ""))
-        elif record["type"] == "label" and (target := self._nearest.get(record["targetId"])):
-            self._keep(Label(target, record.get("label") or ""))
-        if usage := record.get("usage"):
-            self._keep(Spend(_usage(usage)))
+        elif record["type"] == "label":
+            target = self._nearest.get(record["targetId"])
+            if target:
+                self._keep(Label(target, record.get("label") or ""))
+        if record.get("usage"):
+            self._keep(Spend(_usage(record["usage"])))
         self._nearest[key] = self.head
 
     def _keep(self, line: Line) -> None:
-        """Building a struct checks no types, and a wrong one would be stored as a damaged line."""
+        """Add a line, after checking its types. A wrong one would be stored as a damaged line."""
         self.lines.append(msgspec.convert(msgspec.to_builtins(line), type(line)))
 
     def _entry(self, record: Json) -> TreeEntry | None:
@@ -113,19 +124,23 @@ class _Converter:
             return Note(record["summary"], kind="other")
         if record["type"] == "custom_message":
             return Note(text_of(_blocks(record["content"])), kind="other")
-        return _message(record["message"]) if record["type"] == "message" else None
+        if record["type"] == "message":
+            return _message(record["message"])
+        return None
 
     def _kept(self, compaction: str, first: str | None) -> list[str]:
+        """The messages that a compaction keeps: those on its path, from `first` on."""
         path = [compaction]
         while path[-1] != first:
-            if (parent := self._parents[path[-1]]) is None:
+            parent = self._parents[path[-1]]
+            if parent is None:
                 return []
             path.append(parent)
         return [key for key in reversed(path) if key in self._messages]
 
 
 def _message(message: Json) -> TreeEntry | None:
-    """Pi's own prompt and tools, which have the role "system", give way to ours."""
+    """One of Pi's messages as an entry. None for its own prompt and tools, which have the role "system"."""
     role = message["role"]
     if role == "user":
         return User(_blocks(message["content"]))
@@ -138,23 +153,29 @@ def _message(message: Json) -> TreeEntry | None:
         usage = _usage(message.get("usage") or {})
         return Assistant(content, _STOPS.get(stop, "end_turn"), PROVIDER, model, usage, message.get("errorMessage", ""))
     if role == "toolResult":
-        details = message.get("details") if message["toolName"] == "edit" else None
-        diff = details.get("patch") or details.get("diff", "") if details else ""
+        details = message.get("details")
+        diff = ""
+        if details and message["toolName"] == "edit":
+            diff = details.get("patch") or details.get("diff", "")
         content = _blocks(message["content"])
         return ToolResult(message["toolCallId"], message["toolName"], content, message.get("isError", False), diff)
     if role == "bashExecution" and not message.get("excludeFromContext"):
         return Note(f"The user ran `{message['command']}` (exit code {message.get('exitCode')}):\n{message['output']}")
-    return Note(text_of(_blocks(message["content"])), kind="other") if role in ("custom", "hookMessage") else None
+    if role in ("custom", "hookMessage"):
+        return Note(text_of(_blocks(message["content"])), kind="other")
+    return None
 
 
 def _blocks(content: str | list[Json]) -> list[Any]:
+    if isinstance(content, str):
+        return [Text(content)]
     makers: dict[str, Callable[[Json], object]] = {
         "text": lambda block: Text(block["text"]),
         "image": lambda block: Image(block["mimeType"], block["data"]),
         "thinking": lambda block: Thinking(block["thinking"]),
         "toolCall": lambda block: ToolCall(block["id"], block["name"], block.get("arguments") or {}),
     }
-    return [Text(content)] if isinstance(content, str) else [makers[block["type"]](block) for block in content]
+    return [makers[block["type"]](block) for block in content]
 
 
 def _usage(usage: Json) -> Usage:
@@ -163,7 +184,7 @@ def _usage(usage: Json) -> Usage:
 
 
 def _parse(line: bytes) -> Any:
-    """With the standard parser, because JavaScript writes lone surrogates, which msgspec refuses."""
+    """One line as JSON, or None. It needs the standard parser, as msgspec refuses JavaScript's lone surrogates."""
     try:
         return well_formed_json(json.loads(line))
     except (ValueError, RecursionError):

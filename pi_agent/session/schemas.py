@@ -14,13 +14,14 @@ _HOLD_LIST = ("anyOf", "oneOf", "allOf", "prefixItems")
 
 
 class _TooLarge(Exception):
-    pass
+    """The rewritten schema would have too many parts, or be too deep."""
 
 
 def plain_spec(spec: ToolSpec) -> ToolSpec:
-    """References are inlined, `const` becomes `enum`, and an optional parameter has no second type for null.
+    """The same tool, with its schema in the plainest form.
 
-    A schema that refers to itself keeps that reference, and one that would grow too large stays as it is.
+    References are inlined, `const` becomes `enum`, and an optional parameter has no second type for null. A schema that
+    refers to itself keeps that reference, and one that would grow too large stays as it is.
     """
     try:
         return replace(spec, schema=_Rewriter(spec.schema).rewrite())
@@ -29,6 +30,8 @@ def plain_spec(spec: ToolSpec) -> ToolSpec:
 
 
 class _Rewriter:
+    """Rewrites one schema, and counts its parts on the way."""
+
     def __init__(self, root: Json) -> None:
         self._root = root
         self._parts = 0
@@ -40,15 +43,17 @@ class _Rewriter:
         return schema
 
     def _plain(self, schema: Any, inside: tuple[str, ...], depth: int) -> Any:
-        """`inside` holds the references that are being expanded."""
+        """Rewrite one part. `inside` holds the references that are being expanded."""
         if not isinstance(schema, dict):
             return schema
         self._parts += 1
         if self._parts > _MOST_PARTS or depth > _DEEPEST:
             raise _TooLarge
         reference = schema.get("$ref")
-        if isinstance(reference, str) and reference not in inside and (target := self._target(reference)):
-            return self._plain(target | _without(schema, "$ref"), (*inside, reference), depth + 1)
+        if isinstance(reference, str) and reference not in inside:
+            target = self._target(reference)
+            if target:
+                return self._plain(target | _without(schema, "$ref"), (*inside, reference), depth + 1)
 
         def plain(part: Any) -> Any:
             return self._plain(part, inside, depth + 1)
@@ -78,7 +83,7 @@ class _Rewriter:
 
 
 def _drop_needless_nulls(schema: Json) -> None:
-    """Null stays where it means something else than leaving the parameter out."""
+    """Remove null from the parameters for which it means the same as leaving them out."""
     properties = schema.get("properties")
     required = schema.get("required", [])
     if not isinstance(properties, dict) or not isinstance(required, list):
@@ -89,9 +94,12 @@ def _drop_needless_nulls(schema: Json) -> None:
 
 
 def _without_null(schema: Json) -> Json:
+    """The schema without null among its types or its choices."""
     kinds = schema.get("type")
-    if isinstance(kinds, list) and (others := [kind for kind in kinds if kind != "null"]):
-        return schema | {"type": others[0] if len(others) == 1 else others}
+    if isinstance(kinds, list):
+        others = [kind for kind in kinds if kind != "null"]
+        if others:
+            return schema | {"type": others[0] if len(others) == 1 else others}
     choices = schema.get("anyOf")
     if not isinstance(choices, list):
         return schema

@@ -37,6 +37,8 @@ def new_session_id() -> str:
 
 
 class Session:
+    """The entries and marks of one session, in memory. If it is stored, whatever is added goes to its file first."""
+
     def __init__(self, header: Header, path: Path | None) -> None:
         self.header = header
         self.path = path  # None for a session that is not stored
@@ -72,12 +74,13 @@ class Session:
         header = Header(VERSION, id or new_session_id(), well_formed(str(project)), created, origin, unattended)
         header.one_shot = one_shot
         session = cls(header, folder and folder / f"{header.id}.jsonl")
-        session._unwritten = [msgspec.json.encode(header) + b"\n"] if folder else None
+        if folder:
+            session._unwritten = [msgspec.json.encode(header) + b"\n"]
         return session
 
     @classmethod
     def read(cls, path: Path, *, salvage: bool = False) -> Session:
-        """A view that takes no lock, and whose changes are not stored. `salvage` bridges damaged lines."""
+        """Read a session, with no lock. Changes to it are not stored. With `salvage`, damaged lines are passed over."""
         header, lines = read_log(path)
         session = cls(header, path)
         flawed = 0
@@ -88,7 +91,7 @@ class Session:
                 if line == "damaged" and not salvage:
                     raise _damage(path, number)
                 continue
-            wanted = line.parent if isinstance(line, Entry) else line.to if isinstance(line, Move) else None
+            wanted = _entry_needed_by(line)
             repeated = isinstance(line, Entry) and line.id in session.entries
             if repeated or (wanted is not None and wanted not in session.entries):
                 if not salvage:
@@ -125,8 +128,9 @@ class Session:
         lines += self.subagents.values()
         if self.narrowed_mode:
             lines.append(Permissions(self.narrowed_mode))
-        name = name or self.name
-        copy.extend([*lines, Name(name)] if name else lines)
+        if name or self.name:
+            lines.append(Name(name or self.name))
+        copy.extend(lines)
         return copy
 
     @property
@@ -140,7 +144,8 @@ class Session:
     def append(self, line: L) -> L:
         """Store a mark, or an entry as the child of the current one. Returns what was stored."""
         if isinstance(line, Entry):
-            line.parent, line.time = self.head, round(time.time(), 3)
+            line.parent = self.head
+            line.time = round(time.time(), 3)
             while not line.id or line.id in self.entries:
                 line.id = os.urandom(4).hex()
         try:
@@ -165,8 +170,11 @@ class Session:
             self._apply(line)
 
     def _apply(self, line: Line) -> None:
+        """Bring the session's state up to date with one line."""
         if isinstance(line, Entry):
-            self.entries[line.id], self.head, self.with_files = line, line.id, True
+            self.entries[line.id] = line
+            self.head = line.id
+            self.with_files = True
             if isinstance(line, User) and not line.steer:
                 self.successor = None
                 self.moved = False
@@ -198,7 +206,8 @@ class Session:
         """The entries from the root down to this one."""
         path = []
         while entry_id is not None:
-            path.append(entry := self.entries[entry_id])
+            entry = self.entries[entry_id]
+            path.append(entry)
             entry_id = entry.parent
         return path[::-1]
 
@@ -211,7 +220,9 @@ class Session:
         if not matches:
             raise AgentError(f"No entry matches {reference!r}. `pi-agent sessions tree {self.id}` lists them.")
         if len(matches) > 1:
-            some = ", ".join(matches[:10]) + (" and more" if len(matches) > 10 else "")
+            some = ", ".join(matches[:10])
+            if len(matches) > 10:
+                some += " and more"
             raise AgentError(f"{len(matches)} entries match {reference!r}: {some}. Give one of those ids.")
         return self.entries[matches[0]]
 
@@ -222,7 +233,17 @@ class Session:
     def close(self) -> None:
         if self._writer:
             self._writer.close()
-        self._writer = self._unwritten = None
+        self._writer = None
+        self._unwritten = None
+
+
+def _entry_needed_by(line: Line) -> str | None:
+    """The entry that must come earlier in the file for this line to make sense."""
+    if isinstance(line, Entry):
+        return line.parent
+    if isinstance(line, Move):
+        return line.to
+    return None
 
 
 def _damage(path: Path, line: int) -> AgentError:

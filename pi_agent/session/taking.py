@@ -65,7 +65,8 @@ async def take(
     kept = [change for change in rewind.changes if change.kept]
     remark = f" Kept {first_few([change.explained for change in kept], _NAMED)}." if kept else ""
     if not rewind.changes_anything:
-        return Took(f"Nothing was changed.{remark or f' Those files are already as at {source}.'}", kept=kept)
+        reason = remark or f" Those files are already as at {source}."
+        return Took(f"Nothing was changed.{reason}", kept=kept)
 
     way_back = _hold_present(session, rewind.present)
     remedy = way_back_to(session, way_back)

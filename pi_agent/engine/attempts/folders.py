@@ -14,6 +14,7 @@ from pi_agent.core.files import abandoned_drafts, remove, scratch_folder
 
 @asynccontextmanager
 async def folder_for_copy(paths: Paths) -> AsyncIterator[Path]:
+    """A new, locked folder. It is removed at the end, even after a cancel."""
     with ExitStack() as stack:
         folder = stack.enter_context(scratch_folder(paths.attempts))
         try:
@@ -27,12 +28,13 @@ async def folder_for_copy(paths: Paths) -> AsyncIterator[Path]:
 
 
 def remove_abandoned(paths: Paths) -> None:
+    """Remove the copies of agents that were killed."""
     for folder in abandoned_drafts(paths.attempts):
         _remove_all(folder)
 
 
 def _remove_all(top: Path) -> None:
-    """Also what lies in read-only folders, as Go's modules do."""
+    """Remove a folder, also if it has read-only folders in it, as Go's modules are."""
     # Several times as fast as threads of ours, which would take turns.
     subprocess.run(["/bin/sh", "-c", 'command -p rm -rf -- "$0"', top], capture_output=True, check=False)
     for parent, folders, _ in os.walk(top):

@@ -39,6 +39,7 @@ async def run_isolated(child: Scope, work: Callable[[Scope], Awaitable[Done]]) -
 
 
 async def _report(child: Scope, tree: str, diff: Diff) -> str:
+    """Tell the parent what the sub-agent changed, and how to apply it."""
     if not diff.files:
         return "It worked in a copy of the project, and changed no file."
     live = child.live

@@ -53,11 +53,17 @@ class _BegunRun(Run):
     async def next_reply(self) -> Assistant:
         first = self._first
         self._first = None
-        return await (self.take_reply(first) if first else super().next_reply())
+        if first:
+            return await self.take_reply(first)
+        return await super().next_reply()
 
 
 class AttemptRun:
-    """`answering` is set once the server has begun its first reply, and so has the prompt in its cache."""
+    """Runs one attempt.
+
+    Attributes:
+        answering: Set once the server has begun the first reply, and so has the prompt in its cache.
+    """
 
     def __init__(self, shared: Shared, attempt: Attempt, conversation: Conversation) -> None:
         self.attempt = attempt
@@ -69,7 +75,7 @@ class AttemptRun:
         self._is_recorded = False
 
     async def run(self, its_turn: Callable[[], Awaitable[object]]) -> None:
-        """However it ends, its branch gets a last entry. The first request is sent while the copy is made."""
+        """Run it to its end. The first request is sent while the copy is made, and every ending is recorded."""
         attempt = self.attempt
         try:
             async with copy_of_project(self._parent) as (paths, copying):
@@ -94,6 +100,8 @@ class AttemptRun:
             self._record()
 
     async def _first_reply(self) -> Assistant:
+        """Get the first reply, which needs no copy yet."""
+
         def hear(event: Event) -> None:
             if not isinstance(event, events.Retry):
                 self.answering.set()
@@ -108,6 +116,7 @@ class AttemptRun:
         return reply
 
     async def _work(self, workplace: Workplace, first: Assistant) -> None:
+        """Run the tools in the copy, store its files, and run the check."""
         attempt = self.attempt
         attempt.state = "working"
         measuring = asyncio.create_task(self._keep_measuring(workplace))
@@ -150,12 +159,13 @@ class AttemptRun:
         self.attempt.check_output = clip_middle(live.checkout.clean(output).strip(), _CHECK_CHARACTERS)
 
     def _end(self, done: Done) -> None:
-        """The first ending counts: a cancel that comes while it tidies up takes nothing away."""
+        """Set the outcome. The first one counts, so a cancel during the tidying up takes nothing away."""
         if self.attempt.state in ("working", "copying", "checking"):
             self.attempt.state = done.outcome
             self.attempt.reason = done.reason
 
     def _record(self) -> None:
+        """Store the entry that ends the branch, with its label and its checkpoint. Only the first call does so."""
         if self._is_recorded:
             return
         self._is_recorded = True
@@ -174,6 +184,7 @@ class AttemptRun:
             attempt.ended = time.monotonic()
 
     def _hear(self, event: Event) -> None:
+        """Keep the table's row up to date."""
         attempt = self.attempt
         attempt.usage = self._conversation.session.usage
         match event:
@@ -188,9 +199,10 @@ class AttemptRun:
                 self._shared.warn(text)
 
     async def _ask(self, question: Question) -> str | None:
+        """Put an attempt's question to the user, with its number."""
         ask = self._parent.consent.ask
         assert ask
-        if question.kind != "limit":  # which is that of all
+        if question.kind != "limit":  # a limit is that of all attempts
             question.title = f"Attempt {self.attempt.number}: {question.title}"
         question.session = self._parent.session.id
         return await ask(question)

@@ -11,6 +11,8 @@ import sys
 
 
 def install(project: str, copy: str) -> None:
+    """Make every way in which Python would import from `project` lead to `copy`."""
+
     def moved(path: str) -> str:
         is_in_project = (path + "/").startswith(project + "/") and not (path + "/").startswith(copy + "/")
         return copy + path[len(project) :] if is_in_project else path

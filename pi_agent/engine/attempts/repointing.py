@@ -18,6 +18,7 @@ _EDITABLE = ("*.pth", "*.egg-link", "*editable*.py")
 
 
 def repoint(paths: Paths) -> None:
+    """Rewrite the copy's links and environments that name the project."""
     for folder, folders, files in os.walk(paths.project):
         if ".git" in folders:
             folders.remove(".git")
@@ -30,6 +31,7 @@ def repoint(paths: Paths) -> None:
 
 
 def _naming_files(environment: Path) -> Iterator[Path]:
+    """The files of a virtual environment that may hold the project's path."""
     yield from environment.glob("bin/*")
     for pattern in _EDITABLE:
         yield from environment.glob(f"lib/*/site-packages/{pattern}")
@@ -47,12 +49,13 @@ def _repoint_file(paths: Paths, file: Path) -> None:
     with suppress(OSError, UnicodeDecodeError):  # a program, which holds no such path
         if file.resolve() == file and file.is_file() and file.stat().st_size <= _MAX_BYTES:
             text = file.read_bytes().decode()
-            if (changed := redirected(paths, text)) != text:
+            changed = redirected(paths, text)
+            if changed != text:
                 write_atomically(file, changed.encode(), file.stat().st_mode & 0o777)
 
 
 def _add_python_hook(paths: Paths) -> None:
-    """For an environment outside the project, which is not ours to change."""
+    """Write the `sitecustomize` that redirects an environment outside the project, which is not ours to change."""
     assert paths.copy_of
     source = Path(__file__).with_name("python_hook.py").read_text()
     source += f"\n\ninstall({str(paths.copy_of.project)!r}, {str(paths.project)!r})\n"

@@ -32,7 +32,10 @@ _LONGEST_WAIT = 20  # seconds
 async def try_several(
     scope: Scope, message: Message, count: int, model_names: Sequence[str], check: str, watch: Watch | None
 ) -> list[Attempt]:
-    """The session stays where it is. When `watch` returns, the attempts that still run are interrupted."""
+    """Run the attempts, and return them. The session stays where it is.
+
+    When `watch` returns, the attempts that still run are interrupted.
+    """
     live = scope.live
     models = _models(scope, count, model_names)
     require_copyable(live)
@@ -59,14 +62,17 @@ async def try_several(
     try:
         await asyncio.sleep(0)  # a task that is cancelled before it starts would record nothing
         await base()  # with no checkpoint, they all end here
-        await (watch(attempts) if watch else asyncio.wait(tasks))
+        if watch:
+            await watch(attempts)
+        else:
+            await asyncio.wait(tasks)
     finally:
         await _end_all(tasks)
     return attempts
 
 
 def _models(scope: Scope, count: int, names: Sequence[str]) -> list[Model]:
-    """One for each attempt, taken in turn."""
+    """A model for each attempt, taken in turn."""
     if not 1 <= count <= MAX_ATTEMPTS:
         raise AgentError(f"The number of attempts must be from 1 to {MAX_ATTEMPTS}.")
     if len(names) > count:
@@ -90,8 +96,10 @@ async def _store_prompt(scope: Scope, message: Message, check: str) -> tuple[Use
     if not opening:
         raise AgentError("The prompt was taken back.")
     scope.live.checkpoints.begin(session, opening.id)
-    if has_moved and (drift := await note_on_drift(session, scope.live.checkpoints, opening)):
-        session.append(Note(scope.live.checkout.clean(drift), kind="drift"))
+    if has_moved:
+        drift = await note_on_drift(session, scope.live.checkpoints, opening)
+        if drift:
+            session.append(Note(scope.live.checkout.clean(drift), kind="drift"))
     text = "For this prompt you work in a copy of the project. Changes to files are kept, but commits are not."
     if check:
         text += f" This command then checks the result: {scope.live.checkout.clean(check)}"
@@ -109,7 +117,7 @@ def _conversation(scope: Scope, start: str, model: Model) -> Conversation:
 
 
 async def _wait_for_cache(scope: Scope, run: AttemptRun, runs: list[AttemptRun]) -> None:
-    """A prompt is cached only once its reply has begun. So if a long one is not, one attempt of a model goes first."""
+    """If a long prompt is not cached, wait until the first attempt with this model has begun to get its reply."""
     leader = next(other for other in runs if other.attempt.model == run.attempt.model)
     history = scope.conversation.history
     last = next((entry for entry in reversed(history.visible) if isinstance(entry, Assistant)), None)
@@ -120,6 +128,7 @@ async def _wait_for_cache(scope: Scope, run: AttemptRun, runs: list[AttemptRun])
 
 
 def _once_each(scope: Scope) -> Callable[[str], None]:
+    """A function that shows each warning only once, however many attempts give it."""
     shown = set()
 
     def warn(text: str) -> None:
@@ -131,13 +140,13 @@ def _once_each(scope: Scope) -> Callable[[str], None]:
 
 
 def _interrupt(task: asyncio.Task[None]) -> None:
-    """Only once, or it would be cut off again while it stores its files."""
+    """Cancel an attempt, but only once, or it would be cut off again while it stores its files."""
     if not task.cancelling():
         task.cancel()
 
 
 async def _end_all(tasks: list[asyncio.Task[None]]) -> None:
-    """Always runs to its end, so that no process or copy stays."""
+    """Stop the attempts and wait for them, even through a cancel, so that no process or copy stays."""
     for task in tasks:
         _interrupt(task)
     while not all(task.done() for task in tasks):

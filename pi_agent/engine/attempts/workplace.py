@@ -30,7 +30,7 @@ _INHERITED = ("model", "tools", "plugins", "skills", "system_prompt", "append_sy
 
 @dataclass
 class Workplace:
-    """`base` is the checkpoint that the copy began as."""
+    """A copy with its session. `base` is the checkpoint that the copy began as."""
 
     scope: Scope
     base: str
@@ -65,6 +65,7 @@ def require_copyable(live: LiveSession) -> None:
 
 
 def require_base(live: LiveSession, tree: str | None) -> str:
+    """Return the checkpoint to start from, or raise AgentError that says why there is none."""
     if not tree:
         cause = live.checkpoints.explain_failure() if live.checkpoints.failure else "This session is not stored yet."
         raise AgentError(f"Work in a copy needs a checkpoint to start from. {cause}")
@@ -73,7 +74,7 @@ def require_base(live: LiveSession, tree: str | None) -> str:
 
 @asynccontextmanager
 async def copy_of_project(parent: LiveSession) -> AsyncIterator[tuple[Paths, asyncio.Task[None]]]:
-    """Yields at once: the copy's paths, and the task that fills it. The copy goes at the end."""
+    """Start a copy of the project, and remove it at the end. Yields its paths and the task that fills it."""
     async with folder_for_copy(parent.paths) as folder:
         paths = paths_of_copy(parent.paths, folder)
         copying = asyncio.create_task(copy_project(paths, parent.launcher))

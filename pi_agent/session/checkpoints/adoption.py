@@ -41,7 +41,7 @@ class _Entry(msgspec.Struct, gc=False):
 
 
 class Adoption:
-    """Call `copy_blobs`, which can run beside the scan, and then `blobs_for`."""
+    """Takes over a repository's blobs. Call `copy_blobs`, which can run beside the scan, and then `blobs_for`."""
 
     def __init__(self, git: Git, project: Path) -> None:
         self._git = git

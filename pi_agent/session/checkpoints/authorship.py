@@ -15,7 +15,7 @@ _SECOND = 1_000_000_000
 
 
 class Judge:
-    """Judges the changes that were made after `since`."""
+    """Says who made the changes that came after the time `since`."""
 
     def __init__(self, project: Path, journal: Journal, since: int) -> None:
         self._root = os.path.join(bytes(project), b"")
@@ -44,7 +44,10 @@ class Judge:
         return (self._change_time(path) or 0) > self._since
 
     def _was_written_by_another(self, path: bytes, changed: int) -> bool:
-        """A command that only renames a file, or sets its mode, leaves the time at which it was written."""
+        """Whether a file's content is from a time when none of our tools ran.
+
+        A command that only renames a file, or sets its mode, leaves the time at which it was written.
+        """
         try:
             status = os.lstat(self._root + path)
         except OSError:
@@ -55,7 +58,7 @@ class Judge:
         return not any(span.start <= _latest(written) and written <= span.end for span in self._own)
 
     def _who_deleted(self, folder_changed: int, own: set[str]) -> Verdict | None:
-        """A folder's time shows only the last change in it. The deletion was that one, or an earlier one."""
+        """Who deleted a path. Its folder's time is that of the deletion, or of a later change in the folder."""
         if "command" in own:
             return None
         if any(span.kind != "write" and span.start <= _latest(folder_changed) for span in self._own):
@@ -75,6 +78,7 @@ def verdicts_since(journal: Journal, tree: str) -> dict[bytes, Verdict]:
 
 
 def verdicts_in(events: list[Event]) -> dict[bytes, Verdict]:
+    """By path, the first sure verdict in these events, or else the last doubtful one."""
     found: dict[bytes, Verdict] = {}
     for event in events:
         pairs: list[tuple[bytes, Verdict]] = []
@@ -104,10 +108,7 @@ def fill_journal(journal: Journal, session: Session, store: Store) -> None:
         for tree in (session.first_checkpoints.get(entry.id), session.checkpoints.get(entry.id)):
             if tree and store.has(session.id, tree):
                 is_runs_work = tool_ran and not isinstance(entry, User)  # a run that was killed has no end
-                changed = store.differences(before, tree) if before and not is_runs_work else {}
-                if changed and journal.last:  # the files may have stayed as another branch left them
-                    since_last = store.differences(journal.last.tree, tree)
-                    changed = {path: blob for path, blob in changed.items() if path in since_last}
+                changed = _changed_between_runs(journal, store, before, tree) if before and not is_runs_work else {}
                 journal.add(Taken(tree, journal.now(), [(path, "other") for path in changed], [*changed.values()]))
                 before = tree
                 tool_ran = False
@@ -119,12 +120,24 @@ def fill_journal(journal: Journal, session: Session, store: Store) -> None:
         journal.add(Taken(present, journal.now()))
 
 
+def _changed_between_runs(journal: Journal, store: Store, old: str, new: str) -> dict[bytes, bytes]:
+    """The paths that differ, with their new blobs, but for those that stayed as another branch left them."""
+    changed = store.differences(old, new)
+    if not changed or not journal.last:
+        return changed
+    since_last = store.differences(journal.last.tree, new)
+    return {path: blob for path, blob in changed.items() if path in since_last}
+
+
 def _latest(time: int) -> int:
-    """Some file systems round a time down to one or two seconds."""
-    return time + 2 * _SECOND if time and time % _SECOND == 0 else time
+    """The latest moment that a file's time can stand for. Some file systems round down by up to two seconds."""
+    if time and time % _SECOND == 0:
+        return time + 2 * _SECOND
+    return time
 
 
 def _kinds_at(spans: list[Span], time: int, path: bytes) -> set[str]:
+    """The kinds of the spans that could have changed this path at that time."""
     name = os.path.basename(path)
     running = (span for span in spans if span.start <= _latest(time) and time <= span.end)
     return {span.kind for span in running if span.kind != "write" or name in span.path.split(b"/")}

@@ -23,7 +23,12 @@ _SILENT = (listing.QUIET, listing.COMMITS)
 
 @dataclass(frozen=True)
 class Change:
-    """A path that differs. `kept` is the reason why a restore leaves it alone, and `remark` a doubt about the rest."""
+    """A path that differs between the present and a checkpoint.
+
+    Attributes:
+        kept: Why a restore leaves it alone, if it does.
+        remark: A doubt that the user should know of, if it is restored.
+    """
 
     path: bytes
     now: Stored | None
@@ -33,9 +38,11 @@ class Change:
 
     @property
     def verb(self) -> str:
-        if self.kept:
-            return "lost" if self.then and not self.then.mode and not self.now else "keep"
-        return self.effect
+        """The word that stands before it in a list of changes."""
+        if not self.kept:
+            return self.effect
+        was_never_stored = self.then and not self.then.mode
+        return "lost" if was_never_stored and not self.now else "keep"
 
     @property
     def effect(self) -> str:
@@ -46,7 +53,9 @@ class Change:
 
     @property
     def name(self) -> str:
-        return shown(self.path) + ("/" if is_folder(self.then or self.now) else "")
+        if is_folder(self.then or self.now):
+            return f"{shown(self.path)}/"
+        return shown(self.path)
 
     @property
     def explained(self) -> str:
@@ -61,10 +70,10 @@ class Change:
 
 
 def plan(now: Listing, then: Listing, keep: Mapping[bytes, str], pinned: Collection[bytes] = ()) -> list[Change]:
-    """The changes, with a folder before its content.
+    """The changes that turn `now` into `then`, with a folder before its content.
 
-    `keep` gives a reason for each path that must stay as it is. So does whatever either checkpoint left out, but for
-    the `pinned` files.
+    `keep` gives a reason for each path that must stay as it is. Whatever either checkpoint left out stays too, unless
+    it is `pinned`.
     """
     skipped = {path for items in (now, then) for path, item in items.items() if not item.mode}
     changes = {}
@@ -75,7 +84,8 @@ def plan(now: Listing, then: Listing, keep: Mapping[bytes, str], pinned: Collect
         if _is_made_by_git_init(change, then):
             continue
         if path in skipped:
-            if reason := _why_skipped(change):
+            reason = _why_skipped(change)
+            if reason:
                 changes[path] = replace(change, kept=reason)
         elif is_config(path) and not change.then and path.endswith(b"/config"):
             changes[path] = replace(change, kept="of a new repository, which stays")
@@ -95,6 +105,7 @@ def uncovered(now: Listing, then: Listing) -> list[str]:
 
 
 def _is_covered(path: bytes, skipped: set[bytes], now: Listing, then: Listing) -> bool:
+    """Whether both checkpoints looked into the folder that holds this path."""
     above = folders_above(path)
     if path.startswith(b"../"):  # the settings of a linked work tree's repository
         return above[0] in now and above[0] in then
@@ -102,16 +113,20 @@ def _is_covered(path: bytes, skipped: set[bytes], now: Listing, then: Listing) -
 
 
 def _is_made_by_git_init(change: Change, then: Listing) -> bool:
-    """Such a path stays with its repository. The folder of hooks holds samples, which no checkpoint lists."""
+    """Whether a new path is part of a new repository, and so stays with it.
+
+    The folder of hooks is one, as it holds samples that no checkpoint lists.
+    """
     if change.then:
         return False
-    if repository := repository_of_rules(change.path):
+    repository = repository_of_rules(change.path)
+    if repository:
         return repository not in then
     return is_folder(change.now) and is_hook(change.path) and change.path.endswith(b"/hooks")
 
 
 def _why_skipped(change: Change) -> str:
-    """Empty if the path is not worth naming."""
+    """Why a path was not stored, in words. Empty if it is not worth naming."""
     reasons = [item.reason for item in (change.now, change.then) if item and not item.mode]
     if any(reason in _SILENT for reason in reasons):
         return ""
@@ -119,6 +134,7 @@ def _why_skipped(change: Change) -> str:
 
 
 def _keep_occupied_folders(changes: dict[bytes, Change], now: Listing) -> None:
+    """Keep each folder that holds something that stays."""
     staying = [path for path, item in now.items() if not item.mode]
     staying += [path for path, change in changes.items() if change.kept and change.now]
     for folder in {folder for path in staying for folder in folders_above(path)}:
@@ -128,7 +144,7 @@ def _keep_occupied_folders(changes: dict[bytes, Change], now: Listing) -> None:
 
 
 def _settle_parents(changes: dict[bytes, Change]) -> None:
-    """A file that comes back needs its folders. They come back too, unless something that stays is in their place."""
+    """Bring back the folders of each file that comes back, or keep the file if something is in their place."""
     for path, change in changes.items():
         if change.kept or not change.then:
             continue

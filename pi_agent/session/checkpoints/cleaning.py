@@ -47,7 +47,7 @@ def tidy(store: Store) -> None:
 
 
 def _clean(store: Store) -> None:
-    """Call it with the store locked."""
+    """Pack a store, and drop its oldest checkpoints until it is under its cap. Hold its lock."""
     if not _refs(store):
         shutil.rmtree(store.folder)
         return

@@ -34,6 +34,7 @@ class Refs(msgspec.Struct):
 
     @classmethod
     def read(cls, repository: Path) -> "Refs":
+        """Those of a git folder as it is now, without its remote-tracking branches."""
         paths = [repository / name for name in _REF_FILES]
         for name in _REF_FOLDERS:
             for folder, below, files in os.walk(repository / name):

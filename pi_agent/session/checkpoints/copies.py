@@ -7,16 +7,16 @@ from collections.abc import Collection
 from pi_agent.config.paths import Paths
 from pi_agent.session.checkpoints.findings import Scan
 from pi_agent.session.checkpoints.ignores import why_rebuildable
-from pi_agent.session.checkpoints.listing import LARGE, Listing, folders_above
+from pi_agent.session.checkpoints.listing import LARGE, Listing, folders_above, is_ordinary
 from pi_agent.session.checkpoints.scan import scan
 from pi_agent.session.checkpoints.store import Store
 
 
 class CopyWatch:
-    """Make one when the copy is complete, and before any tool runs in it. All of it blocks.
+    """Finds what has changed in a copy, and stores that on top of the checkpoint `base`. Call it in a thread.
 
-    Only what changes from then on is read, and laid over the checkpoint `base`. The copy's repositories are left out,
-    so no hook or setting of git can reach the project through an attempt.
+    Make one when the copy is complete, and before any tool runs in it. The copy's repositories are left out, so no hook
+    or setting of git can reach the project through an attempt.
     """
 
     def __init__(self, store: Store, paths: Paths, base: str, pinned: Collection[bytes]) -> None:
@@ -24,7 +24,7 @@ class CopyWatch:
         self._paths = paths
         self._root = os.path.join(bytes(paths.project), b"")
         self._base = base
-        self._pinned = [path for path in pinned if _is_ordinary(path)]
+        self._pinned = [path for path in pinned if is_ordinary(path)]
         self._listing: Listing | None = None
         self._folders = self._folder_inodes()
         self._since = self._next_tick()
@@ -42,10 +42,11 @@ class CopyWatch:
                 for path, item in before.items()
                 if path in changed.found or (path not in now.found and (item.mode or item.reason == LARGE))
             }
-            gone = {path: item for path, item in gone.items() if _is_ordinary(path)}
+            gone = {path: item for path, item in gone.items() if is_ordinary(path)}
             return self._store.save_over(self._base, self._paths.project, changed, gone, session_id)
 
     def _changed(self, now: Scan, before: Listing) -> Scan:
+        """The part of a scan that differs from the checkpoint `before`."""
         # A file keeps its time when the folder above it takes another's place.
         replaced = {path for path, inode in self._folder_inodes().items() if self._folders.get(path, inode) != inode}
         changed = Scan(notes=now.notes)
@@ -60,7 +61,7 @@ class CopyWatch:
                 differs = False
             else:
                 differs = self._was_touched(path) or bool(replaced and replaced.intersection(folders_above(path)))
-            if differs and _is_ordinary(path):
+            if differs and is_ordinary(path):
                 changed.found[path] = found
         return changed
 
@@ -71,6 +72,7 @@ class CopyWatch:
             return True
 
     def _folder_inodes(self) -> dict[bytes, int]:
+        """The inode of each folder, by which one that was replaced can be told."""
         inodes = {}
         pending = [self._root]
         while pending:
@@ -92,7 +94,3 @@ class CopyWatch:
         while clock.stat().st_ctime_ns == first:
             os.utime(clock)
         return clock.stat().st_ctime_ns
-
-
-def _is_ordinary(path: bytes) -> bool:
-    return not path.startswith(b"../") and b".git" not in path.split(b"/")

@@ -2,14 +2,14 @@
 
 from pi_agent.session.checkpoints.authorship import verdicts_in
 from pi_agent.session.checkpoints.journal import Taken, read_events, since
-from pi_agent.session.checkpoints.listing import Listing
+from pi_agent.session.checkpoints.listing import Listing, is_ordinary
 from pi_agent.session.checkpoints.store import Store
 
 
 def as_if_taken_here(then: Listing, now: Listing) -> Listing:
-    """Each worktree has its own `.git` and its own surroundings, so those stay as they are."""
-    theirs = {path: item for path, item in then.items() if not _is_tied_to_a_folder(path)}
-    return theirs | {path: item for path, item in now.items() if _is_tied_to_a_folder(path)}
+    """Another worktree's checkpoint, but with this worktree's own `.git` and its own paths outside the project."""
+    theirs = {path: item for path, item in then.items() if is_ordinary(path)}
+    return theirs | {path: item for path, item in now.items() if not is_ordinary(path)}
 
 
 def sessions_work(store: Store, there: Store, session_id: str, tree: str, present: str) -> set[bytes]:
@@ -20,7 +20,3 @@ def sessions_work(store: Store, there: Store, session_id: str, tree: str, presen
         return set()
     changed = store.differences(tree, last).keys() - verdicts_in(since(events, tree)).keys()
     return changed - store.differences(last, present).keys()
-
-
-def _is_tied_to_a_folder(path: bytes) -> bool:
-    return path.startswith(b"../") or b".git" in path.split(b"/")

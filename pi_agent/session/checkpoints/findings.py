@@ -14,7 +14,7 @@ from pi_agent.session.checkpoints.stat_index import entries_for
 
 @dataclass
 class Scan:
-    """Paths relative to the project. Those that are not to be stored have the mode 0, and a note.
+    """The paths that a scan has found, relative to the project. One that is not to be stored has the mode 0.
 
     Attributes:
         max_bytes: The size of the largest file to store.
@@ -31,10 +31,12 @@ class Scan:
     clock: Clock = field(default_factory=Clock)
 
     def skip(self, path: bytes, note: bytes) -> None:
+        """Record a path that is not to be stored. `note` says why."""
         self.found[path] = (0, crc32(note) + (len(note) << 32))
         self.notes[path] = note
 
     def add(self, path: bytes, status: os.stat_result, *, any_size: bool = False) -> None:
+        """Record a path, unless it is too large or is no file, folder or link."""
         mode = status.st_mode
         if stat.S_ISDIR(mode):
             self.found[path] = (mode, 0)

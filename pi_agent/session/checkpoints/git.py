@@ -18,12 +18,12 @@ _READERS = {"ls-tree", "diff-tree", "cat-file", "mktree"}
 
 
 def quoted(folder: Path) -> str:
-    """For git's list of object folders, which would otherwise end a path at a colon."""
+    """A folder as an item in git's list of object folders, where a bare path would end at a colon."""
     return '"' + str(folder).replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
 class Git:
-    """One thread runs commands, and another may `stop` them.
+    """Runs git in the store at `folder`. Any thread may run commands, and another may `stop` them all.
 
     Attributes:
         borrowed: Other stores, which commands that only read can see. No checkpoint here may come to depend on them.
@@ -38,7 +38,7 @@ class Git:
 
     @contextmanager
     def start(self, *arguments: str, **variables: str) -> Iterator[subprocess.Popen[bytes]]:
-        """A process with pipes. On leaving, its input is closed and it must end well."""
+        """Start git, with pipes. On leaving, close its input, wait for it, and raise AgentError if it failed."""
         environment = self._environment()
         environment |= {"GIT_DIR": str(self.folder), "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
         environment["MALLOC_TRIM_THRESHOLD_"] = str(2**25)  # or glibc returns and refetches zlib's memory for each file
@@ -75,6 +75,7 @@ class Git:
                 raise AgentError(f"git failed in {self.folder}: {self._cause(process.returncode, errors.read())}")
 
     def run(self, *arguments: str, timeout: float | None = None, **variables: str) -> bytes:
+        """Run git to its end, and return its output. `variables` are added to its environment."""
         with self.start(*arguments, **variables) as process:
             return process.communicate(timeout=timeout)[0]
 
@@ -91,16 +92,18 @@ class Git:
         return Path(os.path.expanduser(self.user_setting(setting) or default))
 
     def stop(self) -> None:
+        """Kill the commands that are running, and refuse any more."""
         self._stopped = True
         for process in list(self._running):
             process.kill()
 
     def check(self) -> None:
+        """Raise AgentError if `stop` was called. Long work calls this now and then."""
         if self._stopped:
             raise AgentError("The checkpoint was interrupted.")
 
     def _cause(self, code: int, message: bytes) -> str:
-        """On a full disk git cannot even write down its complaint."""
+        """Why git failed. On a full disk it cannot even write down its complaint."""
         if shutil.disk_usage(self.folder).free < _NEARLY_FULL:
             return "the disk is full"
         if code < 0:
@@ -108,8 +111,13 @@ class Git:
         return one_line(message.decode(errors="replace"), 200) or f"it exited with code {code}"
 
     def _environment(self, keep: str = "GIT_EXEC_PATH") -> dict[str, str]:
-        """Without the GIT_ variables but `keep`, and with no place on PATH, such as .venv/bin, that tools can write."""
+        """Our environment, without the GIT_ variables but `keep`, and without the project's folders on PATH.
+
+        Tools can write to those, such as .venv/bin, and this git runs outside the sandbox.
+        """
         inside = os.path.join(self._project, "")
         outside = [entry for entry in os.get_exec_path() if not f"{os.path.realpath(entry)}/".startswith(inside)]
-        kept = {name: value for name, value in os.environ.items() if name.startswith(keep) or name[:4] != "GIT_"}
+        kept = {
+            name: value for name, value in os.environ.items() if name.startswith(keep) or not name.startswith("GIT_")
+        }
         return kept | {"PATH": os.pathsep.join(outside)}

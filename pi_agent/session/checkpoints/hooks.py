@@ -44,7 +44,7 @@ def warning_about(store: Store, old: str, new: str, changed: set[bytes]) -> str:
 
 
 def _settings(store: Store, config: Stored | None) -> set[bytes]:
-    """Each is a key, a line end and a value."""
+    """The settings in a git config. Each is a key, a line end and a value."""
     if not config:
         return set()
     try:

@@ -74,7 +74,7 @@ _DECODER: msgspec.json.Decoder[_Header | Event] = msgspec.json.Decoder(_Header |
 
 
 class Journal:
-    """Its file is locked while it is open, which tells other agents that its open spans are still running."""
+    """An open journal. Its file is locked, which tells other agents that its open spans are still running."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -125,7 +125,7 @@ class Journal:
         return {event.path for event in self.events if isinstance(event, Pinned)}
 
     def forget_moved_pins(self, project: Path) -> None:
-        """Once the project has moved, a path that leads out of it may name another file."""
+        """Forget the pinned files outside the project if it has moved, as their paths may now name other files."""
 
         def has_moved(pin: Pinned) -> bool:
             now = os.path.normpath(os.path.join(bytes(project), pin.path))
@@ -140,16 +140,12 @@ class Journal:
         return [span for span in _spans(self.events) if span.end >= since]
 
     def others_spans(self, since: int) -> list[Span]:
-        """Those of the other sessions that work in this folder."""
+        """The spans of the other sessions that work in this folder."""
         found = []
         for path in self.path.parent.iterdir():
             with suppress(OSError, AgentError):
-                written = path.stat().st_ctime_ns
-                is_live = path != self.path and _is_locked(path)
-                if is_live or (path != self.path and written >= since):
-                    for span in _spans(read_events(path)):
-                        span.end = span.end if is_live else min(span.end, written)
-                        found.append(span)
+                if path != self.path:
+                    found += _spans_of_another(path, since)
         return [span for span in found if span.end >= since]
 
     def _write(self, event: _Header | Event) -> None:
@@ -169,11 +165,25 @@ def since(events: list[Event], tree: str) -> list[Event]:
 
 
 def _spans(events: list[Event]) -> list[Span]:
-    """Each once, as it was last written."""
+    """Each span once, as it was last written."""
     return list({(event.start, event.path): event for event in events if isinstance(event, Span)}.values())
 
 
+def _spans_of_another(journal: Path, since: int) -> list[Span]:
+    """Another session's spans. If its agent has gone, none lasts beyond the journal's last write."""
+    written = journal.stat().st_ctime_ns
+    if _is_locked(journal):
+        return _spans(read_events(journal))
+    if written < since:
+        return []
+    spans = _spans(read_events(journal))
+    for span in spans:
+        span.end = min(span.end, written)
+    return spans
+
+
 def read_events(path: Path) -> list[Event]:
+    """The events in a journal's file. Raises AgentError if it is from a newer release."""
     events = []
     for line in content_of(path).split(b"\n"):
         with suppress(msgspec.DecodeError):  # a crash can tear a line

@@ -29,7 +29,8 @@ class Clock:
     def stamp(self, status: os.stat_result) -> int:
         """A number that changes whenever the content does."""
         changed = status.st_ctime_ns
-        if changed >= (self._finely_settled if changed % _SECOND else self.coarsely_settled):
+        settled = self._finely_settled if changed % _SECOND else self.coarsely_settled
+        if changed >= settled:
             return UNSURE
         return hash((status.st_ino, status.st_size, status.st_mtime_ns, changed))
 
@@ -53,6 +54,7 @@ class Files(msgspec.Struct, array_like=True, gc=False):
     index_entries: bytes = b""
 
     def pack(self, found: dict[bytes, Found]) -> None:
+        """Keep each file's mode and stamp. If any is in doubt, the next scan looks at the folder afresh."""
         self.packed = msgspec.msgpack.encode(found)
         if any(not mode or stamp == UNSURE for mode, stamp in found.values()):
             self.digest = UNSURE
@@ -80,7 +82,7 @@ class Files(msgspec.Struct, array_like=True, gc=False):
 
 
 def statuses_in(folder: bytes, names: list[bytes]) -> list[os.stat_result]:
-    """Asking through the open folder saves the kernel from walking down to it each time."""
+    """The status of each name in a folder. Asking through the open folder saves the kernel a walk for each."""
     if not names:
         return []
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
@@ -91,12 +93,12 @@ def statuses_in(folder: bytes, names: list[bytes]) -> list[os.stat_result]:
 
 
 def digest_of(statuses: Iterable[os.stat_result]) -> int:
-    """Never UNSURE, which is a number that Python's `hash` does not give."""
+    """A number that changes when any of these files does. It is never UNSURE, as `hash` never gives -1."""
     return hash(tuple(map(_TELLING, statuses)))
 
 
 class Layout(msgspec.Struct):
-    """Paths are relative to the project, and a folder's ends with a slash.
+    """The folders and files as a scan saw them. Paths are relative to the project, and a folder's ends with a slash.
 
     Attributes:
         stamps: Of each folder, and of each file that has a say in what is ignored.
@@ -112,7 +114,7 @@ class Layout(msgspec.Struct):
     tracked: set[bytes] = set()
 
     def watch(self, root: bytes, path: bytes, clock: Clock) -> None:
-        """Call it before the path is read, so that a change in between shows."""
+        """Remember a path's stamp. Call it before the path is read, so that a change in between shows."""
         self.stamps[path] = _stamp_of(root, path, clock)
 
     def unchanged_for_git(self, git: Git, root: bytes) -> set[bytes]:
@@ -128,6 +130,6 @@ class Layout(msgspec.Struct):
 
 def _stamp_of(root: bytes, path: bytes, clock: Clock) -> int:
     try:
-        return clock.stamp(os.stat(path if path.startswith(b"/") else root + path))
+        return clock.stamp(os.stat(os.path.join(root, path)))
     except OSError:
         return 0

@@ -14,7 +14,7 @@ COMMITS = b"commits"  # a repository's objects; then its refs
 
 
 class Stored(NamedTuple):
-    """A mode of 0 marks a path that was there but was not stored, and `note` then says why."""
+    """One path in a checkpoint. The mode 0 marks a path that was there but was not stored, and `note` says why."""
 
     mode: int
     blob: bytes
@@ -34,14 +34,19 @@ def is_folder(item: Stored | None) -> bool:
 
 
 def folders_above(path: bytes) -> list[bytes]:
-    """The nearest comes first."""
+    """The folders that lead to a path, the nearest first."""
     parts = path.split(b"/")
     return [b"/".join(parts[:end]) for end in range(len(parts) - 1, 0, -1)]
 
 
 def folder_of(path: bytes) -> bytes:
-    """With its slash at the end. That of the project itself is empty."""
+    """The folder that holds a path, with a slash at its end. For the project itself that is empty."""
     return path[: path.rfind(b"/") + 1]
+
+
+def is_ordinary(path: bytes) -> bool:
+    """Whether it is one of the project's own paths: not outside the project, and not a part of a `.git`."""
+    return not path.startswith(b"../") and b".git" not in path.split(b"/")
 
 
 def names_by_folder(paths: Iterable[bytes]) -> dict[bytes, set[bytes]]:
@@ -67,6 +72,7 @@ def shown(path: bytes) -> str:
 
 
 def first_few(names: list[str], limit: int = 8) -> str:
+    """The names as one phrase, such as "a, b and 4 more"."""
     text = ", ".join(names[:limit])
     if len(names) > limit:
         text += f" and {len(names) - limit:,} more"

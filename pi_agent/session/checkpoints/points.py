@@ -8,7 +8,10 @@ from pi_agent.session.session import Session
 
 
 def checkpoint_for(session: Session, entry: TreeEntry) -> tuple[str | None, bool]:
-    """The tree to restore for an entry, and whether it is exact. In mid-run there is only the prompt's."""
+    """The checkpoint to restore for an entry, and whether it has the files exactly as they were there.
+
+    The middle of a run has no checkpoint of its own, and gets that of its prompt.
+    """
     last = entry
     for later in session.entries.values():  # only first children, as any other came after a move
         if later is entry or later.parent == last.id:
@@ -43,7 +46,7 @@ def holder_of(session: Session, tree: str) -> str:
 
 
 def _is_own_tip(session: Session, checkpoints: Checkpoints) -> bool:
-    """Only there do the files belong to the branch. Elsewhere the user is just passing through."""
+    """Whether the session is at the end of a branch, with that branch's files. Elsewhere it is passing through."""
     tip = session.entries.get(session.head or "")
     if not tip or isinstance(tip, User) or not session.with_files:  # a prompt's checkpoint is from before it
         return False
@@ -54,7 +57,7 @@ def _is_own_tip(session: Session, checkpoints: Checkpoints) -> bool:
 
 
 def _update_tip(session: Session, tree: str) -> None:
-    """Its earlier files go beside it, not below, so that it stays the end of its branch."""
+    """Give the branch's last entry these files. Its earlier ones go to a note beside it, so that it stays the last."""
     tip = session.entries[session.head or ""]
     earlier = session.checkpoints.get(tip.id, tree)
     if earlier != tree:
@@ -63,6 +66,7 @@ def _update_tip(session: Session, tree: str) -> None:
 
 
 def set_aside(session: Session, parent: str | None, tree: str, text: str) -> str:
+    """Add a silent note below `parent` that holds this checkpoint, without moving. Returns its id."""
     back = Move(session.head, session.with_files)
     session.append(Move(parent))
     note = session.append(Note(text, silent=True, kind="files"))

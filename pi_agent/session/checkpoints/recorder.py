@@ -48,16 +48,18 @@ class Checkpoints:
         return self._changed
 
     def begin(self, session: Session, entry_id: str, *, or_reuse: str | None = None) -> None:
-        """Start a checkpoint for this entry. It gets that of `or_reuse`, with no scan, if no change has come since."""
-        if self._wanted and session.stored and not isinstance(self.failure, TooLarge | HoldsHome):
-            same_as = None if self._changed else or_reuse
-            self._recording = asyncio.create_task(self._record(session, entry_id, same_as, self._task))
-            no_tool_waits = not same_as and not isinstance(session.entries[entry_id], User)
-            self._task = asyncio.create_task(self._tidy_after(self._recording)) if no_tool_waits else self._recording
+        """Start a checkpoint for this entry. If nothing can have changed, it shares that of the entry `or_reuse`."""
+        same_as = None if self._changed else or_reuse
         self._changed = False
+        if not (self._wanted and session.stored) or isinstance(self.failure, TooLarge | HoldsHome):
+            return
+        self._recording = asyncio.create_task(self._record(session, entry_id, same_as, self._task))
+        self._task = self._recording
+        if not same_as and not isinstance(session.entries[entry_id], User):  # after a prompt, a tool may be waiting
+            self._task = asyncio.create_task(self._tidy_after(self._recording))
 
     async def before_change(self) -> None:
-        """Wait until files may be changed. By itself, that is for the user's own commands."""
+        """Wait for the checkpoint in progress, and note that files may change from now on."""
         await self.settle()
         self._changed = True
 
@@ -76,7 +78,8 @@ class Checkpoints:
 
     async def close(self) -> None:
         """Abandon the checkpoint in progress, unless it is nearly done."""
-        if task := self._task:
+        task = self._task
+        if task:
             try:
                 await asyncio.wait([task], timeout=_CLOSING_SECONDS)
             finally:
@@ -86,7 +89,7 @@ class Checkpoints:
         self._close_journal()
 
     async def take(self, session: Session, *, warn_of_hooks: bool = True) -> str | None:
-        """The tree of the project as it is now, or None after a notice that says why not."""
+        """Take a checkpoint now, and return its tree. If that fails, tell the user why and return None."""
         if not (self._wanted and session.stored):
             return None
         try:
@@ -101,11 +104,11 @@ class Checkpoints:
         return tree
 
     def has(self, session: Session, tree: str | None) -> bool:
-        """Whether it can be read. False for a checkpoint that was freed, and for one of another project."""
+        """Whether a checkpoint can be read. One that was freed cannot, nor one of another project."""
         return self.took_here(session, tree) or bool(self._wanted and self.store.borrow(session.id, tree or ""))
 
     def took_here(self, session: Session, tree: str | None) -> bool:
-        """Whether it is of this very folder, and not of another worktree."""
+        """Whether a checkpoint is of this very folder, and not of another worktree."""
         return self._wanted and self.store.has(session.id, tree or "")
 
     def explain_failure(self) -> str:
@@ -138,6 +141,7 @@ class Checkpoints:
         return tree, warning
 
     def _open_journal(self, session: Session) -> Journal:
+        """The session's journal. That of another session is closed first."""
         if self.journal and self.session_id == session.id and self.journal.path.exists():
             return self.journal
         self._close_journal()
@@ -158,6 +162,7 @@ class Checkpoints:
     async def _record(
         self, session: Session, entry_id: str, same_as: str | None, previous: asyncio.Task[None] | None
     ) -> None:
+        """After the `previous` work, take or reuse a checkpoint, and store it in the session."""
         if previous and not previous.done():
             await previous
         tree = session.checkpoints.get(same_as) if same_as else await self.take(session)
@@ -177,6 +182,7 @@ class Checkpoints:
             self._complain(explain(error))
 
     def _complain(self, text: str) -> None:
+        """Warn the user, but not twice in a row with the same words."""
         if text != self._complaint:
             self.emit(Notice(text, "warning"))
         self._complaint = text

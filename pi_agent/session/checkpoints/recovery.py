@@ -3,7 +3,6 @@
 import os
 import re
 from contextlib import suppress
-from itertools import count
 
 from pi_agent.core.errors import AgentError
 from pi_agent.core.files import write_atomically
@@ -16,7 +15,7 @@ _STASH_LOG = b"logs/refs/stash"
 _ID = rb"[0-9a-f]{40}(?:[0-9a-f]{24})?"
 
 
-class Recovery:
+class RepositoryRecovery:
     """One repository, as a checkpoint knew it and as it is now."""
 
     def __init__(self, store: Store, tree: str, path: bytes, then: Refs) -> None:
@@ -49,6 +48,7 @@ class Recovery:
         return lines + [_stash_name(line) for line in stashes]
 
     def _lost_refs(self, now: Refs) -> dict[bytes, bytes]:
+        """The refs whose commits are no longer reached by that name, or by its spare name."""
         present = _targets(now)
         lost = {}
         for name, target in _targets(self._then).items():
@@ -73,6 +73,7 @@ class Recovery:
         return True
 
     def _link_objects(self) -> None:
+        """Put back the object files that the checkpoint's mirror holds and the repository lacks."""
         make_folders(self._folder / "objects")
         for file in Mirrors(self._store.git, self._store.project, self.path).objects_of(self._tree):
             target = self._folder / "objects" / file.parent.name / file.name
@@ -84,7 +85,10 @@ class Recovery:
                 self._write(name, self._then.files[name])
 
     def _require(self, commits: list[bytes]) -> None:
-        """A ref to a missing object would break the repository. Our git can check only SHA-1 objects."""
+        """Raise AgentError if any commit lacks objects, as a ref to it would break the repository.
+
+        Our git can check only SHA-1 objects.
+        """
         for commit in (commit.decode() for commit in commits if len(commit) == 40):
             try:
                 self._git("rev-list", "--quiet", "--objects", "--missing=allow-promisor", "--no-walk", commit)
@@ -95,7 +99,7 @@ class Recovery:
                 ) from None
 
     def _refill(self) -> None:
-        """A repository with no commit has nothing to lose, so it gets the old refs, HEAD and reflogs as they were."""
+        """Give a repository with no commit its old refs, HEAD and reflogs. It has nothing to lose."""
         make_folders(self._folder / "refs")
         for name, data in self._then.files.items():
             self._write(name, data)
@@ -107,18 +111,22 @@ class Recovery:
                 self._git("read-tree", commit.decode(), GIT_INDEX_FILE=str(self._folder / "index"))
 
     def _add_ref(self, name: bytes, target: bytes, now: Refs) -> str:
+        """Write a ref, under a spare name if its own is taken. Returns a line about it."""
         taken = [other + b"/" for other in _targets(now)]
         clashes = any(other.startswith(name + b"/") or (name + b"/").startswith(other) for other in taken)
         if name != b"HEAD" and not clashes:
             self._write(name, target + b"\n")
             return _short(name)
-        spares = (_spare_name(name) + (b"-%d" % number if number > 1 else b"") for number in count(1))
-        spare = next(spare for spare in spares if spare + b"/" not in taken)
+        spare = _spare_name(name)
+        number = 1
+        while spare + b"/" in taken:
+            number += 1
+            spare = b"%s-%d" % (_spare_name(name), number)
         self._write(spare, target + b"\n")
         return f"{_short(name)}, as {_short(spare)}"
 
     def _add_stashes(self, lines: list[bytes], now: Refs) -> None:
-        """They go below the present ones, so that `git stash pop` still takes the same."""
+        """Add stashes below the present ones, so that `git stash pop` still takes the same."""
         if lines:
             log = [*lines, *_stashes(now)]
             self._write(_STASH_LOG, b"\n".join(log) + b"\n")
@@ -136,10 +144,13 @@ class Recovery:
         self._store.git.run(*arguments, timeout=None, **places, **variables)
 
 
-def recoveries(store: Store, tree: str, listing: Listing) -> list[Recovery]:
-    """One for each repository in a checkpoint."""
+def recoveries(store: Store, tree: str, listing: Listing) -> list[RepositoryRecovery]:
+    """A recovery for each repository in a checkpoint."""
     notes = {path: item.note for path, item in listing.items() if item.reason == COMMITS}
-    return [Recovery(store, tree, os.path.dirname(path), Refs.from_note(note)) for path, note in sorted(notes.items())]
+    return [
+        RepositoryRecovery(store, tree, os.path.dirname(path), Refs.from_note(note))
+        for path, note in sorted(notes.items())
+    ]
 
 
 def _targets(refs: Refs) -> dict[bytes, bytes]:
@@ -156,6 +167,7 @@ def _stashes(refs: Refs) -> list[bytes]:
 
 
 def _spare_name(name: bytes) -> bytes:
+    """The name under which a ref comes back if its own is taken."""
     if name == b"HEAD":
         return b"refs/heads/recovered/detached"
     _, kind, rest = name.split(b"/", 2)

@@ -47,7 +47,7 @@ def make_folders(folder: Path) -> None:
 
 @contextmanager
 def _noting(failures: list[str], change: Change) -> Iterator[None]:
-    """One path that resists, such as another user's, must not keep the rest from coming back."""
+    """Note a path that cannot be changed, such as another user's, and go on with the rest."""
     try:
         yield
     except OSError as error:
@@ -55,12 +55,13 @@ def _noting(failures: list[str], change: Change) -> Iterator[None]:
 
 
 def _put(path: Path, item: Stored, data: bytes) -> None:
+    """Make one folder, link or file as the checkpoint has it."""
     if is_folder(item):
         path.mkdir(mode=0o700, exist_ok=True)
     elif stat.S_ISLNK(item.mode):
         os.symlink(data, path)
     else:
-        owner = (path if path.exists() else path.parent).stat()
+        owner = path.stat() if path.exists() else path.parent.stat()
         write_atomically(path, data)
         with suppress(PermissionError):  # root, in a container, must not take over a mounted project
             os.chown(path, owner.st_uid, owner.st_gid)
@@ -71,7 +72,8 @@ def _put(path: Path, item: Stored, data: bytes) -> None:
 def _unlocked(folders: set[Path], modes: dict[Path, int]) -> Iterator[None]:
     """Make read-only folders writable for a while. Afterwards they have their old mode, or the one in `modes`."""
     for folder in filter(_is_real_folder, folders):
-        if not (mode := folder.stat().st_mode) & stat.S_IWUSR:
+        mode = folder.stat().st_mode
+        if not mode & stat.S_IWUSR:
             folder.chmod(mode | stat.S_IWUSR)
             modes.setdefault(folder, mode)
     try:
@@ -82,7 +84,7 @@ def _unlocked(folders: set[Path], modes: dict[Path, int]) -> Iterator[None]:
 
 
 def _stays(now: Stored, then: Stored | None) -> bool:
-    """A folder stays for its content, and a file until its replacement is whole."""
+    """Whether a path need not be removed first. A folder stays for its content, and a file until it is replaced."""
     return then is not None and stat.S_IFMT(now.mode) == stat.S_IFMT(then.mode) != stat.S_IFLNK
 
 
@@ -95,7 +97,10 @@ def _remove(path: Path) -> None:
 
 
 def _direct(path: Path) -> Path:
-    """This runs outside the sandbox, so a link that appeared since the scan must not lead it out of the project."""
+    """Return the path, or raise OSError if a link is on the way to it.
+
+    This runs outside the sandbox, so a link that appeared since the scan must not lead it out of the project.
+    """
     if not _is_real_folder(path.parent):
         raise OSError(errno.ENOTDIR, "It is no longer a folder", str(path.parent))
     return path

@@ -22,7 +22,7 @@ from pi_agent.session.checkpoints.changes import (
 )
 from pi_agent.session.checkpoints.elsewhere import as_if_taken_here, sessions_work
 from pi_agent.session.checkpoints.journal import Journal, Pinned, Verdict
-from pi_agent.session.checkpoints.listing import Listing, first_few, folders_above, shown, was_left_out
+from pi_agent.session.checkpoints.listing import Listing, first_few, folders_above, is_ordinary, shown, was_left_out
 from pi_agent.session.checkpoints.recorder import Checkpoints
 from pi_agent.session.checkpoints.recovery import recoveries
 from pi_agent.session.checkpoints.restore import apply
@@ -42,7 +42,7 @@ _KEPT_BECAUSE = {"other": OTHER, "unclear": UNCLEAR}
 
 
 class RestoreQuestion(Question, dict=True):
-    """An interface may use `rewind` to show the diff, and to untick files before it answers."""
+    """Asks whether to restore. An interface may use `rewind` to show the diff, and to untick files first."""
 
     def about(self, rewind: "Rewind") -> Self:
         self.rewind = rewind  # no field, so that it is never encoded
@@ -140,7 +140,7 @@ class Rewind:
         return compare(self._store, {change.path: (change.now, change.then) for change in changes})
 
     async def run(self) -> None:
-        """Always runs to its end. A cancellation meanwhile reaches the caller at its next await."""
+        """Change the files. It always runs to its end, and a cancellation reaches the caller at its next await."""
         task = asyncio.current_task()
         assert task
         self._checkpoints.emit(Status("Restoring the files"))
@@ -155,17 +155,22 @@ class Rewind:
         work.result()
 
     def report(self, opening: str, recover_command: str) -> str:
-        """Finish a sentence that says that the files are as they were, with every way in which they are not."""
+        """Say what became of the files: the sentence `opening`, and every way in which they are not as they were."""
         kept = [change.explained for change in self.changes if change.kept]
-        lines = [f"{opening}, but for {len(kept):,}: {first_few(kept, _LISTED)}." if kept else f"{opening}."]
+        if kept:
+            opening += f", but for {len(kept):,}: {first_few(kept, _LISTED)}"
+        lines = [f"{opening}."]
         if self._there:
             lines.append(self._origin)
-        if doubtful := [change.explained for change in self.changes if change.remark and not change.kept]:
+        doubtful = [change.explained for change in self.changes if change.remark and not change.kept]
+        if doubtful:
             lines.append(f"Brought back: {first_few(doubtful)}.")
-        if blind := uncovered(self._now, self._then):
+        blind = uncovered(self._now, self._then)
+        if blind:
             lines.append(f"Checkpoints do not cover {first_few(blind)}.")
         for recovery in recoveries(self._store, self._tree, self._then):
-            if lost := recovery.lost():
+            lost = recovery.lost()
+            if lost:
                 what = f"{shown(recovery.path)} no longer has what it had then of {first_few(lost)}"
                 lines.append(f"{what}. To get that back: `{recover_command}`.")
         return "\n".join(lines)
@@ -192,13 +197,14 @@ class Rewind:
         return verdicts
 
     def _own_to_this_worktree(self, there: Store) -> dict[bytes, str]:
-        """Another worktree's checkpoint only undoes the session's work, unless the user asks for more."""
+        """The paths to keep when the checkpoint is another worktree's: all but the session's own work."""
         if self.everything or self._only is not None:
             return {}
         work = sessions_work(self._store, there, self._session.id, self._tree, self.present)
         return dict.fromkeys((self._now.keys() | self._then.keys()) - work, ELSEWHERE)
 
     def _plan(self, listed: str) -> None:
+        """Work out `changes`. Whatever differs from the checkpoint `listed`, which the user was shown, is kept."""
         self._now = self._store.listing(self.present)
         self._then = self._store.listing(self._tree)
         if self._there:
@@ -230,8 +236,11 @@ class Rewind:
         if self._only is None:
             return set()
         paths = self._now.keys() | self._then.keys()
-        for path in self._only - paths - {b"."}:
-            raise AgentError(f"Nothing was changed: no checkpoint has {shown(path)}, either at that point or now.")
+        unknown = self._only - paths - {b"."}
+        if unknown:
+            raise AgentError(
+                f"Nothing was changed: no checkpoint has {shown(min(unknown))}, either at that point or now."
+            )
         differing = (path for path in paths if self._now.get(path) != self._then.get(path))
         return {path for path in differing if not _is_within(path, self._only)}
 
@@ -251,7 +260,7 @@ class Rewind:
         return [pin for pin in pins if was_left_out(self._then, pin.path)]
 
     def _unknown_then(self) -> set[bytes]:
-        """Those whose originals went at the store's cap."""
+        """The pinned files whose originals went when the store reached its cap."""
         return {pin.path for pin in self._later_pins() if not self._store.has(self._session.id, pin.tree)}
 
     def _add_originals(self) -> dict[bytes, str]:
@@ -288,6 +297,5 @@ class Rewind:
 
 
 def _is_within(path: bytes, chosen: set[bytes]) -> bool:
-    """Git's own files, and those outside the project, come only when they are named."""
-    is_ordinary = not path.startswith(b"../") and b".git" not in path.split(b"/")
-    return path in chosen or (is_ordinary and not chosen.isdisjoint([b".", *folders_above(path)]))
+    """Whether a path was chosen. Git's own files, and those outside the project, must be named one by one."""
+    return path in chosen or (is_ordinary(path) and not chosen.isdisjoint([b".", *folders_above(path)]))

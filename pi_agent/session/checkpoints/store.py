@@ -11,10 +11,9 @@ import time
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from urllib.parse import unquote_to_bytes
-
-import msgspec
 
 from pi_agent.config.paths import Paths, key_for
 from pi_agent.core.errors import AgentError
@@ -23,38 +22,25 @@ from pi_agent.session.checkpoints.adoption import Adoption
 from pi_agent.session.checkpoints.commits import Mirrors, Refs
 from pi_agent.session.checkpoints.findings import Scan
 from pi_agent.session.checkpoints.git import Git
-from pi_agent.session.checkpoints.layout import UNSURE, Found, Layout
-from pi_agent.session.checkpoints.listing import Listing, Sides, Stored, folder_of
+from pi_agent.session.checkpoints.last_scan import LastScan
+from pi_agent.session.checkpoints.layout import UNSURE
+from pi_agent.session.checkpoints.listing import Listing, Sides, Stored
 from pi_agent.session.checkpoints.repositories import content_of
 from pi_agent.session.checkpoints.scan import scan
 from pi_agent.session.checkpoints.writing import Base, write_tree
 
 _FORMAT = "v1"
-_LAST_VERSION = 2
+_NOT_STORED = b"0"  # as a mode
+_NO_BLOB = b"0" * 40
 _LEFTOVERS = (
     *("fast_import_crash_*", "tmp*", ".[!.]*", "refs/*/.[!.]*", "writing"),
     *("objects/tmp_*", "objects/*/tmp_*", "objects/pack/.tmp-*", "objects/pack/*.keep"),
 )
 
 
-class _Last(msgspec.Struct):
-    """The latest checkpoint and its scan, so that the next one reads only what changed."""
-
-    version: int = 1
-    tree: str = ""
-    unpacked: dict[bytes, Found] = {}  # all that is not among the layout's ordinary files
-    layout: Layout = msgspec.field(default_factory=Layout)
-
-    def found_outside(self, folders: Collection[bytes]) -> dict[bytes, Found]:
-        """All that it found, but for the ordinary files of these folders."""
-        found = dict(self.unpacked)
-        for folder, files in self.layout.files.items():
-            if folder not in folders:
-                found |= files.unpack()
-        return found
-
-
 class Store:
+    """Writes and reads the checkpoints of one folder. Most methods run git, so call them in a thread."""
+
     def __init__(self, paths: Paths, folder: Path | None = None) -> None:
         self.folder = folder or paths.home / "checkpoints" / _FORMAT / paths.folder_key
         self.git = Git(self.folder, paths.project)
@@ -62,11 +48,11 @@ class Store:
         self._paths = paths
 
     def has(self, session_id: str, tree: str) -> bool:
-        """Equal files make equal trees, so only the session's own ref shows that it took this one here."""
+        """Whether the session took this checkpoint here. Equal files make equal trees, so its own ref must say so."""
         return bool(re.fullmatch("[0-9a-f]{40}", tree)) and (self.refs_of(session_id) / tree).exists()
 
     def borrow(self, session_id: str, tree: str) -> "Store | None":
-        """The store of the other worktree in which the session took this checkpoint. It becomes readable here."""
+        """Make readable a checkpoint that the session took in another worktree. Returns that worktree's store."""
         if self.has(session_id, tree):
             return None
         for folder in self._paths.relatives():
@@ -88,12 +74,10 @@ class Store:
             changed = [path for path, item in result.found.items() if item[1] == UNSURE or known.get(path) != item]
             tree = last.tree
             if changed or len(result.found) != len(known) or not tree:
-                (self.folder / "last").unlink(missing_ok=True)  # if it is the cause of a failure, it causes only one
+                LastScan.forget(self.folder)  # if it is the cause of a failure, it causes only one
                 tree = write_tree(self.git, self.project, result, changed, Base(tree, known), blobs)
             result.pack()
-            latest = _Last(_LAST_VERSION, tree, result.found, result.layout)
-            if latest != last or not (self.folder / "last").exists():
-                write_atomically(self.folder / "last", msgspec.msgpack.encode(latest))
+            LastScan.of(tree, result).write(self.folder, over=last)
             for repository in result.repositories:
                 if Mirrors(self.git, self.project, repository).update(tree):
                     (self.folder / "grown").touch(0o600)
@@ -122,19 +106,14 @@ class Store:
 
     def covers(self, tree: str, path: bytes) -> bool:
         """Whether a checkpoint holds this file's content. False too if that cannot be told at once."""
-        last = self._read_last()
-        files = last.layout.files.get(folder_of(path))
-        found = last.unpacked | (files.unpack() if files else {})
-        return last.tree == tree and found.get(path, (0, 0))[0] != 0
+        last = LastScan.read(self.folder)
+        return last.tree == tree and last.has_stored(path)
 
     def listing(self, tree: str) -> Listing:
+        """Every path of a checkpoint."""
         rows = re.findall(rb"blob (\w+)\t\w+/(\d+):(.*)", self.git.run("ls-tree", "-r", tree))
-        blobs = list({blob for blob, mode, _ in rows if mode == b"0"})
-        notes = dict(zip(blobs, self.read(blobs), strict=True))
-        return {
-            unquote_to_bytes(path): Stored(int(mode, 8), blob, notes[blob] if mode == b"0" else b"")
-            for blob, mode, path in rows
-        }
+        notes = self._notes({blob for blob, mode, _ in rows if mode == _NOT_STORED})
+        return {unquote_to_bytes(path): _stored(mode, blob, notes) for blob, mode, path in rows}
 
     def differences(self, old: str, new: str) -> dict[bytes, bytes]:
         """The paths that differ, each with its new blob, which is all zeros if the path has gone."""
@@ -151,36 +130,31 @@ class Store:
         if len(parts) != len(pairs):
             raise AgentError(f"The checkpoint store {self.folder} is damaged: it lacks a checkpoint.")
         tables = [re.findall(rb"(\w+) (\w+) \w\t\w+/(\d+):(.*)", part) for part in parts]
-        blobs = list({blob for rows in tables for row in rows if row[2] == b"0" for blob in row[:2] if int(blob, 16)})
-        notes = dict(zip(blobs, self.read(blobs), strict=True)) if blobs else {}
-        results = []
-        for rows in tables:
-            old: Listing = {}
-            new: Listing = {}
-            for old_blob, new_blob, mode, path in rows:  # a new mode is two rows
-                for side, blob in ((old, old_blob), (new, new_blob)):
-                    if int(blob, 16):
-                        side[unquote_to_bytes(path)] = Stored(int(mode, 8), blob, notes[blob] if mode == b"0" else b"")
-            results.append({path: (old.get(path), new.get(path)) for path in sorted(old.keys() | new.keys())})
-        return results
+        unstored = [(old, new) for old, new, mode, _ in chain(*tables) if mode == _NOT_STORED]
+        notes = self._notes(set(chain(*unstored)) - {_NO_BLOB})
+        return [_sides_in(rows, notes) for rows in tables]
 
     def read(self, blobs: list[bytes]) -> Iterator[bytes]:
+        """The content of each blob, in turn."""
         with self.git.start("cat-file", "--batch") as process:
             assert process.stdin and process.stdout
             for blob in blobs:
                 process.stdin.write(blob + b"\n")
                 process.stdin.flush()
                 size = process.stdout.readline().rpartition(b" ")[2].strip()
-                if not size.isdigit() or len(data := process.stdout.read(int(size) + 1)) <= int(size):
+                data = process.stdout.read(int(size) + 1) if size.isdigit() else b""
+                if not data or len(data) <= int(size):
                     raise AgentError(f"The checkpoint store {self.folder} is damaged: it lacks {blob.decode()}.")
                 yield data[:-1]
 
     def share(self, session_id: str, fork_id: str) -> None:
+        """Give a fork the session's checkpoints and its journal."""
         with self.locked():
             for ref in self.refs_of(session_id).glob("[0-9a-f]*"):
                 self._keep(ref.name, fork_id)
                 shutil.copystat(ref, self.refs_of(fork_id) / ref.name)  # it is no newer for being shared
-            if journal := content_of(self.journal_of(session_id)):
+            journal = content_of(self.journal_of(session_id))
+            if journal:
                 write_atomically(self.journal_of(fork_id), journal)
 
     def was_dropped(self, tree: str) -> bool:
@@ -198,7 +172,7 @@ class Store:
         return self.folder / "journals" / key_for(Path(session_id))
 
     def create(self) -> None:
-        """This is all that git needs of a repository. Unlike `git init`, it is safe to repeat, to race and to kill."""
+        """Make the least that git needs of a repository. Unlike `git init`, it is safe to repeat, race and kill."""
         inside = [self.folder / name for name in ("objects", "refs", "journals")]
         for folder in (self.folder.parent.parent, self.folder.parent, self.folder, *inside):
             folder.mkdir(mode=0o700, exist_ok=True)
@@ -208,7 +182,7 @@ class Store:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Agents that share a store take turns, so the first stores the files and the others find them there."""
+        """Hold the store's lock. Agents take turns, so the first stores the files and the others find them there."""
         with ExitStack() as lock:
             while True:  # not a blocking wait, which nothing could interrupt
                 with suppress(BlockingIOError):
@@ -242,32 +216,32 @@ class Store:
                     leftover.unlink()
 
     def forget_last_unless_in(self, trees: set[str]) -> None:
-        if self._read_last().tree not in trees:
-            (self.folder / "last").unlink(missing_ok=True)
+        if LastScan.read(self.folder).tree not in trees:
+            LastScan.forget(self.folder)
+
+    def _notes(self, blobs: set[bytes]) -> dict[bytes, bytes]:
+        """By blob, the notes of paths that were not stored."""
+        if not blobs:
+            return {}
+        return dict(zip(blobs, self.read(list(blobs)), strict=True))
 
     def _keep(self, tree: str, session_id: str) -> None:
+        """Add the ref that keeps a checkpoint for as long as its session exists."""
         self.refs_of(session_id).mkdir(mode=0o700, exist_ok=True)
         write_atomically(self.refs_of(session_id) / tree, f"{tree}\n".encode())
 
-    def _usable_last(self) -> _Last:
-        """A store that has lost its objects starts afresh."""
-        last = self._read_last()
+    def _usable_last(self) -> LastScan:
+        """The note of the latest checkpoint. A store that has lost its objects starts afresh."""
+        last = LastScan.read(self.folder)
         try:
             if last.tree:
                 self.git.run("cat-file", "-e", last.tree)
         except AgentError:
-            return _Last()
+            return LastScan()
         return last
 
-    def _read_last(self) -> _Last:
-        try:
-            last = msgspec.msgpack.decode((self.folder / "last").read_bytes(), type=_Last)
-        except (FileNotFoundError, msgspec.DecodeError):
-            return _Last()
-        return last if last.version == _LAST_VERSION else _Last()
-
-    def _scan(self, pinned: Collection[bytes], last: _Last) -> tuple[Scan, dict[bytes, bytes]]:
-        """Also returns the blobs of the files that need not be read. Only a first checkpoint takes git's word."""
+    def _scan(self, pinned: Collection[bytes], last: LastScan) -> tuple[Scan, dict[bytes, bytes]]:
+        """Scan the project. For a first checkpoint, also return the blobs that git had, by path."""
         if last.tree:
             return scan(self.git, self._paths, pinned, last.layout), {}
         adoption = Adoption(self.git, self.project)
@@ -279,6 +253,25 @@ class Store:
 
 
 def stores_of(paths: Paths, session_id: str) -> list[Store]:
-    """One for every folder that the session has worked in."""
+    """The store of every folder that the session has worked in."""
     found = Store(paths).folder.parent.glob(f"*/refs/{key_for(Path(session_id))}")
     return [Store(paths, refs.parents[1]) for refs in found]
+
+
+def _stored(mode: bytes, blob: bytes, notes: dict[bytes, bytes]) -> Stored:
+    if mode == _NOT_STORED:
+        return Stored(0, blob, notes[blob])
+    return Stored(int(mode, 8), blob)
+
+
+def _sides_in(rows: list[tuple[bytes, bytes, bytes, bytes]], notes: dict[bytes, bytes]) -> dict[bytes, Sides]:
+    """Gather the rows of one `diff-tree` by path. A path whose mode has changed has two rows."""
+    old: Listing = {}
+    new: Listing = {}
+    for old_blob, new_blob, mode, quoted_path in rows:
+        path = unquote_to_bytes(quoted_path)
+        if old_blob != _NO_BLOB:
+            old[path] = _stored(mode, old_blob, notes)
+        if new_blob != _NO_BLOB:
+            new[path] = _stored(mode, new_blob, notes)
+    return {path: (old.get(path), new.get(path)) for path in sorted(old.keys() | new.keys())}

@@ -22,7 +22,10 @@ _MAX_WORDS = 100
 
 
 class Tracker:
-    """`left_running` says whether any process that a command started is still there."""
+    """Writes to the journal when a session's tools ran.
+
+    `left_running` says whether any process that a command started is still there.
+    """
 
     def __init__(
         self, checkpoints: Checkpoints, policy: Policy, consent: Consent, left_running: Callable[[], bool]
@@ -42,12 +45,14 @@ class Tracker:
         await self._checkpoints.before_change()
         await self._consent.require(self._approval(call))
         command = call.arguments.get("command")
-        if isinstance(command, str) and (noticed := self._changed_by_others(command)):
-            self._noticed[call.id] = noticed
+        if isinstance(command, str):
+            noticed = self._changed_by_others(command)
+            if noticed:
+                self._noticed[call.id] = noticed
 
     @contextmanager
     def working(self, call_id: str) -> Iterator[None]:
-        """A call that may change any file runs inside this."""
+        """Surround a call that may change any file."""
         self._begin(call_id)
         try:
             yield
@@ -59,7 +64,7 @@ class Tracker:
 
     @contextmanager
     def paused(self, call_id: str) -> Iterator[None]:
-        """While a call waits for the user, a sub-agent or another tool, what changes is not its own doing."""
+        """Surround a call's wait for the user, a sub-agent or another tool. What changes then is not its doing."""
         if call_id in self._spans or call_id in self._waits:
             self._waits[call_id] += 1
             self._end(call_id)
@@ -73,7 +78,7 @@ class Tracker:
 
     @asynccontextmanager
     async def replacing(self, file: Path) -> AsyncIterator[None]:
-        """A file tool writes inside this. If no checkpoint covers the file, it is stored first."""
+        """Surround a file tool's write. If no checkpoint covers the file, it is stored first."""
         checkpoints = self._checkpoints
         journal = checkpoints.journal
         if not journal or not journal.last or checkpoints.failure:
@@ -87,7 +92,8 @@ class Tracker:
                 raise AgentError(f"Nothing was written, as it could not be undone: {explain(error)}") from None
             journal.add(Pinned(path, tree, bytes(file)))
         judge = Judge(checkpoints.project, journal, journal.last.time)
-        if judge.has_changed(path) and (verdict := judge.verdict(path)):
+        verdict = judge.has_changed(path) and judge.verdict(path)
+        if verdict:
             journal.add(Noticed(path, verdict))
         span = journal.begin("write", path)
         try:
@@ -99,7 +105,7 @@ class Tracker:
         """Judge the files that a command names before it runs, since its own change would hide an earlier one."""
         project = self._checkpoints.project
         journal = self._checkpoints.journal
-        last = journal.last if journal else None
+        last = journal and journal.last
         if not journal or not last:
             return []
         changed = []
@@ -111,18 +117,21 @@ class Tracker:
         if not changed:
             return []
         judge = Judge(project, journal, last.time)
-        inside = (path for path in changed if not path.startswith(b"../"))
-        return [Noticed(path, verdict) for path in inside if (verdict := judge.verdict(path))]
+        verdicts = {path: judge.verdict(path) for path in changed if not path.startswith(b"../")}
+        return [Noticed(path, verdict) for path, verdict in verdicts.items() if verdict]
 
     def _record_noticed(self, call_id: str) -> None:
-        """A file that the command deleted is left out, so that a restore at least brings back its older content."""
+        """Store what others had changed before a command. A file that it deleted is left out, so that it comes back."""
         journal = self._checkpoints.journal
         for noticed in self._noticed.pop(call_id, ()):
             if journal and os.path.lexists(self._checkpoints.project / os.fsdecode(noticed.path)):
                 journal.add(noticed)
 
     def _approval(self, call: ToolCall) -> Approval | None:
-        """In the other modes the user is asked anyway, nothing can change, or they have chosen never to be asked."""
+        """What the user must agree to if the checkpoint failed.
+
+        Only `workspace` needs it. In other modes they are asked anyway, nothing can change, or nobody is asked.
+        """
         failure = self._checkpoints.failure
         if not failure or isinstance(failure, TooLarge) or self._policy.mode != "workspace":
             return None
@@ -134,7 +143,8 @@ class Tracker:
         return Approval(action, detail, "text", key="no checkpoint", allowed_by="workspace" if at_home else "full")
 
     def _begin(self, call_id: str) -> None:
-        if journal := self._checkpoints.journal:
+        journal = self._checkpoints.journal
+        if journal:
             self._spans[call_id] = (journal, journal.begin("command"))
 
     def _end(self, call_id: str) -> None:
@@ -143,6 +153,7 @@ class Tracker:
             journal.end(span)
 
     def _watch_background(self) -> None:
+        """Open a span that lasts while any process that a command left behind is running."""
         journal = self._checkpoints.journal
         is_watching = self._background and self._background.end == OPEN
         if journal and not is_watching and self._left_running():

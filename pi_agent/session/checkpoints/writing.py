@@ -50,16 +50,20 @@ def write_tree(
 
 
 def _name(path: bytes, mode: int) -> bytes:
-    is_plain = not path.translate(None, _PLAIN)  # which is several times quicker to quote
+    """The name under which a checkpoint holds a path."""
+    is_plain = not path.translate(None, _PLAIN)  # and so several times quicker to quote
     quoted = path.replace(b"/", b"%2F") if is_plain else quote_from_bytes(path, safe="").encode()
     return b"%02x/%o:%s" % (crc32(path) % 256, mode, quoted)
 
 
 def _send(stream: IO[bytes], root: bytes, path: bytes, result: Scan) -> None:
+    """Read one path, and give it to fast-import."""
     mode = result.found[path][0]
-    data = b"" if mode else result.notes[path]
+    data = b""
     try:
-        if stat.S_ISLNK(mode):
+        if not mode:
+            data = result.notes[path]
+        elif stat.S_ISLNK(mode):
             data = os.readlink(os.path.join(root, path))
         elif stat.S_ISREG(mode):
             descriptor = os.open(os.path.join(root, path), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
