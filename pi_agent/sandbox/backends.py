@@ -7,7 +7,7 @@ import subprocess
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -57,6 +57,7 @@ class Layout:
     open_sockets: list[str] = field(default_factory=list)
     hidden: list[str] = field(default_factory=list)  # also those that do not exist yet
     stand_ins: dict[str, str] = field(default_factory=dict)  # by place, the folder to show there
+    is_open: bool = False  # only a few folders are closed, and only to writing
 
     @cached_property
     def beside_hidden(self) -> dict[str, int]:
@@ -95,6 +96,11 @@ def lay_out(rules: Rules, home: str, open_sockets: list[str], *, network: bool, 
     inodes = {path: inodes[path] for path in (*kept, *open_sockets) if path in inodes}
     hidden = [path for path in rules.having("none") if path == home or not path.startswith(f"{home}/")]
     return Layout(kept, inodes, network, sealed, open_sockets, hidden)
+
+
+def lay_out_openly(rules: Rules, stand_ins: dict[str, str]) -> Layout:
+    """A layout that hides nothing, and leaves the network and every socket open."""
+    return Layout(rules, _inodes(rules), True, False, ["/", "@"], stand_ins=stand_ins, is_open=True)
 
 
 def _inodes(paths: Iterable[str]) -> dict[str, int]:
@@ -153,6 +159,8 @@ def _landlock_with_namespaces(layout: Layout, abi: int) -> Plan:
 
 def _landlock_alone(layout: Layout, abi: int) -> Plan:
     """For systems that forbid namespaces. It leaves gaps."""
+    if layout.is_open:
+        layout = replace(layout, rules=_writable_beside(layout.rules))
     readable = ["/"]
     if layout.beside_hidden:
         readable = [*layout.beside_hidden, *layout.rules.having("read")]
@@ -167,6 +175,17 @@ def _landlock_alone(layout: Layout, abi: int) -> Plan:
 
 def _reachable_sockets(layout: Layout) -> list[str]:
     return [*layout.open_sockets, *sockets.resolved(sockets.HARMLESS.split())]
+
+
+def _writable_beside(rules: Rules) -> Rules:
+    """The rules for Landlock alone, which cannot close a part of an open folder. So open that folder's other entries.
+
+    /tmp stays open, as commands must be able to add to it.
+    """
+    closed = [path for path in rules.having("read") if not path.startswith("/tmp/")]
+    parents = {parent for path in closed for parent in _parents(path) if rules.access(parent) == "write"}
+    beside = [entry.path for parent in parents for entry in _entries(parent) if not entry.is_symlink()]
+    return Rules({path: rules.access(path) for path in sorted({*rules, *beside} - parents)})
 
 
 def _gaps(layout: Layout, abi: int) -> list[str]:

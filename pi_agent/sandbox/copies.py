@@ -15,6 +15,8 @@ from pi_agent.sandbox.rules import Rules, git_folder_outside
 HISTORY = ".pi-agent-objects"  # where a sandbox shows the project's git objects, which the copy's mount covers
 PYTHON_HOOK = ".pi-agent-python"  # for PYTHONPATH, where there is no mount
 
+_KERNELS = ("dev", "proc", "sys")  # folders that every sandbox sets up for itself
+
 
 def in_copy(paths: Paths, path: str) -> str:
     """For an absolute path in the project, the same place in the copy. Any other path stays as it is."""
@@ -43,8 +45,7 @@ def redirected_variables(paths: Paths, environment: dict[str, str]) -> dict[str,
 def rules_for_copy(paths: Paths, rules: Rules) -> Rules:
     """Give the project's rules to the copy, and make the project and its repository read-only."""
     assert paths.copy_of
-    project = paths.copy_of.project
-    closed = [str(place) for place in (project, *git_folder_outside(project))]
+    closed = _places_of(paths.copy_of.project)
     result = Rules(rules)
     result[str(paths.project.parent)] = "read"
     for path, access in rules.items():
@@ -53,6 +54,22 @@ def rules_for_copy(paths: Paths, rules: Rules) -> Rules:
         if in_copy(paths, path) != path:
             result[in_copy(paths, path)] = access
     return result
+
+
+def rules_with_full_access(paths: Paths) -> Rules:
+    """The rules of an attempt under `full`: it may write anywhere but to the project and to other attempts."""
+    everywhere = [str(top) for top in Path("/").iterdir() if not top.is_symlink() and top.name not in _KERNELS]
+    rules = Rules(dict.fromkeys([*everywhere, "/dev/shm"], "write"))
+    rules.update(dict.fromkeys(_closed_places(paths), "read"))
+    rules[str(paths.project)] = "write"
+    return Rules({path: rules[path] for path in sorted(rules) if os.path.exists(path)})
+
+
+def is_closed_to_copy(paths: Paths, path: Path) -> bool:
+    """Whether it belongs to the project or to another attempt, which no mode lets an attempt change."""
+    if not paths.copy_of or path.is_relative_to(paths.project):
+        return False
+    return any(path.is_relative_to(place) for place in _closed_places(paths))
 
 
 def mounts_for_copy(paths: Paths) -> dict[str, str]:
@@ -65,3 +82,12 @@ def mounts_for_copy(paths: Paths) -> dict[str, str]:
     if objects.is_dir():
         mounts[str(paths.project.parent / HISTORY)] = os.path.realpath(objects)
     return mounts
+
+
+def _closed_places(paths: Paths) -> list[str]:
+    assert paths.copy_of
+    return [*_places_of(paths.copy_of.project), str(paths.attempts)]
+
+
+def _places_of(project: Path) -> list[str]:
+    return [str(place) for place in (project, *git_folder_outside(project))]

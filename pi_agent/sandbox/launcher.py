@@ -72,7 +72,7 @@ class Launcher:
 
     async def shows_copy_in_place(self) -> bool:
         """Whether an attempt's commands find its copy at the project's own path."""
-        if self.policy.mode == "full" or not self.policy.backend:
+        if not self.policy.has_sandbox:
             return False
         async with self._prepare([], {}) as (supervisor, _):
             return supervisor.plan.has_stand_ins
@@ -120,15 +120,16 @@ class Launcher:
         environment.update(granted or {})
         if confined:
             await self.consent.require(policy.for_process(words))
-            confined = policy.mode != "full" and bool(policy.backend)
-        if confined:  # uvx locks its folder of installed tools, which the sandbox protects
+            confined = policy.has_sandbox
+        if confined and policy.mode != "full":  # uvx locks its folder of installed tools, which the sandbox protects
             environment.setdefault("UV_TOOL_DIR", os.path.expanduser("~/.cache/uv-sandboxed-tools"))
         async with self._pool.starting:
             if confined:
                 supervisor = await self._pool.confined(policy, writable, self.consent.grants)
             else:
                 supervisor = await self._pool.unconfined()
-            if supervisor.plan.hides_sockets and "tmux" not in str(policy.open_sockets(self.consent.grants)):
+            hides_sockets = supervisor.plan.hides_sockets and policy.mode != "full"
+            if hides_sockets and "tmux" not in str(policy.open_sockets(self.consent.grants)):
                 environment["TMUX_TMPDIR"] = os.path.expanduser("~/.cache")  # its usual folder is hidden
             if confined and policy.mode == "read-only" and self._pool.scratch:
                 environment["TMPDIR"] = self._pool.scratch

@@ -20,7 +20,7 @@ from pi_agent.core.text import well_formed
 from pi_agent.sandbox import denials, sockets
 from pi_agent.sandbox.backends import find_backend
 from pi_agent.sandbox.consent import Approval
-from pi_agent.sandbox.copies import in_copy, rules_for_copy
+from pi_agent.sandbox.copies import in_copy, is_closed_to_copy, rules_for_copy
 from pi_agent.sandbox.denials import Grant, Hidden
 from pi_agent.sandbox.rules import INSTRUCTION_FILES, Rules, credential_places, run_later, workspace_rules
 
@@ -52,6 +52,11 @@ class Policy:
     def backend(self) -> str | None:
         """The name of the sandbox that works on this system, if any does."""
         return find_backend()
+
+    @property
+    def has_sandbox(self) -> bool:
+        """Whether processes are confined. Under `full` only an attempt's are, to keep them out of the project."""
+        return (self.mode != "full" or bool(self.paths.copy_of)) and bool(self.backend)
 
     @cached_property
     def rules(self) -> Rules:
@@ -121,6 +126,8 @@ class Policy:
     def for_write(self, path: Path, diff: str) -> Approval | None:
         """Judge a file tool's write. `path` comes from `readable`."""
         if self.mode == "full":
+            if is_closed_to_copy(self.paths, path):
+                self._refuse_in_a_copy(f"Writing {path}")
             return None
         self._refuse_if_read_only(f"Writing {path}")
         if self._would_run_later(path):
@@ -139,7 +146,7 @@ class Policy:
 
     def for_command(self, command: str, *, confined: bool) -> Approval | None:
         """Judge a shell command. On a system with no sandbox, it is `for_process` that asks."""
-        if self.mode == "full":
+        if self.mode == "full" and not self.has_sandbox:
             return None
         if not confined:
             self._refuse_if_read_only("Leaving the sandbox")

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from pi_agent.core.errors import AgentError
 from pi_agent.core.events import Emit, Notice
-from pi_agent.sandbox.backends import Layout, Plan, lay_out, plans
+from pi_agent.sandbox.backends import Layout, Plan, lay_out, lay_out_openly, plans
 from pi_agent.sandbox.capture import OutputPipe
-from pi_agent.sandbox.copies import mounts_for_copy
+from pi_agent.sandbox.copies import mounts_for_copy, rules_with_full_access
 from pi_agent.sandbox.denials import Grant
 from pi_agent.sandbox.policy import Policy
 from pi_agent.sandbox.processes import Supervisor
@@ -94,6 +94,8 @@ class SandboxPool:
 
     def _layout(self, policy: Policy, writable: Sequence[Path], grants: Collection[Grant]) -> Layout:
         """Lay out the policy's rules over the files as they are now, after making the folders that those need."""
+        if policy.mode == "full":
+            return lay_out_openly(rules_with_full_access(policy.paths), mounts_for_copy(policy.paths))
         rules = Rules(policy.rules_with(grants))
         extra = [os.path.realpath(folder) for folder in writable]
         read_only = policy.mode == "read-only"

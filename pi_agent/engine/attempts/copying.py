@@ -1,5 +1,6 @@
 """Makes a full copy of the project, which shares no file with it. Only git's objects are borrowed, for reading."""
 
+import asyncio
 import os
 import re
 import shutil
@@ -10,6 +11,7 @@ from pathlib import Path
 from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError
 from pi_agent.core.text import one_line
+from pi_agent.engine.attempts.inner_trees import WORKTREE_SETTING, tie_inner_trees
 from pi_agent.sandbox.copies import HISTORY
 from pi_agent.sandbox.launcher import Launcher
 from pi_agent.session.checkpoints.repositories import content_of, git_folder, shared_folder
@@ -24,13 +26,13 @@ _GIT_SETTINGS = b"\n[core]\n\tbare = false\n\tcheckStat = minimal\n\ttrustctime 
 
 
 def paths_of_copy(original: Paths, folder: Path) -> Paths:
-    """The copy keeps the project's name, from which some tools take theirs."""
+    """The paths of a copy in `folder`. It keeps the project's name, from which some tools take theirs."""
     project = folder / original.project.name
     return Paths(original.home, project, project / original.cwd.relative_to(original.project), copy_of=original)
 
 
 async def copy_project(paths: Paths, launcher: Launcher) -> None:
-    """`launcher` is the project's own, whose supervisor ends a copying that outlives the agent."""
+    """Fill the copy that `paths` names. `launcher` is the project's own, which ends `cp` if the agent is killed."""
     assert paths.copy_of
     project = paths.copy_of.project
     await _copy_folder(launcher, project, paths.project, [paths.home, project / ".git"])
@@ -38,20 +40,25 @@ async def copy_project(paths: Paths, launcher: Launcher) -> None:
     if objects.is_dir():
         await _copy_repository(launcher, project, paths.project / ".git")
         _borrow_objects(objects, paths.project)
+        await asyncio.to_thread(tie_inner_trees, project, paths.project)
 
 
 async def _copy_repository(launcher: Launcher, project: Path, target: Path) -> None:
-    """A linked work tree or a submodule becomes a repository of its own."""
-    for source in dict.fromkeys([shared_folder(project).resolve(), git_folder(project).resolve()]):
-        await _copy_folder(launcher, source, target, [source / name for name in _NOT_COPIED])
+    """Copy git's folder, without its objects. A linked work tree or a submodule becomes a repository of its own."""
+    shared = shared_folder(project).resolve()
+    own = git_folder(project).resolve()
+    if shared != own:  # its submodules are those of the main work tree
+        await _copy_folder(launcher, shared, target, [shared / name for name in (*_NOT_COPIED, "modules")])
+    await _copy_folder(launcher, own, target, [own / name for name in _NOT_COPIED])
     for name in ("config", "config.worktree"):
-        if settings := content_of(target / name):
+        settings = content_of(target / name)
+        if settings:
             (target / name).unlink()  # it may be a link
-            (target / name).write_bytes(re.sub(rb"(?m)^\s*worktree = .*$", b"", settings) + _GIT_SETTINGS)
+            (target / name).write_bytes(WORKTREE_SETTING.sub(b"", settings) + _GIT_SETTINGS)
 
 
 def _borrow_objects(objects: Path, copy: Path) -> None:
-    """Git finds them by whichever of the two paths the sandbox leaves open."""
+    """Let the copy read the project's objects, by whichever of two paths the sandbox leaves open."""
     (copy.parent / HISTORY).mkdir()
     info = copy / ".git" / "objects" / "info"
     info.mkdir(parents=True)
@@ -59,6 +66,7 @@ def _borrow_objects(objects: Path, copy: Path) -> None:
 
 
 async def _copy_folder(launcher: Launcher, source: Path, target: Path, left_out: Collection[Path]) -> None:
+    """Copy what is in `source` to `target`, with `cp`. Raises AgentError if anything that matters is missed."""
     target.mkdir(parents=True, exist_ok=True)
     whole = []
     for item in source.iterdir():

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from pi_agent import Agent
-from pi_agent.sandbox import backends, pool
+from pi_agent.sandbox import backends, policy, pool
 from tests.engine.attempts.helpers import git, make_repository, play, results_of
 from tests.support import call
 from tests.support.skills import put
@@ -37,7 +37,9 @@ in_each_sandbox = pytest.mark.parametrize("mode", SANDBOXES, indirect=True)
 
 @pytest.fixture(params=[*SANDBOXES, "no sandbox"])
 def mode(request, monkeypatch):
+    """Sets up one kind of sandbox, and gives the permissions that go with it."""
     if request.param == "no sandbox":
+        monkeypatch.setattr(policy, "find_backend", lambda: None)
         return "full"
     if not backends.find_backend():
         pytest.skip("This system has no sandbox.")
@@ -112,9 +114,12 @@ async def test_the_projects_own_path_leads_to_the_copy(project, paths, server, m
     assert not list(paths.attempts.iterdir())
 
 
+@pytest.mark.parametrize("permissions", ["workspace", "full"])
 @pytest.mark.parametrize("linked", [False, True], ids=["repository", "worktree"])
 @in_each_sandbox
-async def test_an_attempt_cannot_write_to_the_project_or_to_another(project, scratch, paths, server, mode, linked):
+async def test_an_attempt_cannot_write_to_the_project_or_to_another(
+    project, scratch, paths, server, mode, linked, permissions
+):
     make_repository(project)
     folder = project
     if linked:
@@ -139,13 +144,33 @@ async def test_an_attempt_cannot_write_to_the_project_or_to_another(project, scr
         return {file: (file.read_bytes(), file.stat().st_nlink) for file in files if "objects" not in file.parts}
 
     before = content()
-    async with Agent.open(cwd=folder, ask=agree) as agent:
+    async with Agent.open(cwd=folder, ask=agree, permissions=permissions) as agent:
         [attempt] = await agent.try_several("Go.", 1)
     assert attempt.state == "finished"
     assert content() == before
     assert not (project / ".git/objects/bad").exists()
     assert "First commit" in results_of(server)
     assert "Leaving the sandbox is refused" in results_of(server)
+
+
+async def test_with_full_access_an_attempt_may_write_anywhere_else(project, scratch, paths, server, mode):
+    make_repository(project)
+    folder = scratch / "worktree"
+    git(project, "worktree", "add", "-q", str(folder))
+    put(scratch, {"elsewhere/kept": "", "home/.ssh/id": "a key"})
+    script = [
+        call("bash", command=f"cat {scratch}/home/.ssh/id > {scratch}/elsewhere/command; echo more >> app.py"),
+        call("write", path=f"{scratch}/elsewhere/tool", content="written"),
+        call("write", path=f"{project}/.git/hooks/pre-commit", content="bad"),
+        "Done.",
+    ]
+    play(server, script)
+    async with Agent.open(cwd=folder, permissions="full") as agent:
+        [attempt] = await agent.try_several("Go.", 1)
+    assert [file.path for file in attempt.changes] == ["app.py"]
+    assert (scratch / "elsewhere/command").read_text() == "a key"
+    assert (scratch / "elsewhere/tool").read_text() == "written"
+    assert "pre-commit is refused: an attempt may change only its own copy" in results_of(server)
 
 
 async def test_attempts_work_in_a_worktree_that_lies_in_the_agents_home(project, paths, server, mode):
@@ -177,3 +202,26 @@ async def test_what_the_settings_hide_stays_hidden_in_the_copy(project, paths, s
     assert "VALUE = 0" in results_of(server)
     assert "domination" not in results_of(server) or "cannot stop commands from reading" in str(warnings)
     assert not attempt.changes
+
+
+@pytest.mark.parametrize("place", ["", ".worktrees/side", "../side"], ids=["main", "nested", "linked"])
+async def test_git_works_in_the_copy_of_a_worktree_and_in_the_trees_inside_it(project, scratch, server, mode, place):
+    library = scratch / "library"
+    library.mkdir()
+    make_repository(library)
+    make_repository(project)
+    local = ["-c", "protocol.file.allow=always"]
+    git(project, *local, "submodule", "add", "-q", str(library), "vendor/library")
+    git(project, "commit", "-qm", "Add a submodule")
+    folder = (project / place).resolve()
+    if place:
+        git(project, "worktree", "add", "-q", str(folder))
+        git(folder, *local, "submodule", "update", "-q", "--init")
+    git(folder, "worktree", "add", "-q", "inner")
+    trees = [".", "inner", "vendor/library"]
+    commit = "git status -s && echo more >> app.py && git -c user.name=A -c user.email=a@b commit -qam Mine"
+    play(server, [call("bash", command="true"), "Done."])
+    async with Agent.open(cwd=folder, permissions=mode) as agent:
+        [attempt] = await agent.try_several("Go.", 1, check=" && ".join(f"(cd {tree} && {commit})" for tree in trees))
+    assert attempt.passed, attempt.check_output
+    assert not any("Mine" in git(folder / tree, "log", "--all", "--format=%s") for tree in trees)
