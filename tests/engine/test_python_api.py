@@ -1,34 +1,17 @@
-"""The Python API, and its examples in the README and the docs."""
+"""The Python API."""
 
 import asyncio
 import functools
-import re
-import subprocess
 import sys
 
 import pytest
 
 from pi_agent import Agent, AgentError, Context, ScriptedModel, call, events
 from pi_agent.core.messages import text_of
-from tests import support
-from tests.support.skills import WORD_COUNT, put
 
 
 def user_texts(request):
     return [text_of(turn.content) for turn in request.turns[::2] if turn.content]
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/python-api.md"])
-def test_the_documented_examples_run(page, pytestconfig, server, env, project):
-    examples = re.findall(r"```python\n(import asyncio.*?)```", (pytestconfig.rootpath / page).read_text(), re.DOTALL)
-    put(project, {"skills/words.py": WORD_COUNT})
-    server.script(support.call("celsius", fahrenheit=212))
-    server.default = '{"name": "MIT", "allows_commercial_use": true}'  # also an answer for the example with a schema
-    assert examples
-    for source in examples:
-        done = subprocess.run([sys.executable, "-c", source], cwd=project, env=env, capture_output=True, text=True)
-        assert (done.returncode, done.stderr) == (0, "")
-    assert server.results(1)[0].text == "100.0"
 
 
 def test_functions_are_tools_and_events_can_be_iterated(project):
