@@ -15,7 +15,7 @@ from pi_agent.extensions.trust import Trust
 
 
 def awaiting_approval(paths: Paths, trust: Trust, warn: Callable[[str], None]) -> list[Proposal]:
-    """Also what the user has skipped before. `warn` hears of a skill that cannot be read."""
+    """All that is not approved, even if the user has skipped it before. `warn` hears of unreadable skills."""
     bundles = _settings_files(paths) + _skills_with_code(paths, warn)
     pending = [trust.propose(bundle) for bundle in bundles if not trust.covers(bundle)]
     return pending + pending_packs(paths, trust)
@@ -27,6 +27,7 @@ def _settings_files(paths: Paths) -> list[Bundle]:
 
 
 def _skills_with_code(paths: Paths, warn: Callable[[str], None]) -> list[Bundle]:
+    """The project's skills whose code needs approval."""
     bundles = []
     for found in Scan([root for root in own_roots(paths) if not root.trusted]).skills:
         try:

@@ -106,7 +106,9 @@ class Trust:
     def last_approved(self, name: str) -> Bundle:
         """The version of this name that was approved last. It has no files if there is none."""
         digest = self._merged.latest.get(name)
-        return Bundle.of_snapshot(name, self._paths.snapshots / digest) if digest else Bundle(name, {})
+        if not digest:
+            return Bundle(name, {})
+        return Bundle.of_snapshot(name, self._paths.snapshots / digest)
 
     def approve(self, bundle: Bundle, only: Iterable[str] | None = None) -> None:
         """Approve all of its files and its credentials, as the user does, or `only` these files."""
@@ -114,6 +116,7 @@ class Trust:
             self._add_approval(bundle, only)
 
     def _add_approval(self, bundle: Bundle, only: Iterable[str] | None = None) -> None:
+        """Call this within `_editing`. Once all of a bundle is approved, it is kept to show later changes against."""
         if only is None:
             only = bundle.code
             if credentials_of(bundle):

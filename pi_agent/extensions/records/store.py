@@ -57,8 +57,10 @@ def open_store(file: Path) -> Iterator["Store"]:
             store.trim()
             database.execute("COMMIT")
     except (sqlite3.Error, zlib.error) as error:
-        remedy = "" if isinstance(error, sqlite3.OperationalError) else " Move it away to start a new one."
-        raise AgentError(f"The skills' record, {file}, cannot be used: {error}.{remedy}") from None
+        message = f"The skills' record, {file}, cannot be used: {error}."
+        if not isinstance(error, sqlite3.OperationalError):  # it is damaged, and not merely busy or read-only
+            message += " Move it away to start a new one."
+        raise AgentError(message) from None
 
 
 def _check_format(database: sqlite3.Connection, file: Path) -> None:

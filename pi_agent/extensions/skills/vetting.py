@@ -72,7 +72,9 @@ class Vetting:
 
     def refusal(self, found: Found, bundle: Bundle) -> str:
         """Names the files that keep a version from being trusted."""
-        names = [bundle.entry] if self._trust.awaits_yes(bundle) else self._trust.unapproved(bundle)
+        names = self._trust.unapproved(bundle)
+        if self._trust.awaits_yes(bundle):  # it is the header, with its credential, that needs review
+            names = [bundle.entry]
         files = ", ".join(self._workers.paths.short(found.folder / name) for name in names)
         return f"Awaiting the user's review with `pi-agent trust`: {one_line(files, 500)}"
 

@@ -195,6 +195,8 @@ def run_tests(entry: str, *tests: str) -> int:
     import pytest
 
     class Preload:
+        """A pytest plugin that imports the skill as a worker would, before its tests do."""
+
         def pytest_sessionstart(self) -> None:
             import_skill(os.path.abspath(entry), os.getcwd())
 

@@ -13,6 +13,8 @@ def import_skill(entry: str, origin: str) -> ModuleType:
     name = file.removesuffix(".py")
 
     class Loader(SourceFileLoader):
+        """Runs the snapshot's code under the name of the original file."""
+
         def exec_module(self, module: ModuleType) -> None:
             module.__file__ = origin + self.path.removeprefix(snapshot)
             super().exec_module(module)

@@ -108,6 +108,7 @@ class SkillProxy:
         )
 
     async def _run_tool(self, entry: ToolEntry, arguments: Json, call: Call) -> Output:
+        """Call a tool, by its shortcut if the arguments allow that."""
         shortcut = entry.shortcut
         if shortcut and shortcut.fits(arguments):
             method = "tool_by_shortcut"
