@@ -126,7 +126,7 @@ def test(name: str, trust: bool) -> None:
 @trust_option
 def run_tool(tool: str, arguments: str, trust: bool) -> int:
     """Call a tool, and print its result."""
-    from pi_agent.engine.agent import Agent
+    from pi_agent.engine.interface_agent import InterfaceAgent
     from pi_agent.providers.wire import parse_call
 
     call = parse_call("", tool, arguments)
@@ -137,7 +137,7 @@ def run_tool(tool: str, arguments: str, trust: bool) -> int:
         require_own_shell("Call the tool itself.")
 
     async def call_tool() -> int:
-        async with Agent.open(trust=trust, store=False, on_event=report) as agent:
+        async with InterfaceAgent.open(trust=trust, store=False, on_event=report) as agent:
             output = await agent.call_tool(tool, **call.arguments)
         images = [f"[an image, {block.media_type}]" for block in output.content if isinstance(block, Image)]
         text = printable("\n".join([text_of(output.content), *images]))

@@ -13,7 +13,7 @@ from pi_agent.config.paths import Paths
 from pi_agent.config.settings import EFFORTS, MODES
 from pi_agent.core.errors import AgentError
 from pi_agent.core.text import one_line, printable
-from pi_agent.engine.agent import Agent
+from pi_agent.engine.interface_agent import InterfaceAgent
 from pi_agent.engine.options import Options
 from pi_agent.frontends.attempts import as_json, remark_on, table_lines, what_is_missing
 from pi_agent.frontends.headless import EXIT_CODES
@@ -69,7 +69,7 @@ class _Try:
 
     async def run(self, options: Options, prompt: str, count: int, models: tuple[str, ...], check: str) -> int:
         """Run the attempts, and return the exit code."""
-        async with Agent.open(**options) as agent:
+        async with InterfaceAgent.open(**options) as agent:
             attachments = await agent.attachments_for(prompt)
             try:
                 await agent.try_several(
@@ -111,7 +111,7 @@ class _Try:
                 live.update(Text("\n".join(table_lines(attempts, live.console.width))), refresh=True)
                 await asyncio.sleep(0.1)
 
-    def _print(self, agent: Agent, chosen: Attempt | None) -> None:
+    def _print(self, agent: InterfaceAgent, chosen: Attempt | None) -> None:
         """Print the result, as JSON or as a table with the commands to go on with."""
         session = agent.session.id
         if self._as_data:

@@ -1,4 +1,4 @@
-"""The public face of a live session. Python programs use it, and interfaces reach the engine only through it."""
+"""The public face of a live session, for Python programs. docs/python-api.md describes it."""
 
 from __future__ import annotations
 
@@ -7,40 +7,28 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
-from pi_agent.api.tools import Command, CommandResult, Output, Tool
-from pi_agent.config.paths import Paths
-from pi_agent.config.secrets import Secrets
-from pi_agent.config.settings import Mode, Settings, checked_effort, checked_mode
+from pi_agent.api.tools import Output, Tool
+from pi_agent.config.settings import Mode, checked_effort, checked_mode
 from pi_agent.core.errors import AgentError, suggest
 from pi_agent.core.events import Done, Emit, Event, is_inside_subagent
 from pi_agent.core.messages import Content, ToolCall
-from pi_agent.core.provider import Model, ProviderSource
+from pi_agent.core.provider import Model
 from pi_agent.engine import file_changes, mentions, moves, prompts, replies
 from pi_agent.engine.checkout import open_checkout
-from pi_agent.engine.commands import describe_model
-from pi_agent.engine.host import Host
 from pi_agent.engine.inbox import Message
 from pi_agent.engine.opening import open_session, wait_until_idle
 from pi_agent.engine.options import Options, OutputSchema
-from pi_agent.engine.project import Project
 from pi_agent.engine.queue import Interrupted
 from pi_agent.engine.scope import Scope
-from pi_agent.engine.skill_life import load_skills
 from pi_agent.engine.tool_call import ToolRun
-from pi_agent.extensions.skills.skill import Skill
-from pi_agent.session.checkpoints.recorder import Checkpoints
-from pi_agent.session.history import History
 from pi_agent.session.session import Session
 
 if TYPE_CHECKING:
     from pi_agent.builtin.answers.schemas import Schema
-    from pi_agent.builtin.jobs import Jobs
-    from pi_agent.engine.user_shell import Attach
     from pi_agent.session.attempts import Attempt
     from pi_agent.session.branching import Branched
-    from pi_agent.session.diffs import Diff
     from pi_agent.session.taking import Took
 
 T = TypeVar("T")
@@ -56,9 +44,12 @@ class Agent:
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, **options: Unpack[Options]) -> AsyncIterator[Agent]:
-        for name in options.keys() - Options.__annotations__:
-            raise AgentError(f"Unknown option {name!r}. {suggest(name, list(Options.__annotations__))}")
+    async def open(cls, **options: Unpack[Options]) -> AsyncIterator[Self]:
+        """Open a session in a folder, and close it at the end. Raises AgentError for an option that is not known."""
+        known = list(Options.__annotations__)
+        for name in options:
+            if name not in known:
+                raise AgentError(f"Unknown option {name!r}. {suggest(name, known)}")
         async with open_checkout(options) as checkout, open_session(checkout, options) as scope:
             yield cls(scope)
 
@@ -78,9 +69,8 @@ class Agent:
     ) -> AsyncIterator[Event]:
         """`prompt`, as its events. Closing the iterator early cancels the run."""
         heard: asyncio.Queue[Event | None] = asyncio.Queue()
-        running = asyncio.create_task(
-            self._prompt(Message(text, attachments), _loaded(output_schema), heard.put_nowait)
-        )
+        message = Message(text, attachments)
+        running = asyncio.create_task(self._prompt(message, _loaded(output_schema), heard.put_nowait))
         running.add_done_callback(lambda _: heard.put_nowait(None))
         try:
             while event := await heard.get():
@@ -124,6 +114,15 @@ class Agent:
         """Interrupt what is running, and return the user's texts that were not yet sent."""
         self._live.interrupt()
         return self.take_queued()
+
+    def take_queued(self) -> list[str]:
+        """The user's texts that are waiting, which will then not be sent."""
+        return self._conversation.inbox.take_user_texts() + self._live.queue.take_waiting_texts()
+
+    @property
+    def running(self) -> bool:
+        """Whether a run is under way, which `steer` can join."""
+        return self._conversation.running
 
     async def wait_until_idle(self) -> None:
         """Wait for all that is queued, such as a run or a compaction that a skill has asked for."""
@@ -204,6 +203,10 @@ class Agent:
         """The mode in force, which a skill may have narrowed."""
         return self._live.policy.mode
 
+    @property
+    def tools(self) -> dict[str, Tool]:
+        return self._live.registry.tools
+
     def set_model(self, name: str) -> None:
         self._conversation.model = self._live.host.models.resolve(name)
 
@@ -213,172 +216,18 @@ class Agent:
     async def set_permissions(self, mode: Mode) -> None:
         await moves.set_mode(self._scope, checked_mode(mode))
 
-    # For interfaces. None of this is documented, so it may change.
-
-    @staticmethod
-    async def find_model(**options: Unpack[Options]) -> tuple[Model, dict[str, ProviderSource]]:
-        """The model that a new session would start with, and every provider. No skill or server is started."""
-        project = await Project.open(options, lambda _: None)
-        models = Host(project.paths, project.settings, lambda _: None).models
-        return models.resolve(project.settings.model), models.sources
-
-    @asynccontextmanager
-    async def open_sibling(self, **options: Unpack[Options]) -> AsyncIterator[Agent]:
-        """Open another session that shares this one's folder, settings, sandbox, skills and checkpoints."""
-        async with open_session(self._live.checkout, options) as scope:
-            yield Agent(scope)
-
-    @property
-    def settings(self) -> Settings:
-        return self._live.checkout.project.settings
-
-    @property
-    def paths(self) -> Paths:
-        return self._live.paths
-
-    @property
-    def checkpoints(self) -> Checkpoints:
-        return self._live.checkpoints
-
-    @property
-    def secrets(self) -> Secrets:
-        return self._live.checkout.secrets
-
-    async def requested_diff(self, what: str) -> tuple[str, Diff, bool]:
-        return await file_changes.requested_diff(self._scope, what)
-
-    @property
-    def history(self) -> History:
-        return self._conversation.history
-
-    @property
-    def tools(self) -> dict[str, Tool]:
-        return self._live.registry.tools
-
-    @property
-    def commands(self) -> dict[str, Command]:
-        return self._live.registry.commands
-
-    @property
-    def skills(self) -> list[Skill]:
-        return self._live.checkout.skills.all
-
-    @property
-    def providers(self) -> dict[str, ProviderSource]:
-        return self._live.host.models.sources
-
-    @property
-    def narrowed_by(self) -> list[str]:
-        return self._live.narrowed_by
-
-    @property
-    def busy(self) -> bool:
-        """Whether anything is running or queued."""
-        return self._live.queue.busy or self._live.has_background
-
-    @property
-    def running(self) -> bool:
-        """Whether a run is under way, which `steer` can join."""
-        return self._conversation.running
-
-    @property
-    def key_was_rejected(self) -> bool:
-        """Whether that is why the last failed run failed."""
-        return self._conversation.key_was_rejected
-
-    @property
-    def steering(self) -> list[str]:
-        return self._conversation.inbox.steering_texts()
-
-    @property
-    def waiting(self) -> list[str]:
-        return self._live.queue.waiting_texts
-
-    def enqueue(self, work: Callable[[], Awaitable[T]], text: str = "") -> asyncio.Task[T]:
-        """Put an interface's own work in the session's queue. `text` is what the user typed for it."""
-        return self._live.queue.submit(work, text)
-
-    def take_queued(self) -> list[str]:
-        """The user's texts that are waiting, which will then not be sent."""
-        return self._conversation.inbox.take_user_texts() + self._live.queue.take_waiting_texts()
-
-    def require_idle(self) -> None:
-        if self._live.queue.busy and not self._live.queue.is_my_turn:
-            raise AgentError("The agent is still working. Wait for it, or interrupt it first.")
-
-    async def run_command(self, line: str) -> CommandResult:
-        """Run a slash command now, beside whatever is running. Other text comes back as a Prompt."""
-        return await prompts.run_command(self._scope, line)
-
-    async def send(self, text: str, attachments: Sequence[Content], typed: str) -> None:
-        """Steer the run, or else start one. `typed` is the slash command that wrote the text, if one did."""
-        message = Message(text, attachments, typed=typed)
-        if self.running:
-            self._conversation.inbox.add(message)
-        else:
-            await self._prompt(message, None, None)
-
-    async def shell(self, command: str, attach: Attach | None = None, *, share: bool = True) -> int:
-        """Run the user's own command, and return its exit code."""
-        from pi_agent.engine.user_shell import run_user_command
-
-        return await run_user_command(self._scope, command, attach, share=share)
-
-    @property
-    def jobs(self) -> Jobs:
-        return self._live.jobs
-
-    async def load_skills(self) -> None:
-        await load_skills(self._scope)
-
-    async def wait_for_servers(self) -> None:
-        await self._live.checkout.servers.settle()
-
-    def describe_model(self) -> str:
-        return describe_model(self._scope)
-
-    def connect(self) -> None:
-        """Start to load the model's SDK. A failure is reported by the first prompt."""
-        self._live.host.models.connect(self.model).add_done_callback(lambda task: task.cancelled() or task.exception())
-
-    async def store_key(self, variable: str, key: str) -> bool:
-        """Store a provider's key. Returns False if a key in the environment wins over it."""
-        host = self._live.host
-        host.keys.store(variable, key)
-        await host.models.close()
-        return host.keys.get(variable) == key
-
-    async def reload_keys(self) -> None:
-        """Take up the keys that another process has stored or removed."""
-        host = self._live.host
-        if host.keys.reload():
-            await host.models.close()
-
-    def listen(self, listener: Emit) -> None:
-        """Hear this session's events and its folder's, beside `on_event`."""
-        self._live.listeners.append(listener)
-
-    def key(self, variable: str) -> str | None:
-        return self._live.host.keys.get(variable)
-
-    def readable(self, path: str) -> Path:
-        """Resolve a path as the model typed it. Raises AgentError if tools may not read it."""
-        self._live.checkout.secrets.watch([path])
-        return self._live.policy.readable(path)
-
-    def clean(self, text: str) -> str:
-        return self._live.checkout.clean(text)
-
     async def _prompt(self, message: Message, schema: Schema | None, listener: Emit | None) -> Done:
+        """Answer a message in its turn. `listener` hears the events of only this work."""
+
         async def work() -> Done:
             self._live.output_schema = schema
-            listeners = [listener] if listener else []
-            self._live.listeners += listeners
+            if listener:
+                self._live.listeners.append(listener)
             try:
                 return await prompts.answer_prompt(self._scope, message)
             finally:
-                for added in listeners:
-                    self._live.listeners.remove(added)
+                if listener:
+                    self._live.listeners.remove(listener)
 
         try:
             return await self._in_turn(work, message.text)
@@ -389,6 +238,7 @@ class Agent:
             return done
 
     async def _in_turn(self, work: Callable[[], Awaitable[T]], text: str = "") -> T:
+        """Do work in its turn. A tool that waited here for its own run would wait for ever, so that is refused."""
         if self._live.running_call.get() and self.running:
             raise AgentError("The agent is still working on the call that asks for this. Use its `Context` instead.")
         return await self._live.queue.run(work, text)

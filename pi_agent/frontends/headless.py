@@ -11,7 +11,7 @@ from pi_agent.core.errors import explain
 from pi_agent.core.events import Done, Event, Outcome, Started, is_inside_subagent
 from pi_agent.core.messages import Json, Text
 from pi_agent.core.text import printable, well_formed_json
-from pi_agent.engine.agent import Agent
+from pi_agent.engine.interface_agent import InterfaceAgent
 from pi_agent.engine.options import Options
 from pi_agent.frontends.stderr import RunReporter, warn
 
@@ -26,7 +26,7 @@ async def run_headless(options: Options, prompt: str, piped: str, *, as_json: bo
     timeout = options.get("timeout")
     timer = asyncio.timeout(timeout)  # the engine ends a run in time, and this bounds what comes before and after
     try:
-        async with timer, Agent.open(**options) as agent:
+        async with timer, InterfaceAgent.open(**options) as agent:
             attachments = await agent.attachments_for(prompt)
             if piped.strip():
                 attachments.append(Text(piped))

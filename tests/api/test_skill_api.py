@@ -10,6 +10,7 @@ from PIL import Image
 from pydantic import BaseModel, Field
 
 from pi_agent import Agent, Context, ScriptedModel
+from pi_agent.engine.interface_agent import InterfaceAgent
 from pi_agent import call as scripted_call
 from pi_agent.api.functions import Function
 from pi_agent.config.paths import GUIDE
@@ -67,7 +68,7 @@ def test_observers_commands_questions_and_state_that_follows_the_branch(paths, p
 
     async def scenario():
         model = ScriptedModel(*review * 3)
-        async with Agent.open(cwd=project, model=model, ask=ask, on_event=seen.append) as agent:
+        async with InterfaceAgent.open(cwd=project, model=model, ask=ask, on_event=seen.append) as agent:
             answers = [(await agent.prompt("one")).text]
             after_one = agent.session.head
             answers.append((await agent.prompt("two")).text)

@@ -11,6 +11,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from pi_agent import Agent, AgentError, Context, ScriptedModel, call, hookimpl
+from pi_agent.engine.interface_agent import InterfaceAgent
 from pi_agent.core import files
 from pi_agent.core.messages import ToolResult, User, text_of
 from pi_agent.session.checkpoints import restore, scan
@@ -42,7 +43,7 @@ def meanwhile(project, script, step):
 
 @asynccontextmanager
 async def after_run(project, *steps, **options):
-    async with Agent.open(cwd=project, model=ScriptedModel(*steps), **options) as agent:
+    async with InterfaceAgent.open(cwd=project, model=ScriptedModel(*steps), **options) as agent:
         assert (await agent.prompt("Go.")).outcome == "finished"
         yield agent
 
@@ -139,7 +140,7 @@ def test_a_draft_that_a_kill_left_is_cleared_away(project, monkeypatch):
 def test_a_second_agents_write_is_kept_even_during_our_command(project):
     async def scenario():
         waiting = ScriptedModel(bash("touch ours; until [ -e ../go ]; do sleep 0.02; done"), "Done.")
-        async with Agent.open(cwd=project, model=waiting) as agent:
+        async with InterfaceAgent.open(cwd=project, model=waiting) as agent:
             run = asyncio.create_task(agent.prompt("Go."))
             while not (project / "ours").exists():
                 await asyncio.sleep(0.01)
@@ -325,7 +326,7 @@ def test_after_undo_each_path_is_as_it_was_or_someone_elses_or_named(project, mo
 
     async def scenario():
         model = ScriptedModel(*[call("bash", command="true"), *[step] * 5, "Done."] * 2)
-        async with Agent.open(cwd=project, model=model) as agent:
+        async with InterfaceAgent.open(cwd=project, model=model) as agent:
             for _ in range(2):
                 assert (await agent.prompt("Go.")).outcome == "finished"
                 outsider()

@@ -7,9 +7,10 @@ from types import ModuleType
 
 import pytest
 
-from pi_agent import Agent, ScriptedModel
+from pi_agent import ScriptedModel
 from pi_agent.core.messages import text_of
 from pi_agent.core.provider import UserTurn
+from pi_agent.engine.interface_agent import InterfaceAgent
 from tests.support.skills import put
 
 IMPORTS = (
@@ -60,7 +61,7 @@ async def open_bench(paths, *steps, skills=None, in_process=False, **options):
         put(paths.home, {f"skills/{name}.py": source for name, source in sources.items()})
     bench = Bench(ScriptedModel(*steps))
     options = {"cwd": paths.project, "model": bench.model, "on_event": bench.events.append, **options}
-    async with Agent.open(**options) as bench.agent:
+    async with InterfaceAgent.open(**options) as bench.agent:
         yield bench
 
 

@@ -10,7 +10,7 @@ from pi_agent.config.paths import Paths
 from pi_agent.config.settings import load_settings
 from pi_agent.core.errors import AgentError, suggest
 from pi_agent.core.provider import ProviderSource
-from pi_agent.engine.agent import Agent
+from pi_agent.engine.interface_agent import InterfaceAgent
 from pi_agent.engine.options import Options
 from pi_agent.frontends.acp.errors import INVALID, NEEDS_KEY
 
@@ -66,7 +66,7 @@ async def log_out(options: Options) -> None:
     stored_keys().remove(variable)
 
 
-def check_failure(agent: Agent, reason: str) -> None:
+def check_failure(agent: InterfaceAgent, reason: str) -> None:
     """If a run has failed for want of a good key, raise the error on which an editor offers to sign in."""
     source = agent.providers[agent.model.provider]
     if agent.key_was_rejected or (_lacks_key(source) and source.needs in reason):
@@ -75,7 +75,7 @@ def check_failure(agent: Agent, reason: str) -> None:
 
 async def provider(options: Options) -> ProviderSource:
     """The provider of the model that a new session would start with."""
-    model, providers = await Agent.find_model(**options)
+    model, providers = await InterfaceAgent.find_model(**options)
     return providers[model.provider]
 
 

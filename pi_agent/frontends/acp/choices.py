@@ -8,7 +8,7 @@ from pi_agent.config.paths import Paths
 from pi_agent.config.settings import EFFORTS, MODES, checked_effort, checked_mode, load_settings
 from pi_agent.core.errors import AgentError, suggest
 from pi_agent.core.provider import Model, ProviderSource
-from pi_agent.engine.agent import Agent
+from pi_agent.engine.interface_agent import InterfaceAgent
 from pi_agent.engine.options import Options
 from pi_agent.providers.table import nearest_effort
 
@@ -26,7 +26,7 @@ class Choices:
         self._model = model
         self._effort: str | None = settings.effort
         self._providers = providers
-        self._agent: Agent | None = None
+        self._agent: InterfaceAgent | None = None
         self._chosen: set[str] = set()
 
     async def choose(self, option: str, value: str) -> None:
@@ -43,7 +43,7 @@ class Choices:
         if self._agent:
             await self._apply(option, self._agent)
 
-    async def attach(self, agent: Agent) -> None:
+    async def attach(self, agent: InterfaceAgent) -> None:
         """Take the agent that has just opened, and apply what was chosen meanwhile."""
         self._agent = agent
         self._providers = agent.providers
@@ -70,7 +70,7 @@ class Choices:
             options.append(_select("effort", "thought_level", current, {level: level.capitalize() for level in levels}))
         return options
 
-    async def _apply(self, option: str, agent: Agent) -> None:
+    async def _apply(self, option: str, agent: InterfaceAgent) -> None:
         if option == "mode":
             await agent.set_permissions(self.mode)
         elif option == "model":

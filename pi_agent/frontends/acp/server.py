@@ -12,7 +12,7 @@ from acp import RequestError, schema
 from pi_agent.config.paths import Paths
 from pi_agent.core.messages import Json
 from pi_agent.core.text import one_line, well_formed
-from pi_agent.engine.agent import Agent
+from pi_agent.engine.interface_agent import InterfaceAgent
 from pi_agent.engine.options import Options
 from pi_agent.frontends.acp import auth, stored
 from pi_agent.frontends.acp.choices import Choices
@@ -164,7 +164,7 @@ class AcpServer:
         """Open an agent with the command line's options and the session's own."""
         options = self._options | own_options
         with reported(FAILED):
-            model, providers = await Agent.find_model(**options)
+            model, providers = await InterfaceAgent.find_model(**options)
             choices = Choices(options, model, providers)
             session = EditorSession(session_id, self._editor, self._capabilities, options, choices)
             self.sessions[session_id] = session

@@ -12,7 +12,7 @@ from pi_agent.config.settings import MODES
 from pi_agent.core import events
 from pi_agent.core.errors import AgentError
 from pi_agent.core.messages import Assistant, Json
-from pi_agent.engine.agent import Agent
+from pi_agent.engine.interface_agent import InterfaceAgent
 from pi_agent.engine.options import Options
 from pi_agent.frontends.acp import auth, updates
 from pi_agent.frontends.acp.blocks import read_prompt, reply_chunk
@@ -51,7 +51,7 @@ class EditorSession:
         self._asked = asyncio.Event()
         self._prompts: set[asyncio.Task[Any]] = set()
         self._sending: asyncio.Task[None] | None = None
-        self._agent: Agent | None = None
+        self._agent: InterfaceAgent | None = None
         self._exits = AsyncExitStack()
         self._opening = asyncio.create_task(self._open(options))
 
@@ -148,8 +148,10 @@ class EditorSession:
             await self._outbox.join()
             self._sending.cancel()
 
-    async def _open(self, options: Options) -> Agent:
-        opened = Agent.open(**options | {"ask": self._ask, "on_event": self._hear, "resends_after_login": True})
+    async def _open(self, options: Options) -> InterfaceAgent:
+        opened = InterfaceAgent.open(
+            **options | {"ask": self._ask, "on_event": self._hear, "resends_after_login": True}
+        )
         agent = self._agent = await self._exits.enter_async_context(opened)
         await self.choices.attach(agent)
         if self._early_title:

@@ -13,7 +13,7 @@ from pi_agent.core import events
 from pi_agent.core.dialects import in_our_shape
 from pi_agent.core.messages import Assistant, Text, Thinking, ToolCall, ToolResult, User, text_of
 from pi_agent.core.text import fenced, one_line, printable, well_formed, well_formed_json
-from pi_agent.engine.agent import Agent
+from pi_agent.engine.interface_agent import InterfaceAgent
 from pi_agent.extensions.skills.skill import describe
 from pi_agent.frontends.acp.blocks import as_block, reply_chunk, verbatim
 from pi_agent.frontends.acp.plans import Plan, is_checklist
@@ -228,14 +228,14 @@ def form(session_id: str, question: events.Question) -> tuple[str, schema.Elicit
     return message, schema.ElicitationFormSessionMode(session_id=session_id, requested_schema=fields)
 
 
-def commands(agent: Agent) -> schema.AvailableCommandsUpdate:
+def commands(agent: InterfaceAgent) -> schema.AvailableCommandsUpdate:
     hint = schema.AvailableCommandInput(schema.UnstructuredCommandInput(hint="text"))
     known = agent.commands.values()
     listed = [schema.AvailableCommand(name=item.name, description=item.description, input=hint) for item in known]
     return schema.AvailableCommandsUpdate(available_commands=listed)
 
 
-def usage(agent: Agent) -> schema.UsageUpdate:
+def usage(agent: InterfaceAgent) -> schema.UsageUpdate:
     dollars = agent.session.usage.cost
     cost = None if dollars is None else schema.Cost(amount=dollars, currency="USD")
     return schema.UsageUpdate(used=agent.history.tokens, size=agent.model.context, cost=cost)

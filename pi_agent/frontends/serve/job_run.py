@@ -9,7 +9,7 @@ from pi_agent.core import events
 from pi_agent.core.errors import AgentError, explain
 from pi_agent.core.messages import Content, Json, Text, text_of
 from pi_agent.core.text import fenced, one_line
-from pi_agent.engine.agent import Agent
+from pi_agent.engine.interface_agent import InterfaceAgent
 from pi_agent.frontends.serve.heartbeat import heartbeat_prompt
 from pi_agent.frontends.serve.server import Server
 
@@ -64,7 +64,7 @@ class JobRun:
             self._note_session(agent, is_quiet=result is not None and result.outcome == "quiet")
         return result
 
-    async def _work(self, agent: Agent) -> Result:
+    async def _work(self, agent: InterfaceAgent) -> Result:
         """Call the gate. If that finds something, or there is none, call the job's tool or send its prompt."""
         task = self._job.task
         await agent.wait_for_servers()
@@ -86,7 +86,7 @@ class JobRun:
             return Result("quiet")
         return await self._ask_model(agent, prompt, found)
 
-    async def _ask_model(self, agent: Agent, prompt: str, found: list[Content]) -> Result:
+    async def _ask_model(self, agent: InterfaceAgent, prompt: str, found: list[Content]) -> Result:
         """Send the prompt, with what the gate has `found`."""
         needs = agent.providers[agent.model.provider].needs
         if needs:
@@ -100,7 +100,7 @@ class JobRun:
             return Result("quiet", before.strip())
         return Result("finished", answer)
 
-    def _note_session(self, agent: Agent | None, *, is_quiet: bool) -> None:
+    def _note_session(self, agent: InterfaceAgent | None, *, is_quiet: bool) -> None:
         """Note the run's cost and session.
 
         A session in which nothing was done or said is deleted, or heartbeats would bury the user's own sessions.
@@ -124,7 +124,7 @@ class JobRun:
             log.warning("Job %s: %s", self._job.id, event.text)
 
 
-async def _call(agent: Agent, tool: str, arguments: Json) -> str:
+async def _call(agent: InterfaceAgent, tool: str, arguments: Json) -> str:
     """Call a tool, and return its text, or "" if it found nothing. Raises AgentError if the tool fails."""
     output = await agent.call_tool(tool, **arguments)
     text = text_of(output.content).strip()

@@ -11,7 +11,7 @@ from pi_agent.config.paths import Paths
 from pi_agent.core.events import Event, Notice, SkillChanged
 from pi_agent.core.messages import Usage
 from pi_agent.core.provider import Model
-from pi_agent.engine.agent import Agent
+from pi_agent.engine.interface_agent import InterfaceAgent
 from pi_agent.engine.options import Options
 from pi_agent.frontends.serve.database import Database
 from pi_agent.frontends.serve.lock import hold_lock
@@ -31,7 +31,7 @@ class Server:
         host: The agent that keeps the checkout open. Its session is never stored, and may not ask the model.
     """
 
-    def __init__(self, host: Agent, database: Database) -> None:
+    def __init__(self, host: InterfaceAgent, database: Database) -> None:
         self.host = host
         self.paths = host.paths
         self.database = database
@@ -109,10 +109,10 @@ async def open_server(options: Options, parts: Sequence[Part]) -> AsyncIterator[
             await server.stop_work()
 
 
-def open_host(options: Options) -> AbstractAsyncContextManager[Agent]:
+def open_host(options: Options) -> AbstractAsyncContextManager[InterfaceAgent]:
     """An agent that loads the project's tools, stores nothing, and never asks the model."""
     own: Options = {"store": False, "unattended": True, "meter": _NoRequests(), "on_event": _log_event}
-    return Agent.open(**(own | options))
+    return InterfaceAgent.open(**(own | options))
 
 
 class _NoRequests:

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Unpack
 
-from pi_agent.engine.agent import Agent
+from pi_agent.engine.interface_agent import InterfaceAgent
 from pi_agent.engine.options import Meter, Options
 from pi_agent.session.locate import session_folder
 
@@ -22,7 +22,7 @@ class _Slot:
 
     def __init__(self, first_id: str) -> None:
         self.first_id = first_id
-        self.agent: Agent | None = None
+        self.agent: InterfaceAgent | None = None
         self.users = 0
         self.is_wanted_elsewhere = False
         self.changing = asyncio.Lock()  # held while it opens or closes
@@ -46,7 +46,7 @@ class Sessions:
         plugin_makers: Each makes a plugin for a session that is being opened.
     """
 
-    def __init__(self, host: Agent, meter: Meter, idle_seconds: float = IDLE_SECONDS) -> None:
+    def __init__(self, host: InterfaceAgent, meter: Meter, idle_seconds: float = IDLE_SECONDS) -> None:
         self.plugin_makers: list[Callable[[], object]] = []
         self._host = host
         self._meter = meter
@@ -55,7 +55,7 @@ class Sessions:
         self._slots: list[_Slot] = []
 
     @asynccontextmanager
-    async def use(self, session_id: str, **options: Unpack[Options]) -> AsyncIterator[Agent]:
+    async def use(self, session_id: str, **options: Unpack[Options]) -> AsyncIterator[InterfaceAgent]:
         """The agent of this session, which is resumed if it is stored, and otherwise begins under this id.
 
         It stays open during the block, and afterwards until it is idle. `options`, such as `ask` and `on_event`, count
@@ -77,7 +77,7 @@ class Sessions:
                 slot.idle_timer = asyncio.create_task(self._close_when_idle(slot))
 
     @asynccontextmanager
-    async def open(self, session_id: str, **options: Unpack[Options]) -> AsyncIterator[Agent]:
+    async def open(self, session_id: str, **options: Unpack[Options]) -> AsyncIterator[InterfaceAgent]:
         """An agent that only the caller uses, and that closes with the block."""
         if self.is_stored(session_id):
             options["session"] = self._file(session_id)

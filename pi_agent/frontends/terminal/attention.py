@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pi_agent.config.settings import Settings
 from pi_agent.core import events
 from pi_agent.core.text import one_line
-from pi_agent.engine.agent import Agent
+from pi_agent.engine.interface_agent import InterfaceAgent
 from pi_agent.frontends.terminal.markdown import inline
 from pi_agent.frontends.terminal.notifications import notification
 from pi_agent.frontends.terminal.screen import Screen
@@ -23,7 +23,7 @@ class Attention:
     def __init__(self, screen: Screen) -> None:
         self.settings = Settings()
         self._screen = screen
-        self._agent: Agent | None = None
+        self._agent: InterfaceAgent | None = None
         self._questions = 0  # that are waiting
         self._began: float | None = None  # when the first of the runs that follow each other began
         self._last_run: events.Done | None = None
@@ -32,7 +32,7 @@ class Attention:
         self._last_key = 0.0
         self._sending: set[asyncio.Task[None]] = set()
 
-    def watch(self, agent: Agent) -> None:
+    def watch(self, agent: InterfaceAgent) -> None:
         self._agent = agent
         self._screen.before_frame = lambda: self._update(agent)
         self._screen.app.key_processor.before_key_press += self._see_key
@@ -71,13 +71,13 @@ class Attention:
         self._last_key = time.monotonic()
         self._unseen_ending = ""
 
-    def _update(self, agent: Agent) -> None:
+    def _update(self, agent: InterfaceAgent) -> None:
         if self._began is not None and not agent.busy:  # so a queued follow-up counts as more of the same work
             self._end_work(agent, time.monotonic() - self._began)
         self._check_attempts(agent)
         self._screen.title = f"{one_line(agent.paths.project.name, 40)}: {self._state(agent)} · pi-agent"
 
-    def _state(self, agent: Agent) -> str:
+    def _state(self, agent: InterfaceAgent) -> str:
         if self._questions:
             return "needs you"
         is_choosing = self._screen.dialog or self._screen.cover  # a picker keeps the agent busy, too
@@ -85,7 +85,7 @@ class Attention:
             return "working"
         return self._unseen_ending or "ready"
 
-    def _end_work(self, agent: Agent, seconds: float) -> None:
+    def _end_work(self, agent: InterfaceAgent, seconds: float) -> None:
         done = self._last_run
         self._began = None
         self._last_run = None
@@ -95,7 +95,7 @@ class Attention:
         if seconds >= self.settings.notify_after:
             self._notify(agent, _summary(done))
 
-    def _check_attempts(self, agent: Agent) -> None:
+    def _check_attempts(self, agent: InterfaceAgent) -> None:
         if not self._attempts:
             return
         are_running, began = self._attempts
@@ -106,7 +106,7 @@ class Attention:
         if time.monotonic() - began >= self.settings.notify_after and not self._seconds_still_looking():
             self._notify(agent, "Done: the attempts are ready to compare")
 
-    def _notify(self, agent: Agent, text: str) -> None:
+    def _notify(self, agent: InterfaceAgent, text: str) -> None:
         how = self.settings.notify
         if how in (True, "both", "bell"):
             self._screen.alert("\a")

@@ -14,7 +14,7 @@ from pi_agent.core.errors import AgentError, explain
 from pi_agent.core.events import Event
 from pi_agent.core.messages import Content
 from pi_agent.core.text import one_line, printable
-from pi_agent.engine.agent import Agent
+from pi_agent.engine.interface_agent import InterfaceAgent
 from pi_agent.engine.options import Options
 from pi_agent.frontends.terminal import away, clipboard
 from pi_agent.frontends.terminal.activity import Activity
@@ -51,7 +51,7 @@ class Chat:
         agent: It is there once `run` has opened it.
     """
 
-    agent: Agent
+    agent: InterfaceAgent
 
     def __init__(self, screen: Screen) -> None:
         self.screen = screen
@@ -85,7 +85,7 @@ class Chat:
         ]
         ours: Options = {"ask": self._ask, "on_event": self._show, "plugins": plugins}
         greet(self.transcript, options)
-        async with Agent.open(**options | ours) as self.agent:
+        async with InterfaceAgent.open(**options | ours) as self.agent:
             self._is_open = True
             self._live_area.agent = self.agent
             self._equip_editor()

@@ -10,7 +10,7 @@ from pi_agent.config.settings import Mode
 from pi_agent.core.errors import AgentError
 from pi_agent.core.messages import Assistant, Text, ToolCall, ToolResult, User, text_of
 from pi_agent.core.text import one_line, printable
-from pi_agent.engine.agent import Agent
+from pi_agent.engine.interface_agent import InterfaceAgent
 from pi_agent.frontends.terminal import clipboard
 from pi_agent.frontends.terminal.call_rows import subject_of
 from pi_agent.frontends.terminal.menu import Choice
@@ -143,7 +143,7 @@ class AgentCommands:
         await self.quit()
 
 
-def _estimated_sizes(agent: Agent) -> Counter[str]:
+def _estimated_sizes(agent: InterfaceAgent) -> Counter[str]:
     """The tokens of the next request, by where they come from."""
     sizes = Counter[str]()
     history = agent.history

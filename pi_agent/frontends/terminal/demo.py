@@ -8,7 +8,7 @@ from rich.console import Console
 from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError
 from pi_agent.core.events import Question
-from pi_agent.engine.agent import Agent
+from pi_agent.engine.interface_agent import InterfaceAgent
 from pi_agent.frontends.terminal.transcript import Transcript
 from pi_agent.providers.scripted import ScriptedModel, Step, call
 
@@ -42,7 +42,7 @@ async def play_demo(console: Console, given: Path | None, *, pace: bool) -> None
 
     write: Step = ["I'll write a skill that counts days.", call("write", path=_FILE, content=_SKILL)]
     model = ScriptedModel(write, _mend, _use, _answer, delay=0.04 if pace else 0)
-    async with Agent.open(
+    async with InterfaceAgent.open(
         cwd=folder,
         model=model,
         name="Demo (scripted)",

@@ -5,7 +5,7 @@ import asyncio
 from rich.text import Text
 
 from pi_agent.core.text import one_line
-from pi_agent.engine.agent import Agent
+from pi_agent.engine.interface_agent import InterfaceAgent
 from pi_agent.frontends.terminal.activity import Activity
 from pi_agent.frontends.terminal.panels import Panels
 from pi_agent.frontends.terminal.screen import Screen
@@ -20,7 +20,7 @@ class LiveArea:
     """It is drawn afresh for each frame. `agent` is None until the agent is open."""
 
     def __init__(self, screen: Screen, transcript: Transcript, panels: Panels, activity: Activity) -> None:
-        self.agent: Agent | None = None
+        self.agent: InterfaceAgent | None = None
         self._screen = screen
         self._transcript = transcript
         self._panels = panels
@@ -58,7 +58,7 @@ class LiveArea:
         return self._activity.line(self._screen.size.columns, interrupt_key=key if can_interrupt else "")
 
 
-def _queued_lines(agent: Agent) -> list[str]:
+def _queued_lines(agent: InterfaceAgent) -> list[str]:
     lines = [f"steer: {text}" for text in agent.steering]
     lines += [f"next: {text}" for text in agent.waiting]
     hidden = len(lines) - _QUEUED_ROWS

@@ -8,7 +8,7 @@ from pi_agent.config.settings import EFFORTS
 from pi_agent.core.errors import AgentError
 from pi_agent.core.provider import Model
 from pi_agent.core.text import table
-from pi_agent.engine.agent import Agent
+from pi_agent.engine.interface_agent import InterfaceAgent
 from pi_agent.frontends.terminal.dialogs import Picker
 from pi_agent.frontends.terminal.menu import Choice
 from pi_agent.frontends.terminal.screen import Screen
@@ -94,7 +94,7 @@ class _SavingPicker(Picker):
         self._accept()
 
 
-def model_choices(agent: Agent) -> list[Choice]:
+def model_choices(agent: InterfaceAgent) -> list[Choice]:
     """The model in use and those that are set up, each with its window and its price."""
     ready = [source for source in agent.providers.values() if not source.needs]
     models = [source.describe(model_id) for source in ready for model_id in source.model_ids]

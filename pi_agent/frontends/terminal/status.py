@@ -11,7 +11,7 @@ from rich.cells import cell_len, set_cell_size
 
 from pi_agent.core.messages import Usage
 from pi_agent.core.text import one_line
-from pi_agent.engine.agent import Agent
+from pi_agent.engine.interface_agent import InterfaceAgent
 from pi_agent.session.checkpoints.repositories import git_folder
 
 _MARGIN = "  "
@@ -49,7 +49,9 @@ class Part:
     may_be_cut: bool = False
 
 
-def status_line(agent: Agent, context_tokens: int, from_skills: Iterable[str], width: int) -> StyleAndTextTuples:
+def status_line(
+    agent: InterfaceAgent, context_tokens: int, from_skills: Iterable[str], width: int
+) -> StyleAndTextTuples:
     """The line for this width. Its last column stays free, so that the terminal does not wrap."""
     parts = [*_place(agent), _model(agent), _mode(agent), *_spending(agent, context_tokens)]
     parts.append(_cuttable(Worth.SESSION_NAME, agent.session.name))
@@ -100,20 +102,20 @@ def branch_of(project: Path) -> str:
     return head[:7]
 
 
-def _place(agent: Agent) -> list[Part]:
+def _place(agent: InterfaceAgent) -> list[Part]:
     cwd = agent.paths.cwd
     folder = Part(Worth.FOLDER, _cut(cwd.name or "/", _SHORT), one_line(with_tilde(cwd), 200))
     return [folder, _cuttable(Worth.BRANCH, branch_of(agent.paths.project))]
 
 
-def _model(agent: Agent) -> Part:
+def _model(agent: InterfaceAgent) -> Part:
     model = agent.model
     effort = f" ({agent.effort or 'auto'})" if model.efforts else ""
     short_id = _cut(model.id.rpartition("/")[2], 30)
     return Part(Worth.MODEL, short_id + effort, one_line(model.name.removeprefix("anthropic/")) + effort)
 
 
-def _mode(agent: Agent) -> Part:
+def _mode(agent: InterfaceAgent) -> Part:
     match agent.permissions:
         case "full":
             return Part(Worth.UNUSUAL_MODE, "full access", style="ansired")
@@ -123,7 +125,7 @@ def _mode(agent: Agent) -> Part:
             return Part(Worth.UNUSUAL_MODE, mode)
 
 
-def _spending(agent: Agent, context_tokens: int) -> list[Part]:
+def _spending(agent: InterfaceAgent, context_tokens: int) -> list[Part]:
     """How full the window is, and the session's cache hits and cost."""
     usage = agent.session.usage
     filled = context_tokens / agent.model.context

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from pi_agent import Agent, AgentError, Context, call, tool
+from pi_agent.engine.interface_agent import InterfaceAgent
 from pi_agent.core.messages import User
 from pi_agent.session.outline import outline
 from pi_agent.session.session import Session
@@ -56,7 +57,7 @@ async def test_a_skill_starts_no_second_run_in_a_copy(paths, way):
 
 async def test_all_attempts_extend_the_conversation_and_so_does_the_next_prompt(project, server):
     server.script("Hello.")
-    async with Agent.open(cwd=project) as agent:
+    async with InterfaceAgent.open(cwd=project) as agent:
         await agent.prompt("Hi.")
         here = agent.session.head
         play(server, *([bash(f"echo {number} > app.py"), "Done."] for number in range(3)))
@@ -84,7 +85,7 @@ async def test_picking_keeps_the_users_edits_and_can_be_undone(project, server):
         return "Done."
 
     server.script("Hello.")
-    async with Agent.open(cwd=project) as agent:
+    async with InterfaceAgent.open(cwd=project) as agent:
         await agent.prompt("Hi.")
         put(project, {"app.py": "edited before\n"})
         play(server, [bash("echo mine | tee -a app.py other.py new.py; rm draft.txt"), edit_meanwhile])
@@ -105,7 +106,7 @@ async def test_picking_keeps_the_users_edits_and_can_be_undone(project, server):
 
 async def test_taking_all_files_keeps_the_users_edits_unless_they_are_named(project, server):
     play(server, [bash("echo new | tee app.py other.py"), "Done."])
-    async with Agent.open(cwd=project) as agent:
+    async with InterfaceAgent.open(cwd=project) as agent:
         [attempt] = await agent.try_several("Change it.", 1)
         put(project, {"other.py": "the user's\n", "notes.txt": "the user's\n"})
         files = {item.row.label: item.files for item in outline(agent.session, agent.checkpoints)}
@@ -120,14 +121,14 @@ async def test_taking_all_files_keeps_the_users_edits_unless_they_are_named(proj
 async def test_folders_that_change_places_are_part_of_the_result(project, server):
     put(project, {"a/deep/file": "a\n", "b/deep/file": "b\n"})
     play(server, [bash("mv a c; mv b a; mv c b; chmod +x app.py"), "Done."])
-    async with Agent.open(cwd=project) as agent:
+    async with InterfaceAgent.open(cwd=project) as agent:
         [attempt] = await agent.try_several("Swap them.", 1, check="touch coverage.xml")
     assert [file.path for file in attempt.changes] == ["a/deep/file", "app.py", "b/deep/file"]
 
 
 async def test_the_attempts_have_one_budget(project, server):
     server.default = lambda _: bash("echo more >> app.py")
-    async with Agent.open(cwd=project, max_turns=5) as agent:
+    async with InterfaceAgent.open(cwd=project, max_turns=5) as agent:
         attempts = await agent.try_several("Never stop.", 3, check="true")
     assert len(server.requests) == 5
     assert [(attempt.state, attempt.passed) for attempt in attempts] == [("limit", None)] * 3
@@ -145,7 +146,7 @@ async def test_a_cancel_keeps_what_was_done_and_leaves_nothing(project, paths, s
         agent.cancel()
         await asyncio.sleep(60)
 
-    async with Agent.open(cwd=project) as agent:
+    async with InterfaceAgent.open(cwd=project) as agent:
         with pytest.raises(AgentError, match="Interrupted"):
             await agent.try_several("Go.", 2, watch=cancel_when_one_is_done)
         assert not list(paths.attempts.iterdir())
@@ -174,7 +175,7 @@ def before_tool_call(name):
         raise AssertionError
 
     play(server, [bash("touch bad"), support.call("stamp"), support.call("deploy"), "Done."])
-    async with Agent.open(cwd=project, trust=True, tools=[deploy]) as agent:
+    async with InterfaceAgent.open(cwd=project, trust=True, tools=[deploy]) as agent:
         [attempt] = await agent.try_several("Go.", 1)
     assert [file.path for file in attempt.changes] == ["stamp.txt"]
     assert not (project / "stamp.txt").exists()
@@ -188,14 +189,14 @@ def before_tool_call(name):
     [({"store": False}, 2, "--no-session"), ({"permissions": "read-only"}, 2, "read-only"), ({}, 17, "from 1 to 16")],
 )
 async def test_what_cannot_work_is_refused_before_any_request(project, server, options, count, problem):
-    async with Agent.open(cwd=project, **options) as agent:
+    async with InterfaceAgent.open(cwd=project, **options) as agent:
         with pytest.raises(AgentError, match=problem):
             await agent.try_several("Go.", count)
     assert not server.requests
 
 
 async def test_the_home_folder_is_not_copied(home, paths, server):
-    async with Agent.open(cwd=home) as agent:
+    async with InterfaceAgent.open(cwd=home) as agent:
         with pytest.raises(AgentError, match="holds all of your home"):
             await agent.try_several("Go.", 2)
     assert not list(paths.attempts.iterdir())

@@ -10,6 +10,7 @@ from urllib.parse import urljoin
 import httpx2
 
 from pi_agent import Agent
+from pi_agent.engine.interface_agent import InterfaceAgent
 from pi_agent.core.messages import text_of
 
 
@@ -35,7 +36,7 @@ async def take_the_default(question):
 
 async def main(url, folder):
     servers = {"suite": {"url": url, "oauth": oauth_settings(url)}}
-    async with Agent.open(cwd=folder, home=f"{folder}/home", mcp_servers=servers, ask=take_the_default) as agent:
+    async with InterfaceAgent.open(cwd=folder, home=f"{folder}/home", mcp_servers=servers, ask=take_the_default) as agent:
         await agent.wait_for_servers()
         if "needs login" in await agent.run_command("/mcp"):
             await agent.run_command("/mcp login suite")

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from pi_agent import Agent, AgentError
+from pi_agent.engine.interface_agent import InterfaceAgent
 from tests.support.mcp_setup import STDIO, configure
 
 COMMAND = [sys.executable, *STDIO["args"]]
@@ -60,7 +61,7 @@ def test_the_slash_command(project, paths):
         return None
 
     async def main():
-        async with Agent.open(cwd=project, ask=nobody_answers) as agent:
+        async with InterfaceAgent.open(cwd=project, ask=nobody_answers) as agent:
             assert "test: connected. 12 tools" in await agent.run_command(f"/mcp add test {shlex.join(COMMAND)}")
             assert "mcp__test__echo" in agent.tools
             assert file.stat().st_mode & 0o777 == 0o600
@@ -91,7 +92,7 @@ def test_the_slash_command(project, paths):
             with pytest.raises(AgentError, match="would lose its comments"):
                 await agent.run_command("/mcp add a true")
             assert file.read_text().endswith("// Mine")
-        async with Agent.open(cwd=project, ask=nobody_answers, unattended=True) as agent:
+        async with InterfaceAgent.open(cwd=project, ask=nobody_answers, unattended=True) as agent:
             with pytest.raises(AgentError, match="only lists"):
                 await agent.run_command("/mcp add a true")
 

@@ -10,6 +10,7 @@ import httpx2
 import pytest
 
 from pi_agent import Agent, AgentError
+from pi_agent.engine.interface_agent import InterfaceAgent
 from pi_agent.core.messages import text_of
 from tests.support import call
 from tests.support.mcp_setup import BROWSER, SCRIPT, configure, listening, wait_until
@@ -99,7 +100,7 @@ def test_a_session_signs_in_and_a_call_asks_before_it_does_so_again(url, project
         return answers.pop(0) if question.options else await asyncio.Future()
 
     async def main():
-        async with Agent.open(cwd=project, ask=ask) as agent:
+        async with InterfaceAgent.open(cwd=project, ask=ask) as agent:
 
             async def echo():
                 return text_of((await agent.call_tool("mcp__hosted__echo", text="Hello")).content)
@@ -127,7 +128,7 @@ def test_a_dismissed_sign_in_and_a_bad_token_file_are_explained(url, project, pa
         return None
 
     async def main():
-        async with Agent.open(cwd=project, ask=dismiss) as agent:
+        async with InterfaceAgent.open(cwd=project, ask=dismiss) as agent:
             await agent.wait_for_servers()
             with pytest.raises(AgentError, match="it was cancelled"):
                 await agent.run_command("/mcp login hosted")

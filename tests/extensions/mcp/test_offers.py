@@ -8,6 +8,7 @@ import pytest
 
 import pi_agent
 from pi_agent import Agent, AgentError, ScriptedModel
+from pi_agent.engine.interface_agent import InterfaceAgent
 from pi_agent.core.messages import text_of
 from tests.support import call
 from tests.support.mcp_setup import NODE_PACKAGES, SCRIPT, STDIO, configure, listening, wait_until
@@ -36,7 +37,7 @@ def test_instructions_resources_prompts_and_structured_content_reach_the_model(p
 def test_a_prompts_arguments_and_a_listing_that_expires(project):
     async def main():
         servers = {"test": STDIO | {"env": {"EXTRAS": 1, "TTL_MS": 1}}}
-        async with Agent.open(cwd=project, mcp_servers=servers, model=ScriptedModel("Scripted.")) as agent:
+        async with InterfaceAgent.open(cwd=project, mcp_servers=servers, model=ScriptedModel("Scripted.")) as agent:
             assert (await agent.run_command("/test:review focus=bugs 'my file'")).text == "Review my file for bugs."
             assert (await agent.run_command("/test:review it's")).text == "Review it's for style."
             assert not (await agent.run_command("/test:a-command")).text.startswith("/")
@@ -74,7 +75,7 @@ def test_a_form_is_filled_in_checked_and_reviewed(protocol, project):
         nonlocal agent
         servers = {"test": {"url": url, "startup_timeout_sec": 120, "tool_timeout_sec": 2}}
         model = ScriptedModel(pi_agent.call("mcp__test__book"))
-        async with Agent.open(cwd=project, mcp_servers=servers, ask=ask, model=model) as agent:
+        async with InterfaceAgent.open(cwd=project, mcp_servers=servers, ask=ask, model=model) as agent:
             await agent.wait_for_servers()
             results = [text_of((await agent.call_tool("mcp__test__book")).content) for _ in range(3)]
             assert json.loads(results[0]) == {"name": "Ada L", "seats": 3, "room": "hall", "cake": True}
@@ -101,7 +102,7 @@ def test_a_page_opens_only_with_consent(project, monkeypatch):
 
     async def main(url):
         servers = {"test": {"url": url, "startup_timeout_sec": 120}}
-        async with Agent.open(cwd=project, mcp_servers=servers, ask=ask) as agent:
+        async with InterfaceAgent.open(cwd=project, mcp_servers=servers, ask=ask) as agent:
             await agent.wait_for_servers()
             pages = [(project / "page").as_uri(), "http://127.0.0.1:0/no", "http://127.0.0.1:0/yes"]
             return [text_of((await agent.call_tool("mcp__test__pay", url=page)).content) for page in pages]
@@ -125,7 +126,7 @@ def test_the_reference_servers_prompts_resources_and_form(project):
 
     async def main():
         servers = {"all": {"command": str(REFERENCE), "startup_timeout_sec": 120}}
-        async with Agent.open(cwd=project, mcp_servers=servers, ask=ask) as agent:
+        async with InterfaceAgent.open(cwd=project, mcp_servers=servers, ask=ask) as agent:
 
             async def text(name, **arguments):
                 return text_of((await agent.call_tool(f"mcp__all__{name}", **arguments)).content)

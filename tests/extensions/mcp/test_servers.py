@@ -19,6 +19,7 @@ import uv
 
 import pi_agent
 from pi_agent import Agent, ScriptedModel, events
+from pi_agent.engine.interface_agent import InterfaceAgent
 from pi_agent.core.images import fit_image
 from pi_agent.core.messages import text_of
 from pi_agent.extensions.mcp.offers import tool_name
@@ -68,7 +69,7 @@ def test_every_kind_of_result_reaches_the_model(entry, pi, server, paths):
 def test_progress_shows_and_a_cancel_or_a_timeout_reaches_the_server(entry, project):
     async def main():
         model = ScriptedModel(pi_agent.call("mcp__test__wait"))
-        async with Agent.open(cwd=project, model=model, mcp_servers={"test": entry | {"tool_timeout_sec": 2}}) as agent:
+        async with InterfaceAgent.open(cwd=project, model=model, mcp_servers={"test": entry | {"tool_timeout_sec": 2}}) as agent:
             async for event in agent.stream("Go"):
                 if isinstance(event, events.ToolProgress):
                     assert event.text == "Half way\n"
@@ -91,7 +92,7 @@ def test_an_older_http_server_can_change_its_list_forget_the_session_and_go_away
         async with AsyncExitStack() as stack:
             with listening([sys.executable, "-P", SCRIPT], project, OLD_PROTOCOL="1") as url:
                 servers = {"old": {"url": url, "startup_timeout_sec": 120}}
-                agent = await stack.enter_async_context(Agent.open(cwd=project, mcp_servers=servers))
+                agent = await stack.enter_async_context(InterfaceAgent.open(cwd=project, mcp_servers=servers))
                 assert [await text("grow"), await text("grown")] == ["Grew.", "New."]
                 (project / "forget").touch()
                 assert "did not run" in await text("echo", text="Hello")
@@ -273,7 +274,7 @@ def test_a_person_does_not_wait_for_a_slow_server(project):
         slow = {"command": "sh", "args": ["-c", 'until [ -e go ]; do sleep 0.05; done; exec "$@"', "sh"]}
         slow["args"] += [sys.executable, *STDIO["args"]]
         options = {"model": ScriptedModel("Early."), "mcp_servers": {"slow": STDIO | slow}, "ask": nobody_answers}
-        async with Agent.open(cwd=project, **options) as agent:
+        async with InterfaceAgent.open(cwd=project, **options) as agent:
             assert (await agent.prompt("Go")).text == "Early."
             assert "mcp__slow__echo" not in agent.tools
             (project / "go").touch()

@@ -10,7 +10,7 @@ from pi_agent.api.hooks import SPECS
 from pi_agent.config.keys import is_bot_token
 from pi_agent.core.errors import AgentError, explain
 from pi_agent.core.files import locked
-from pi_agent.engine.agent import Agent
+from pi_agent.engine.interface_agent import InterfaceAgent
 from pi_agent.extensions.rank import Rank
 from pi_agent.extensions.workers.proxy import SkillProxy
 
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 class Channel:
     """One version of a channel skill. It gets its tokens only as an argument, so they are in no environment."""
 
-    def __init__(self, name: str, proxy: SkillProxy, host: Agent) -> None:
+    def __init__(self, name: str, proxy: SkillProxy, host: InterfaceAgent) -> None:
         self.name = name
         self.proxy = proxy
         self._host = host
@@ -84,7 +84,7 @@ class Channel:
             raise AgentError("another project's `pi-agent serve` is using this bot.") from None
 
 
-def channel_skills(host: Agent) -> Iterator[tuple[str, SkillProxy | None]]:
+def channel_skills(host: InterfaceAgent) -> Iterator[tuple[str, SkillProxy | None]]:
     """The name and proxy of each channel skill. Only the user's own may run, so any other comes with None."""
     for skill in host.skills:
         if skill.proxy and "channel_receive" in skill.proxy.manifest.hooks:

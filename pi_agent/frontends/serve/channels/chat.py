@@ -12,7 +12,7 @@ from pi_agent.core.errors import AgentError, explain
 from pi_agent.core.events import Done, Event, Question
 from pi_agent.core.messages import Content, Text, text_of
 from pi_agent.core.text import one_line
-from pi_agent.engine.agent import Agent
+from pi_agent.engine.interface_agent import InterfaceAgent
 from pi_agent.frontends.serve.channels import commands, files
 from pi_agent.frontends.serve.channels.address import Address
 from pi_agent.frontends.serve.channels.channel import Channel
@@ -41,7 +41,7 @@ class Chat:
         self._session = shared.chat_store.session(address)
         self._worker: asyncio.Task[None] | None = None  # takes messages from the inbox
         self._prompt: asyncio.Task[Done] | None = None
-        self._agent: Agent | None = None  # while it has messages of this chat
+        self._agent: InterfaceAgent | None = None  # while it has messages of this chat
         self._handed_over: list[Stored] = []  # the messages that the agent has, and has not yet answered
         self._early_answer = ""  # one that ends no run, because the user has written again meanwhile
         self._speaker: Address | None = None  # who wrote the latest message
@@ -92,7 +92,7 @@ class Chat:
                 log.exception("A message from %s could not be handled.", self._address)
                 self._finish([stored], "That failed. The log of `pi-agent serve` says why.")
 
-    def _open_session(self) -> AbstractAsyncContextManager[Agent]:
+    def _open_session(self) -> AbstractAsyncContextManager[InterfaceAgent]:
         tools = []
         if self._channel.has("channel_send_file"):
             tools.append(files.sending_tool(self._server.host, partial(self._shared.send_file, self._address)))
@@ -100,7 +100,7 @@ class Chat:
             self._session, ask=self._ask, on_event=self._hear, append_system_prompt=INSTRUCTIONS, tools=tools
         )
 
-    async def _take(self, agent: Agent, stored: Stored) -> None:
+    async def _take(self, agent: InterfaceAgent, stored: Stored) -> None:
         """Run a message as a command, or hand it to the agent with its files."""
         message = stored.message
         self._speaker = Address(self._address.channel, message.sender)
@@ -125,7 +125,7 @@ class Chat:
         await self._inbox.start(stored)
         self._hand_over(agent, stored, text, attachments)
 
-    async def _run_command(self, agent: Agent, name: str, text: str) -> str | Prompt:
+    async def _run_command(self, agent: InterfaceAgent, name: str, text: str) -> str | Prompt:
         """Returns the command's output, or else a prompt for the model."""
         if name == "session":
             return self._offer_to_terminal(agent)
@@ -137,13 +137,13 @@ class Chat:
             return result.text
         return result or "Done."
 
-    def _finish_command(self, agent: Agent, stored: Stored, name: str, output: str) -> None:
+    def _finish_command(self, agent: InterfaceAgent, stored: Stored, name: str, output: str) -> None:
         if len(output) > MAX_COMMAND_OUTPUT and self._channel.has("channel_send_file"):
             self._shared.send_file(self._address, f"{name}.txt", agent.clean(output).encode())
             output = ""
         self._finish([stored], output)
 
-    def _offer_to_terminal(self, agent: Agent) -> str:
+    def _offer_to_terminal(self, agent: InterfaceAgent) -> str:
         """Have the session closed once it is idle, and say how to open it."""
         sessions = self._server.sessions
         session = agent.session.id
@@ -154,7 +154,7 @@ class Chat:
             return f"Once I have finished, open it with: pi-agent --session {session}"
         return f"Open it with: pi-agent --session {session}"
 
-    def _hand_over(self, agent: Agent, stored: Stored, text: str, attachments: list[Content]) -> None:
+    def _hand_over(self, agent: InterfaceAgent, stored: Stored, text: str, attachments: list[Content]) -> None:
         """Start a run with the message, or steer the run that is under way."""
         unseen = self._shared.chat_store.take_unseen(self._address)
         if unseen:

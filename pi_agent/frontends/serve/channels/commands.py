@@ -6,7 +6,7 @@ from collections.abc import Collection
 from pi_agent.api.tools import CommandResult
 from pi_agent.core.errors import AgentError, suggest
 from pi_agent.core.messages import User
-from pi_agent.engine.agent import Agent
+from pi_agent.engine.interface_agent import InterfaceAgent
 
 OWN = {
     "stop": "Stop the work, and drop the messages that wait.",
@@ -36,7 +36,7 @@ def parse(text: str, known: Collection[str] = ()) -> tuple[str, str]:
     return name, rest
 
 
-async def run(agent: Agent, name: str, text: str) -> CommandResult:
+async def run(agent: InterfaceAgent, name: str, text: str) -> CommandResult:
     """Run any command but /answer and /session, which need more than the agent."""
     if name == "stop":
         agent.cancel()
@@ -58,13 +58,13 @@ async def run(agent: Agent, name: str, text: str) -> CommandResult:
         raise AgentError(f"There is no command /{name}. {suggest(name, [*OWN, *agent.commands])}") from None
 
 
-def _help(agent: Agent) -> str:
+def _help(agent: InterfaceAgent) -> str:
     described = {name: command.description for name, command in sorted(agent.commands.items()) if name not in OWN}
     lines = [f"/{name} - {about}" for name, about in (OWN | described).items() if name != "start"]
     return "\n".join(["Write what you want done. While I work, new text steers me.", "", *lines])
 
 
-async def _undo(agent: Agent) -> str:
+async def _undo(agent: InterfaceAgent) -> str:
     """Go back to before the last prompt. The user is asked whether the files go back too."""
     await agent.wait_until_idle()
     session = agent.session

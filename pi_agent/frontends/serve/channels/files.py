@@ -14,7 +14,7 @@ from pi_agent.core.files import read_bytes, write_new
 from pi_agent.core.images import fit_image, looks_like_image
 from pi_agent.core.messages import Content, Text
 from pi_agent.core.text import byte_size
-from pi_agent.engine.agent import Agent
+from pi_agent.engine.interface_agent import InterfaceAgent
 from pi_agent.frontends.serve.channels.channel import Channel
 
 
@@ -40,7 +40,7 @@ async def take_in(file: ChatFile, channel: Channel, paths: Paths) -> list[Conten
         return [note, Text(f"[It cannot be shown as a picture. {error}]")]
 
 
-def sending_tool(host: Agent, send: Callable[[str, bytes], None]) -> Callable[..., object]:
+def sending_tool(host: InterfaceAgent, send: Callable[[str, bytes], None]) -> Callable[..., object]:
     """The tool by which the model hands the chat a file. It refuses a file that is hidden or holds a secret."""
 
     @tool(read_only=True)
