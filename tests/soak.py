@@ -17,7 +17,8 @@ from typing import NamedTuple
 
 import pytest
 
-from pi_agent import Agent, events
+from pi_agent import events
+from pi_agent.engine.interface_agent import InterfaceAgent
 from pi_agent.engine.queue import Interrupted
 from pi_agent.session.session import Session
 from tests.engine.attempts.helpers import make_repository
@@ -176,7 +177,7 @@ class SessionSoak:
 
     async def run(self, project):
         """Returns what the process holds, and the session's size, after a quarter of the steps and after all."""
-        async with Agent.open(cwd=project, on_event=self._observe) as self.agent:
+        async with InterfaceAgent.open(cwd=project, on_event=self._observe) as self.agent:
             return await self._work(STEPS // 4), await self._work(STEPS)
 
     async def _work(self, steps):

@@ -9,11 +9,11 @@ import pytest
 from PIL import Image
 from pydantic import BaseModel, Field
 
-from pi_agent import Agent, Context, ScriptedModel
-from pi_agent.engine.interface_agent import InterfaceAgent
+from pi_agent import Context, ScriptedModel
 from pi_agent import call as scripted_call
 from pi_agent.api.functions import Function
 from pi_agent.config.paths import GUIDE
+from pi_agent.engine.interface_agent import InterfaceAgent
 from tests.support import KEY, call
 from tests.support.skills import examples_in, put, skill, write
 from tests.support.wheels import index_of

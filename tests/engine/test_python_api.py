@@ -102,7 +102,7 @@ def test_a_callers_timeout_is_not_swallowed(project):
         async with Agent.open(cwd=project, model=ScriptedModel(call("bash", command="sleep 60"))) as agent:
             with pytest.raises(TimeoutError):
                 await asyncio.wait_for(agent.prompt("go"), 0.5)
-            assert not agent.busy
+            assert not agent.running
 
     asyncio.run(scenario())
 

@@ -10,10 +10,10 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from pi_agent import Agent, AgentError, Context, ScriptedModel, call, hookimpl
-from pi_agent.engine.interface_agent import InterfaceAgent
+from pi_agent import AgentError, Context, ScriptedModel, call, hookimpl
 from pi_agent.core import files
 from pi_agent.core.messages import ToolResult, User, text_of
+from pi_agent.engine.interface_agent import InterfaceAgent
 from pi_agent.session.checkpoints import restore, scan
 from pi_agent.session.session import Session
 from tests import support

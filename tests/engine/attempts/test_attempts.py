@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
-from pi_agent import Agent, AgentError, Context, call, tool
-from pi_agent.engine.interface_agent import InterfaceAgent
+from pi_agent import AgentError, Context, call, tool
 from pi_agent.core.messages import User
+from pi_agent.engine.interface_agent import InterfaceAgent
 from pi_agent.session.outline import outline
 from pi_agent.session.session import Session
 from tests import support

@@ -9,9 +9,8 @@ from urllib.parse import urljoin
 
 import httpx2
 
-from pi_agent import Agent
-from pi_agent.engine.interface_agent import InterfaceAgent
 from pi_agent.core.messages import text_of
+from pi_agent.engine.interface_agent import InterfaceAgent
 
 
 def oauth_settings(url):
@@ -36,7 +35,9 @@ async def take_the_default(question):
 
 async def main(url, folder):
     servers = {"suite": {"url": url, "oauth": oauth_settings(url)}}
-    async with InterfaceAgent.open(cwd=folder, home=f"{folder}/home", mcp_servers=servers, ask=take_the_default) as agent:
+    async with InterfaceAgent.open(
+        cwd=folder, home=f"{folder}/home", mcp_servers=servers, ask=take_the_default
+    ) as agent:
         await agent.wait_for_servers()
         if "needs login" in await agent.run_command("/mcp"):
             await agent.run_command("/mcp login suite")

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from pi_agent import Agent, AgentError
+from pi_agent import AgentError
 from pi_agent.engine.interface_agent import InterfaceAgent
 from tests.support.mcp_setup import STDIO, configure
 

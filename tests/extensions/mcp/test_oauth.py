@@ -9,9 +9,9 @@ import sys
 import httpx2
 import pytest
 
-from pi_agent import Agent, AgentError
-from pi_agent.engine.interface_agent import InterfaceAgent
+from pi_agent import AgentError
 from pi_agent.core.messages import text_of
+from pi_agent.engine.interface_agent import InterfaceAgent
 from tests.support import call
 from tests.support.mcp_setup import BROWSER, SCRIPT, configure, listening, wait_until
 from tests.support.terminal import terminal as terminal

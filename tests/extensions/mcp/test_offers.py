@@ -7,9 +7,9 @@ import sys
 import pytest
 
 import pi_agent
-from pi_agent import Agent, AgentError, ScriptedModel
-from pi_agent.engine.interface_agent import InterfaceAgent
+from pi_agent import AgentError, ScriptedModel
 from pi_agent.core.messages import text_of
+from pi_agent.engine.interface_agent import InterfaceAgent
 from tests.support import call
 from tests.support.mcp_setup import NODE_PACKAGES, SCRIPT, STDIO, configure, listening, wait_until
 from tests.support.skills import put

@@ -18,10 +18,10 @@ import pytest
 import uv
 
 import pi_agent
-from pi_agent import Agent, ScriptedModel, events
-from pi_agent.engine.interface_agent import InterfaceAgent
+from pi_agent import ScriptedModel, events
 from pi_agent.core.images import fit_image
 from pi_agent.core.messages import text_of
+from pi_agent.engine.interface_agent import InterfaceAgent
 from pi_agent.extensions.mcp.offers import tool_name
 from tests.support import KEY, call
 from tests.support.mcp_setup import (
@@ -69,7 +69,9 @@ def test_every_kind_of_result_reaches_the_model(entry, pi, server, paths):
 def test_progress_shows_and_a_cancel_or_a_timeout_reaches_the_server(entry, project):
     async def main():
         model = ScriptedModel(pi_agent.call("mcp__test__wait"))
-        async with InterfaceAgent.open(cwd=project, model=model, mcp_servers={"test": entry | {"tool_timeout_sec": 2}}) as agent:
+        async with InterfaceAgent.open(
+            cwd=project, model=model, mcp_servers={"test": entry | {"tool_timeout_sec": 2}}
+        ) as agent:
             async for event in agent.stream("Go"):
                 if isinstance(event, events.ToolProgress):
                     assert event.text == "Half way\n"
