@@ -9,6 +9,7 @@ import multiprocessing
 import os
 import random
 import re
+import signal
 import threading
 from collections import Counter
 from contextlib import suppress
@@ -116,6 +117,15 @@ def processes_under(folder):
     return found
 
 
+async def end_leftovers(project):
+    """End what the model left running, since a sandbox that has been replaced stays for as long as that does."""
+    for pid in processes_under(project):
+        with suppress(OSError):
+            if Path(f"/proc/{pid}/comm").read_text() == "sleep\n":
+                os.kill(int(pid), signal.SIGKILL)
+    await asyncio.sleep(3)
+
+
 def random_step(chance, *more):
     """What the model does next. Each choice comes with its weight, and so does each of `more`."""
     timer = call("later", seconds=chance.choice([0, 0.05, 0.5]), when=chance.choice(["now", "after", "next_prompt"]))
@@ -190,6 +200,8 @@ class SessionSoak:
         await agent.wait_until_idle()
         await agent.checkpoints.settle()
         await agent._live.checkout.skills.workers.end_all()
+        await agent._live.host.models.close()  # it keeps as many connections as were once used side by side
+        await end_leftovers(agent.paths.project)
         gc.collect()
         return held_by(os.getpid()), agent.session.path.stat().st_size
 
@@ -309,6 +321,6 @@ def test_serve(serving, telegram, server, pi, project, paths, scratch):  # noqa:
 
     assert serving.count("runs WHERE outcome = 'finished'")
     assert processes_under(scratch) == []
-    assert late.descriptors <= early.descriptors + len(CHATS)  # connections are kept for the next request
+    assert late.descriptors <= early.descriptors + 2 * len(CHATS)  # it keeps their connections, and their sub-agents'
     assert late.threads <= early.threads + 2
     assert late.memory - early.memory < 10_000_000
