@@ -1,7 +1,7 @@
 """Reads the manual's pages, and hands their examples to the tests.
 
-An example is one command of a `sh` block, or the whole of any other fenced block. A test asks for examples by a
-pattern, and so follows them when they move to another place or page.
+An example is one command of a `sh` block, one line of a block of slash commands, or the whole of any other fenced
+block. A test asks for examples by a pattern, and so follows them when they move to another place or page.
 """
 
 import itertools
@@ -32,7 +32,7 @@ class Example:
         return f"{self.page}:{self.line}"
 
 
-def _commands_in(page, block):
+def _commands_in(page, block, language):
     text = ""
     for line_number, line in enumerate(block.content.splitlines(), block.map[0] + 2):
         code, _, comment = f" {line}".partition(" # ")
@@ -40,7 +40,7 @@ def _commands_in(page, block):
         if text.endswith(("\\", "|", "&&")):
             text = text.removesuffix("\\")
         elif text:
-            yield Example(page, line_number, "sh", text, comment.strip())
+            yield Example(page, line_number, language, text, comment.strip())
             text = ""
 
 
@@ -49,7 +49,9 @@ def _examples_in(page):
         if block.type != "fence":
             continue
         if block.info == "sh":
-            yield from _commands_in(page, block)
+            yield from _commands_in(page, block, "sh")
+        elif block.content.startswith("/"):
+            yield from _commands_in(page, block, "slash")
         else:
             yield Example(page, block.map[0] + 1, block.info or "text", block.content)
 

@@ -103,3 +103,23 @@ async def test_a_write_over_someone_elses_change(message, paths):
         put(paths.project, {"notes.txt": f"{notes}Call the bank.\n"})
         await bench.agent.prompt("Clear them")
     assert bench.results() == [message.text.rstrip()]
+
+
+@pytest.mark.skipif(not shutil.which("jq"), reason="jq is not installed.")
+@runs(command=r"sh: jq .* sessions/example\.jsonl")
+def test_jq_lists_the_prompts(command, shell):
+    shell.cwd = ROOT
+    assert shell(command) == "Write a greeter.\nMake it shout.\nMake it French, and run it.\n"
+
+
+@pytest.mark.anyio
+@runs(listing=r"sh: git --git-dir STORE ls-tree", printing=r"sh: git --git-dir STORE cat-file")
+async def test_git_reads_a_checkpoint(listing, printing, shell, paths):
+    put(paths.project, {"a.txt": "old\n"})
+    async with open_bench(paths, call("write", path="a.txt", content="new\n"), "Done.") as bench:
+        await bench.agent.prompt("Write")
+    [store] = paths.home.glob("checkpoints/v1/*/")
+    tree = re.search(r'"tree":"(\w+)"', bench.agent.session.path.read_text())[1]
+    shell.placeholders = {"STORE": store, "TREE": tree}
+    shell.placeholders["ID"] = re.search(r"blob (\w+)\t.*:a\.txt", shell(listing))[1]
+    assert shell(printing) == "old\n"

@@ -32,6 +32,8 @@ def test_one_run(command, shell, server, project):
     assert shell(command) == "The answer.\n"
     assert prompt_of(command) in server.user_text()
     assert ("After." in server.user_text()) == ("git diff" in command.text or "@README.md" in command.text)
+    if "--tools" in command.text:
+        assert f"--tools {','.join(server.tool_names())} " in command.text
     if " -c " in command.text:
         assert extends(*server.requests)
 

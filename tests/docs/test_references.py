@@ -83,7 +83,11 @@ def test_the_slash_commands_exist():
     known = {name for source in sources if "@command" in source for name in commands_defined_in(source)}
     known.update(CHAT_COMMANDS, NOT_OUR_COMMANDS)
     texts = [(page, span.content) for page in PAGES for span in inline(page, "code_inline")]
-    texts += [(example.page, f"{example.text} {example.comment}") for example in EXAMPLES if example.language == "sh"]
+    texts += [
+        (example.page, f"{example.text} {example.comment}")
+        for example in EXAMPLES
+        if example.language in ("sh", "slash")
+    ]
     named = {(page, name) for page, text in texts for name in re.findall(r'(?:^|[ "])/([a-z][-\w]*)(?![^ ",;])', text)}
     assert ("docs/branches.md", "undo") in named
     assert [(page, name) for page, name in named if name not in known] == []

@@ -1,6 +1,7 @@
 """The examples that configure the agent: settings, approvals, MCP servers and the shell's completion."""
 
 import json
+import os
 import shlex
 import sys
 import tomllib
@@ -103,3 +104,11 @@ def test_a_file_of_mcp_servers(file, shell, server, paths):
     echo, facts = server.results()
     assert echo.text == "hello"
     assert "authorization" in json.loads(facts.text)["headers"]  # its value is blanked
+
+
+@runs(command=r"sh: pi-agent clean$")
+def test_cleaning(command, shell, paths):
+    put(paths.home, {"cache/output/old.txt": "x" * 5000})
+    os.utime(paths.home / "cache/output/old.txt", (0, 0))
+    assert shell(command).startswith("Freed ")
+    assert not (paths.home / "cache/output/old.txt").exists()

@@ -1,4 +1,4 @@
-"""The pages' pictures of the terminal are what it draws, but for the figures. The model is scripted."""
+"""The examples that need a terminal: its commands, and the pages' pictures of it. The model is scripted."""
 
 import re
 import shutil
@@ -8,8 +8,10 @@ import pytest
 
 from tests.docs.conftest import commit_all
 from tests.docs.pages import runs
-from tests.support import HttpError, call
+from tests.support import KEY, HttpError, call
+from tests.support.responses_server import ResponsesServer
 from tests.support.skills import put, write
+from tests.support.terminal import ENTER
 from tests.support.terminal import terminal as terminal
 
 pytestmark = pytest.mark.slow
@@ -96,7 +98,7 @@ def test_subagents(picture, terminal, shell, server, scratch):
 
 
 @pytest.mark.fresh_commands
-@runs(command=r"text: /try ", picture=r"text: Attempts\n")
+@runs(command=r"slash: /try ", picture=r"text: Attempts\n")
 def test_attempts(command, picture, terminal, shell, server, project, scratch):
     """The attempts take their scripts in any order, so the rows are compared without their numbers."""
     put(project, {"parser.py": "strict\n"})
@@ -114,7 +116,7 @@ def test_attempts(command, picture, terminal, shell, server, project, scratch):
     server.default = reply
     screen = terminal()
     screen.idle()
-    screen.enter(command.text.strip())
+    screen.enter(command.text)
     expect_picture(screen, replace(picture, text=re.sub(r"(?m)^[❯ ] \d", "", picture.text)))
 
 
@@ -130,3 +132,55 @@ def test_tmux_takes_the_settings(settings, shell, project):
     options = shell(r"tmux -S socket -f /dev/null start \; source tmux.conf \; show -g \; show -gw \; kill-server")
     for line in text.splitlines():
         assert " ".join(line.split()[2:4]) in options.splitlines()
+
+
+@runs(export=r"sh: export OPENAI_API_KEY=", start=r"sh: pi-agent --model openai/\S+$")
+def test_another_provider(export, start, shell, terminal):
+    shell.placeholders = {"...": KEY}
+    key = shell(f"{export.text}\nprintenv OPENAI_API_KEY").strip()
+    with ResponsesServer() as openai:
+        openai.script("Hello, Ada.")
+        screen = terminal(*start.text.split()[1:], env={"OPENAI_API_KEY": key, "OPENAI_BASE_URL": openai.url})
+        screen.idle()
+        screen.enter("I am Ada", "Hello, Ada.")
+    assert start.text.endswith(f"/{openai.requests[0]['model']}")
+
+
+@runs(command=r"sh: pi-agent acp --login$")
+def test_a_key_is_stored_for_an_editor(command, terminal, paths):
+    screen = terminal(*command.text.split()[1:], env={"ANTHROPIC_API_KEY": None})
+    screen.expect("key")
+    screen.pause(0.5)
+    screen.send(KEY, ENTER)
+    assert screen.wait() == 0
+    assert KEY in (paths.home / "keys.toml").read_text()
+
+
+@runs(diff=r"slash: /diff$", undo=r"slash: /undo$")
+def test_a_change_is_seen_and_undone(diff, undo, terminal, server, project):
+    server.script(write("a.txt", "new\n"), "Written.")
+    screen = terminal("Write")
+    screen.expect("Written.")
+    screen.idle()
+    screen.enter(diff.text, "q closes", "+ new")
+    screen.send("q")
+    screen.until(lambda: "q closes" not in screen.text)
+    screen.idle()
+    screen.enter(undo.text)
+    screen.answer("delete a.txt", ENTER)
+    screen.until(lambda: not (project / "a.txt").exists())
+
+
+@runs(command=r"slash: /(tree|take) attempt-2")
+def test_an_attempt_is_used_later(command, terminal, shell, server, project):
+    files = ["src/parser.py", "tests/test_parser.py", "notes.txt"]
+    changes = [write(file, "new\n") for file in files]
+    server.default = lambda body: "Done." if len(body["messages"]) > 1 else changes
+    shell("pi-agent try -n 2 Parse")
+    screen = terminal("-c")
+    screen.idle()
+    screen.enter(command.text)
+    screen.answer("src/parser.py", ENTER)
+    paths = tuple(command.text.split()[2:]) or ""  # /tree brings them all
+    wanted = [file for file in files if file.startswith(paths)]
+    screen.until(lambda: [file for file in files if (project / file).exists()] == wanted)
