@@ -10,7 +10,6 @@ import sys
 import pytest
 
 from tests.conftest import NOWHERE
-from tests.docs.pages import ROOT
 from tests.engine.attempts.helpers import git
 from tests.support.command import EXECUTABLE
 from tests.support.mcp_setup import STDIO
@@ -67,20 +66,16 @@ class Shell:
 
 
 @pytest.fixture
-def shell(request, scratch, project, env):
-    """Its `pi-agent` forks the warm process, as the fixture `pi` does, unless fresh commands are asked for."""
-    programs = dict(STAND_INS)
-    descriptors = []
-    if not (request.config.option.fresh_commands or request.node.get_closest_marker("fresh_commands")):
-        warm = request.getfixturevalue("warm")
-        relay = [sys.executable, "-I", "-S", str(ROOT / "tests/support/relay.py"), str(warm)]
-        programs["pi-agent"] = f'exec {shlex.join(relay)} "$@"'
-        descriptors.append(warm)
+def shell(pi, scratch, project, env):
+    """Its `pi-agent` starts as that of the fixture `pi` does, so it is usually a fork of the warm process."""
+    pi.is_next_fresh = False  # this would hold for all of the test's commands
+    start, options = pi.quickest_start()
+    programs = {**STAND_INS, "pi-agent": f'exec {shlex.join(map(str, start))} "$@"'}
     for name, script in programs.items():
         put(scratch, {f"bin/{name}": f"#!/bin/sh\n{script}\n"})
         (scratch / "bin" / name).chmod(0o755)
     env.update(OFFLINE, PATH=f"{scratch}/bin:{EXECUTABLE.parent}:{env['PATH']}")
-    return Shell(project, env, descriptors)
+    return Shell(project, env, options.get("pass_fds", ()))
 
 
 def commit_all(folder, tag):

@@ -13,7 +13,7 @@ from pi_agent.cli.chat import chat
 from pi_agent.cli.dispatch import load
 from pi_agent.config.settings import Settings
 from pi_agent.frontends.serve.channels.commands import OWN as CHAT_COMMANDS
-from tests.docs.pages import EXAMPLES, PAGES, ROOT, TOKENS, runs
+from tests.docs.pages import EXAMPLES, PAGES, ROOT, TOKENS, matching, runs
 
 NOT_OUR_COMMANDS = {"tmp", "proc", "dev", "v1", "newbot"}  # paths, and a command of Telegram's
 
@@ -83,11 +83,7 @@ def test_the_slash_commands_exist():
     known = {name for source in sources if "@command" in source for name in commands_defined_in(source)}
     known.update(CHAT_COMMANDS, NOT_OUR_COMMANDS)
     texts = [(page, span.content) for page in PAGES for span in inline(page, "code_inline")]
-    texts += [
-        (example.page, f"{example.text} {example.comment}")
-        for example in EXAMPLES
-        if example.language in ("sh", "slash")
-    ]
+    texts += [(example.page, f"{example.text} {example.comment}") for example in matching("sh:|slash:")]
     named = {(page, name) for page, text in texts for name in re.findall(r'(?:^|[ "])/([a-z][-\w]*)(?![^ ",;])', text)}
     assert ("docs/branches.md", "undo") in named
     assert [(page, name) for page, name in named if name not in known] == []

@@ -149,7 +149,7 @@ def test_another_provider(export, start, shell, terminal):
 @runs(command=r"sh: pi-agent acp --login$")
 def test_a_key_is_stored_for_an_editor(command, terminal, paths):
     screen = terminal(*command.text.split()[1:], env={"ANTHROPIC_API_KEY": None})
-    screen.expect("key")
+    screen.expect("Paste your ANTHROPIC_API_KEY")
     screen.pause(0.5)
     screen.send(KEY, ENTER)
     assert screen.wait() == 0
