@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
 from pi_agent.api.context import Context
 from pi_agent.api.decorators import Draft, Prompt, ToolOptions
+from pi_agent.api.plain import plain_schema, plain_types
 from pi_agent.api.tools import Call, CommandResult, Output
 from pi_agent.core.dialects import as_list, parsed_if_json
 from pi_agent.core.errors import AgentError, explain
@@ -60,12 +61,17 @@ class Function:
         return pydantic.create_model(self.name, __config__=pydantic.ConfigDict(extra="forbid"), **fields)
 
     @cached_property
+    def plain_types(self) -> dict[str, list[str]] | None:
+        """The names of each parameter's types, if all are strings, numbers, booleans or None."""
+        return plain_types(self.parameters, self.hints)
+
+    @cached_property
     def spec(self) -> ToolSpec:
         """What the model is told of the tool."""
-        schema = self.model.model_json_schema()
-        for table in (schema, *schema.get("$defs", {}).values()):
-            for part in (table, *table.get("properties", {}).values()):
-                part.pop("title", None)  # titles repeat the names, and cost tokens in every request
+        if self.plain_types is None:
+            schema = _without_titles(self.model.model_json_schema())
+        else:
+            schema = plain_schema(self.parameters, self.plain_types)
         for name, field in schema["properties"].items():
             note = self.documented.get(name) or _annotated_text(self.hints.get(name))
             if note:
@@ -117,6 +123,14 @@ class Function:
         problems = [f"- {'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors()[:10]]
         schema = json.dumps(self.spec.schema)
         return "\n".join([f"Invalid arguments for {self.name}:", *problems, f"Call it with: {schema}"])
+
+
+def _without_titles(schema: Json) -> Json:
+    """Remove pydantic's titles, which repeat the names and cost tokens in every request."""
+    for table in (schema, *schema.get("$defs", {}).values()):
+        for part in (table, *table.get("properties", {}).values()):
+            part.pop("title", None)
+    return schema
 
 
 def _read_docstring(docstring: str) -> tuple[str, dict[str, str]]:

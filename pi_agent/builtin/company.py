@@ -6,7 +6,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from pi_agent.api.decorators import hookimpl
-from pi_agent.config.paths import Paths, key_for
+from pi_agent.config.paths import Paths
+from pi_agent.config.record_names import key_for
 from pi_agent.core.files import abandoned_drafts, locked, new_draft_name, remove
 
 _FOR_THE_MODEL = (

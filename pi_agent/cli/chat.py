@@ -129,7 +129,7 @@ def _read_schema(file: str) -> dict[str, Any]:
     """A bad schema is wrong usage, and stops the command before anything has started."""
     import json
 
-    from pi_agent.builtin.answers.schemas import load_schema
+    from pi_agent.builtin.answers.loading import load_schema
 
     try:
         schema: dict[str, Any] = json.loads(load_schema(file).text)

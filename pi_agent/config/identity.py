@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 
 from pi_agent.config.births import UNKNOWN, settle_birth
-from pi_agent.config.paths import key_for
+from pi_agent.config.record_names import key_for
 from pi_agent.config.sightings import SECOND, Sighting
 from pi_agent.core.errors import AgentError
 from pi_agent.core.files import locked, write_atomically

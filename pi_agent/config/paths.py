@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 from functools import cached_property
-from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from pi_agent.config.record_names import key_for
 
 if TYPE_CHECKING:
     from pi_agent.config.identity import Folder
@@ -18,12 +19,6 @@ MCP_TOKENS_FILE = "mcp-tokens.json"
 GUIDE = PACKAGE / "guide.md"
 # The folder whose skills/ holds the bundled skills: inside the package in a wheel, the root in a checkout.
 BUNDLED = PACKAGE / "bundled" if (PACKAGE / "bundled").is_dir() else PACKAGE.parent
-
-
-def key_for(path: Path) -> str:
-    """A file name that stands for a path, for records about it under the home."""
-    name = "".join(char if char.isalnum() else "-" for char in path.name[:40])
-    return f"{name}-{sha256(os.fsencode(path)).hexdigest()[:16]}"
 
 
 @dataclass(frozen=True)

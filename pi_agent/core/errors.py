@@ -27,6 +27,7 @@ def nearest(word: str, choices: list[str], likeness: float = _LIKENESS) -> str |
 
 def suggest(word: str, choices: list[str], likeness: float = _LIKENESS) -> str:
     """The sentence that follows a complaint about a misspelled name."""
-    if match := nearest(word, choices, likeness):
+    match = nearest(word, choices, likeness)
+    if match:
         return f"Did you mean {match!r}?"
     return f"Choose from: {', '.join(choices[:40])}." if choices else "There are none to choose from."

@@ -13,13 +13,18 @@ FileStatus = Literal["new", "changed", "deleted", "renamed"]
 
 
 class Event(Struct, tag_field="type", kw_only=True):
-    """`parent_call` is the call that caused this, if it comes from a sub-agent or from a call that a skill made."""
+    """Something that happened in a session.
+
+    `parent_call` is the call that caused it, if it comes from a sub-agent or from a call that a skill made.
+    """
 
     session: str = ""
     parent_call: str | None = None
 
 
 class Started(Event, tag="started"):
+    """A run has begun."""
+
     model: str
 
 
@@ -30,10 +35,14 @@ class UserMessage(Event, tag="user_message"):
 
 
 class TextDelta(Event, tag="text_delta"):
+    """The next piece of the reply that is streaming."""
+
     text: str
 
 
 class ThinkingDelta(Event, tag="thinking_delta"):
+    """The next piece of the model's reasoning."""
+
     text: str
 
 
@@ -52,11 +61,13 @@ class Retry(Event, tag="retry"):
 
 
 class Reply(Event, tag="reply"):
+    """A whole reply has arrived, and is stored."""
+
     message: Assistant
 
 
 class ToolStarted(Event, tag="tool_started"):
-    """`skill` names the skill that made the call, if no model did."""
+    """A call is about to run. `skill` names the skill that made it, if no model did."""
 
     call: ToolCall
     skill: str = ""
@@ -70,6 +81,8 @@ class ToolProgress(Event, tag="tool_progress"):
 
 
 class ToolFinished(Event, tag="tool_finished"):
+    """A call has its result."""
+
     result: ToolResult
 
 
@@ -83,6 +96,8 @@ class Refusal(Event, tag="refusal"):
 
 
 class SkillChanged(Event, tag="skill"):
+    """A skill has gone live, failed to load, been found untrusted, or gone."""
+
     name: str
     status: Literal["live", "failed", "untrusted", "removed"]
     tools: list[str] = field(default_factory=list)
@@ -100,7 +115,7 @@ class Status(Event, tag="status"):
 
 
 class Notice(Event, tag="notice"):
-    """Something to know. `skill` names the skill whose failure it reports, if it does."""
+    """A remark for the user, which the model is not sent."""
 
     text: str
     level: Literal["info", "warning"] = "info"

@@ -23,7 +23,8 @@ class Steps(Protocol):
     async def run_call(self, call: ToolCall) -> ToolResult:
         """Run one call and store its result. A tool's failure is a result, not an exception."""
 
-    def is_read_only(self, call: ToolCall) -> bool: ...
+    def is_read_only(self, call: ToolCall) -> bool:
+        """Whether this call changes nothing, so that it may run beside others."""
 
     def is_final(self, result: ToolResult) -> bool:
         """Whether this result is the run's answer."""
@@ -33,6 +34,7 @@ class Steps(Protocol):
 
 
 async def run_loop(steps: Steps) -> Done:
+    """Ask the model and run its calls, until it gives an answer that stands or the run fails."""
     answer = ""
     runaways = 0
     while True:
@@ -41,8 +43,10 @@ async def run_loop(steps: Steps) -> Done:
         if reply.stop == "refusal":
             return Done("failed", reason=_declined(reply))
         if reply.calls:
-            finals = [result for result in await run_calls(steps, reply) if steps.is_final(result)]
-            runaways += reply.stop_detail == REPEATED
+            results = await run_calls(steps, reply)
+            finals = [result for result in results if steps.is_final(result)]
+            if reply.stop_detail == REPEATED:
+                runaways += 1
             if runaways == MOST_RUNAWAYS:
                 return Done("failed", reason=f"In {runaways} replies, the model repeated one call without end.")
             if not finals:

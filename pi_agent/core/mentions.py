@@ -16,7 +16,7 @@ _LIKELY_END = re.compile(r"[^\w./\\-]|[._-]+(?![\w./-])|(?<=[A-Za-z0-9])[^\x00-\
 
 
 def mentioned_files(text: str, folder: Path) -> list[str]:
-    """Each path once, as written. A mention of anything but a file is only text, such as a decorator or a handle."""
+    """The mentioned files, each once and as written. A mention of no file, such as a decorator, is only text."""
     files: dict[str, None] = {}
     for start in _START.finditer(text):
         for path in [*_enclosed(text, start.start()), *_readings(text, start.end())]:
@@ -28,13 +28,16 @@ def mentioned_files(text: str, folder: Path) -> list[str]:
 
 def _enclosed(text: str, position: int) -> list[str]:
     """The path of a mention that has its `@` inside the quotes, as in "@my notes.txt"."""
-    quoted = _QUOTED.match(text, position - 1) if position else None
-    return [path.removeprefix("@") for path in quoted.groups() if path] if quoted else []
+    quoted = position and _QUOTED.match(text, position - 1)
+    if not quoted:
+        return []
+    return [path.removeprefix("@") for path in quoted.groups() if path]
 
 
 def _readings(text: str, position: int) -> list[str]:
     """The paths that could begin here, the longest first."""
-    if quoted := _QUOTED.match(text, position):
+    quoted = _QUOTED.match(text, position)
+    if quoted:
         return [path for path in quoted.groups() if path]
     bare = _BARE.match(text, position)
     if not bare:

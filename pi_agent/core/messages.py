@@ -22,10 +22,12 @@ Stop = Literal[
 
 
 class Block(Struct, tag_field="type", omit_defaults=True, gc=False):
-    pass
+    """A part of a message."""
 
 
 class Text(Block, tag="text"):
+    """Plain text."""
+
     text: str
 
 
@@ -49,7 +51,7 @@ class Thinking(Block, tag="thinking"):
 
 
 class ToolCall(Block, tag="tool_call"):
-    """`problem` says why the call must not run. `raw` holds what its provider wants echoed."""
+    """The model's call of a tool. `problem` says why it must not run. `raw` holds what its provider wants echoed."""
 
     id: str
     name: str
@@ -137,7 +139,7 @@ class Assistant(Entry, tag="assistant"):
 
 
 class ToolResult(Entry, tag="tool_result"):
-    """`diff` is for people; the model is not sent it."""
+    """What a call came to. `diff` is for people; the model is not sent it."""
 
     call_id: str
     name: str

@@ -16,6 +16,8 @@ from pi_agent.core.messages import Assistant, Content, ReplyBlock, ToolResult, T
 FIRST_LAYOUT = 1
 LAYOUT = 2
 
+_CACHE_WRITE_PREMIUM = 1.25  # where the table gives no price for it
+
 REPEATED = "It repeated one call without end."  # the `stop_detail` of a reply that was stopped for that
 
 
@@ -31,7 +33,10 @@ class Price:
     long_factor: float = 1.0
 
     def of(self, usage: Usage) -> float:
-        write = self.input * 1.25 if self.cache_write is None else self.cache_write
+        """The cost of these tokens."""
+        write = self.cache_write
+        if write is None:
+            write = self.input * _CACHE_WRITE_PREMIUM
         prompt = usage.input * self.input + usage.cache_read * self.cache_read + usage.cache_write * write
         return (prompt + usage.output * self.output) / 1e6 * self.factor(usage)
 
@@ -145,6 +150,8 @@ class KeyRejected(ProviderError):
 
 
 class Provider(Protocol):
+    """A connection to one service."""
+
     async def complete(self, request: Request, emit: Emit) -> Assistant:
         """Make one attempt, emitting deltas. Return a whole reply with its cost, or raise ProviderError."""
 

@@ -9,7 +9,7 @@ _LATE = 0.25  # a tick that is later than this was held up by a stop
 _LAST_LOOK = 0.02  # in which an answer that has already arrived is read
 
 
-class Clock:
+class Countdown:
     """Counts a timeout down in ticks, and leaves out those that came late, and the time for which it is paused."""
 
     def __init__(self, seconds: float, timer: asyncio.Timeout) -> None:
@@ -52,10 +52,10 @@ class Clock:
 
 
 @asynccontextmanager
-async def waking_timeout(seconds: float) -> AsyncIterator[Clock]:
+async def waking_timeout(seconds: float) -> AsyncIterator[Countdown]:
     """Like `asyncio.timeout`. Work that ended during a stop, or waited for us to read its output, is not cut off."""
     async with asyncio.timeout(None) as timer:
-        clock = Clock(seconds, timer)
+        clock = Countdown(seconds, timer)
         try:
             yield clock
         finally:

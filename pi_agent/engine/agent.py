@@ -247,6 +247,6 @@ class Agent:
 def _loaded(output_schema: OutputSchema | None) -> Schema | None:
     if output_schema is None:
         return None
-    from pi_agent.builtin.answers.schemas import load_schema
+    from pi_agent.builtin.answers.loading import load_schema
 
     return load_schema(output_schema)

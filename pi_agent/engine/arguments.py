@@ -17,7 +17,10 @@ _PYTHON_TYPES: dict[str, tuple[type, ...]] = {
 
 
 async def as_understood(tool: Tool, arguments: Json) -> Json:
-    """Raises AgentError if the tool would refuse them. An MCP tool cannot be asked, so its schema decides."""
+    """The arguments as the tool will read them. Raises AgentError if it would refuse them.
+
+    An MCP tool cannot be asked, so its schema decides.
+    """
     if tool.validate:
         return await tool.validate(arguments)
     understood: Json = _with_types(arguments, tool.spec.schema)
@@ -34,7 +37,8 @@ def _with_types(value: Any, schema: Any) -> Any:
             parsed = json.loads(value.lower() if "boolean" in kinds else value)
             if any(type(parsed) in _PYTHON_TYPES.get(kind, ()) for kind in kinds):
                 value = parsed
-    if isinstance(value, dict) and isinstance(properties := schema.get("properties"), dict):
+    properties = schema.get("properties")
+    if isinstance(value, dict) and isinstance(properties, dict):
         return {key: _with_types(item, properties.get(key)) for key, item in value.items()}
     if isinstance(value, list):
         return [_with_types(item, schema.get("items")) for item in value]
@@ -42,8 +46,10 @@ def _with_types(value: Any, schema: Any) -> Any:
 
 
 def _kinds(schema: Json) -> list[str]:
+    """The JSON types that a schema allows."""
     declared = schema.get("type", [])
     kinds = [declared] if isinstance(declared, str) else list(declared)
     for choice in schema.get("anyOf", ()):
-        kinds += _kinds(choice) if isinstance(choice, dict) else []
+        if isinstance(choice, dict):
+            kinds += _kinds(choice)
     return kinds

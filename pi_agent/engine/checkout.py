@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 
 class Checkout:
-    """Any number of sessions can share one. It needs no session and no model, so commands use it too.
+    """One folder of a project, with what all its sessions share. It needs no model, so commands use it too.
 
     Attributes:
         listeners: They hear what happens here outside any session, such as a skill's reload.
@@ -87,7 +87,10 @@ class Checkout:
         return well_formed(self.paths.as_shown(self.secrets.blank(text)))
 
     def skill_roots(self) -> list[Root]:
-        return own_roots(self.paths) + self.project.packs.roots() if self._loads_skills else []
+        """The folders to load skills from."""
+        if not self._loads_skills:
+            return []
+        return own_roots(self.paths) + self.project.packs.roots()
 
     async def load_skills(self, *, retry: bool = False, seen_by: Registry | None = None) -> list[SkillChanged]:
         """Load the skills that have changed. Their tools are reported as they stand in the registry `seen_by`."""
@@ -120,7 +123,8 @@ class Checkout:
 async def open_checkout(options: Options) -> AsyncIterator[Checkout]:
     """Open the folder that the options name, with a host and a project of its own."""
     listeners = Listeners()
-    if listener := options.get("on_event"):
+    listener = options.get("on_event")
+    if listener:
         listeners.append(listener)
     project = await Project.open(options, listeners.emit)
     host = Host(project.paths, project.settings, listeners.emit)
@@ -135,7 +139,7 @@ async def open_checkout(options: Options) -> AsyncIterator[Checkout]:
 
 
 async def _remove_abandoned_copies(paths: Paths) -> None:
-    """Those in which a killed agent's attempts ran."""
+    """Remove the copies of projects in which a killed agent's attempts ran."""
     if any(paths.attempts.glob("*")):
         from pi_agent.engine.attempts.folders import remove_abandoned
 

@@ -13,6 +13,8 @@ from pi_agent.session.entries import Label, Name
 
 
 class CommonCommands:
+    """A plugin. Each command's docstring is its help."""
+
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
         self._live = scope.live

@@ -56,12 +56,14 @@ def warn(call: PluginCall, text: str) -> None:
 async def ask(
     call: PluginCall, question: str, options: list[str], timeout: float | None, detail: str, draft: str, refusal: str
 ) -> str | None:
+    """Ask the user. The answer is None if there is nobody, or if the time runs out."""
     ask_user = call.live.consent.ask
     if not ask_user:
         return None
     title = call.clean(f"{call.skill} asks: {question}")
     asked = Question(title, options, call.clean(detail), kind="skill", draft=draft)
-    asked.effects = {refusal: "reject_once"} if refusal else {}
+    if refusal:
+        asked.effects = {refusal: "reject_once"}
     asked.session = call.session_id
     asked.call_id = call.id
     try:
@@ -76,6 +78,7 @@ async def ask(
 
 @served
 def send(call: PluginCall, text: str, when: When) -> None:
+    """Leave a message for the model. One for now goes to a running sub-agent, and any other to the session."""
     if not text.strip():
         raise AgentError("context.send was given no text.")
     message = call.live.message_from(call.skill, text, when)
@@ -94,11 +97,14 @@ def refresh_instructions(call: PluginCall) -> None:
 
 @served
 async def call_tool(call: PluginCall, name: str, arguments: Json) -> str:
+    """Run a tool through the usual guards. A tool that replaces a built-in reaches it by its own name."""
     if call.scope.nesting >= MAX_NESTING:
         raise AgentError(f"Tools may call each other only {MAX_NESTING} deep.")
     registry = call.live.registry
     holder = allowed_tools(call.scope).get(name)
-    built_in = registry.replaced.get(name) if holder and holder.owner == call.owner else None
+    built_in = None
+    if holder and holder.owner == call.owner:
+        built_in = registry.replaced.get(name)
     scope = replace(call.scope_below(), nesting=call.scope.nesting + 1)
     nested = ToolCall(os.urandom(6).hex(), name, arguments)
     scope.emit(events.ToolStarted(msgspec.structs.replace(nested, arguments=call.clean_json(arguments)), call.skill))
@@ -128,6 +134,7 @@ async def run_agent(
     fork: bool,
     isolated: bool,
 ) -> str:
+    """Run a sub-agent, and return its answer."""
     from pi_agent.engine.subagent import Assignment, run_subagent
 
     assignment = Assignment(task, tools, call.clean(instructions), model, effort, fork, isolated)
@@ -137,6 +144,8 @@ async def run_agent(
 
 @served
 async def ask_model(call: PluginCall, text: str, instructions: str) -> Json:
+    """Send one request with no tools, outside the conversation."""
+
     def show_retries(event: Event) -> None:
         if isinstance(event, events.Retry):
             call.scope.emit(event)
@@ -159,7 +168,10 @@ async def ask_model(call: PluginCall, text: str, instructions: str) -> Json:
 
 @served
 def state(call: PluginCall, changed: Json, removed: list[str]) -> Json:
-    """State is kept under the skill's short name, so that it stays with a skill that moves into a pack."""
+    """Apply a skill's changes to its state, and return all of it.
+
+    State is kept under the skill's short name, so that it stays with a skill that moves into a pack.
+    """
     conversation = call.conversation
     stored = conversation.history.state.get(call.skill, {})
     latest = {key: value for key, value in stored.items() if key not in removed} | changed
@@ -170,6 +182,7 @@ def state(call: PluginCall, changed: Json, removed: list[str]) -> Json:
 
 @served
 def session(call: PluginCall) -> Json:
+    """The facts of the session, for its read-only view."""
     conversation = call.conversation
     return {
         "id": conversation.session.id,
@@ -189,6 +202,7 @@ def session(call: PluginCall) -> Json:
 
 @served
 def messages(call: PluginCall) -> list[Json]:
+    """The messages of the current branch, oldest first."""
     stored = call.conversation.session
     found = []
     for entry in stored.path_to(stored.head):
@@ -218,11 +232,18 @@ def configure(
     tools: list[str] | None = _LEFT_OUT,
     permissions: str | None = _LEFT_OUT,
 ) -> None:
-    """Everything is checked before anything changes."""
+    """Change the model, the effort, the tools or the permissions. Everything is checked before anything changes."""
     conversation = call.conversation
-    new_model = conversation.model if model is _LEFT_OUT else call.live.host.models.resolve_known(model)
-    new_effort = conversation.effort if effort is _LEFT_OUT else checked_effort(effort)
-    mode = None if permissions in (None, _LEFT_OUT) else checked_mode(permissions)
+    new_model = conversation.model
+    if model is not _LEFT_OUT:
+        new_model = call.live.host.models.resolve_known(model)
+    new_effort = conversation.effort
+    if effort is not _LEFT_OUT:
+        new_effort = checked_effort(effort)
+    mode = None
+    if permissions not in (None, _LEFT_OUT):
+        mode = checked_mode(permissions)
+
     if tools is None:
         conversation.tool_limits.pop(call.owner, None)
     elif tools is not _LEFT_OUT:
@@ -251,6 +272,7 @@ def compact(call: PluginCall, focus: str) -> None:
 
 @served
 def new_session(call: PluginCall, text: str) -> None:
+    """Switch to a new session once this one is idle, and send it the text."""
     live = call.live
     top = call.scope.top
 

@@ -18,7 +18,10 @@ class Display:
         self._statuses: dict[str, str] = {}
 
     def show(self, owner: str, text: str, key: str | None) -> None:
-        text = clip_middle(text, MAX_SHOWN_CHARACTERS) if text.strip() else ""
+        """Show Markdown once or, with a key, as a panel. Empty text takes the panel down."""
+        text = clip_middle(text, MAX_SHOWN_CHARACTERS)
+        if not text.strip():
+            text = ""
         if not key:
             if text:
                 self._emit(Shown(short_name(owner), text))

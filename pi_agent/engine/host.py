@@ -16,7 +16,10 @@ ENTRY_POINTS = "pi_agent"
 
 
 class Host:
-    """It reads only settings that no project can change. Plugins load on first use, which most commands never reach."""
+    """Holds the keys, the providers and the installed plugins.
+
+    It reads only settings that no project can change. Plugins load on first use, which most commands never reach.
+    """
 
     def __init__(self, paths: Paths, settings: Settings, emit: Emit) -> None:
         self.keys = Keys(paths, settings)
@@ -25,6 +28,7 @@ class Host:
 
     @cached_property
     def registry(self) -> Registry:
+        """The built-in providers, and the plugins that installed packages declare."""
         from importlib.metadata import entry_points
 
         from pi_agent.providers.builtin import BuiltinProviders
@@ -48,7 +52,7 @@ class Host:
 
 
 def _load_installed(name: str) -> object:
-    """One at a time, so that a broken package costs only itself."""
+    """Load one installed plugin. Each is loaded alone, so that a broken package costs only itself."""
     manager = pluggy.PluginManager("pi_agent")
     manager.load_setuptools_entrypoints(ENTRY_POINTS, name)
     return manager.get_plugin(name)

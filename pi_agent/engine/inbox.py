@@ -25,7 +25,7 @@ class Message:
 
 
 class Inbox:
-    """A message stays here until it is in the session's log or back with the user, so an interrupt cannot lose it."""
+    """Holds each message until it is in the session's log or back with the user, so an interrupt cannot lose it."""
 
     def __init__(self) -> None:
         self._messages: list[Message] = []

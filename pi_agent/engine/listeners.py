@@ -6,7 +6,10 @@ from pi_agent.core.events import Emit, Event, Notice
 
 
 class Listeners(list[Emit]):
-    """A listener's exception never reaches the code that emitted the event. The first of each is reported."""
+    """The functions that hear events.
+
+    A listener's exception never reaches the code that emitted the event. The first of each is reported.
+    """
 
     def __init__(self) -> None:
         super().__init__()

@@ -124,6 +124,7 @@ class LiveSession:
             self.conversation.held_notes.append(Note(problem))
 
     async def _ask(self, question: Question) -> str | None:
+        """Ask the user, in the name of this session and of the call that is running."""
         ask = self.options["ask"]
         assert ask
         question.session = question.session or self.session.id
@@ -165,6 +166,7 @@ class LiveSession:
         self.apply_mode()
 
     def apply_mode(self) -> None:
+        """Set the mode in force: the narrowest of the user's choice and the plugins' limits."""
         self.policy.mode = min([self.checkout.policy.mode, *self._mode_limits.values()], key=MODES.index)
         self.policy.mode_was_chosen = self.checkout.policy.mode_was_chosen
         self.policy.narrowed_by = ", ".join(map(short_name, self.narrowed_by))
@@ -202,7 +204,10 @@ class LiveSession:
             return
 
         def report(task: asyncio.Task[object]) -> None:
-            if not task.cancelled() and (error := task.exception()):
+            if task.cancelled():
+                return
+            error = task.exception()
+            if error:
                 self.emit(Notice(self.checkout.clean(str(error) or repr(error)), "warning"))
 
         self.queue.submit(work).add_done_callback(report)

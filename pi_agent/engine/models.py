@@ -20,13 +20,15 @@ LONGEST_STATED_WAIT = 600.0
 
 
 class Models:
+    """The providers of one process. Each is connected when it is first needed."""
+
     def __init__(self, sources: dict[str, ProviderSource]) -> None:
         self.sources = sources
         self._connections: dict[str, asyncio.Task[Provider]] = {}
         self._reached: set[str] = set()  # the providers that have answered
 
     def resolve(self, name: str) -> Model:
-        """`PROVIDER/ID`, or an id alone, which is Anthropic's unless another provider lists it."""
+        """Find a model by `PROVIDER/ID`, or by an id alone, which is Anthropic's unless another provider lists it."""
         provider, slash, model_id = name.strip().partition("/")
         if not slash:
             model_id = provider
@@ -39,9 +41,10 @@ class Models:
         return self.sources[provider].describe(model_id)
 
     def resolve_known(self, name: str) -> Model:
-        """`resolve`, for a skill, whose slip nobody would notice. An id alone must be one that is listed."""
+        """Find a model for a skill, whose slip nobody would notice. An id alone must be one that is listed."""
         model = self.resolve(name)
-        if "/" not in name and (doubt := self.doubt_about(model)):
+        doubt = self.doubt_about(model)
+        if doubt and "/" not in name:
             raise AgentError(f"{doubt} To use an id that is not listed, write {model.name!r}.")
         return model
 
@@ -56,7 +59,7 @@ class Models:
         return f"{model.id!r} is not a known model of {model.provider}. {advice}"
 
     def connect(self, model: Model) -> asyncio.Task[Provider]:
-        """Loads the SDK in a thread, so a caller may start this early and stay responsive."""
+        """Start to connect to a model's provider. Its SDK loads in a thread, so the caller stays responsive."""
         name = model.provider
 
         def forget_failure(task: asyncio.Task[Provider]) -> None:
@@ -95,7 +98,7 @@ class Models:
                 return reply
 
     async def close(self) -> None:
-        """The next request connects again, with whatever key there is by then."""
+        """Close the connections. The next request connects again, with whatever key there is by then."""
         connections = self._connections
         self._connections = {}
         for provider in await asyncio.gather(*connections.values(), return_exceptions=True):

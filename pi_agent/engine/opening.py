@@ -36,6 +36,7 @@ from pi_agent.session.entries import Name
 from pi_agent.session.session import Session
 
 _OBSERVER_SECONDS = 3  # that `on_event` hooks get to catch up, as the session closes
+_HURRIED_SECONDS = 1
 
 
 @asynccontextmanager
@@ -48,7 +49,8 @@ async def open_session(
     """
     scope = _new_scope(checkout, options, attempt)
     live = scope.live
-    if listener := options.get("on_event"):
+    listener = options.get("on_event")
+    if listener:
         live.listeners.append(listener)
     checkout.join(live.emit, live.apply_mode, in_place_of=listener)
     in_a_hurry = True
@@ -73,12 +75,15 @@ async def wait_until_idle(scope: Scope) -> None:
 
 
 def _new_scope(checkout: Checkout, options: Options, attempt: Conversation | None) -> Scope:
+    """Make a session and its plugins. Nothing is started, and nothing is stored yet."""
     settings = checkout.project.settings
     models = checkout.host.models
     own_plugins = _callers_plugins(options)
     for plugin in own_plugins:
         models.sources |= {source.name: source for source in plugin.providers}
-    folder = checkout.project.session_folder() if options.get("store", True) else None
+    folder = None
+    if options.get("store", True):
+        folder = checkout.project.session_folder()
     session = Session.create(
         folder,
         checkout.paths.project,
@@ -90,7 +95,7 @@ def _new_scope(checkout: Checkout, options: Options, attempt: Conversation | Non
         session, models.resolve(settings.model), settings.effort, options.get("only_tools")
     )
     live = LiveSession(checkout, conversation, folder, options)
-    scope = Scope(live, conversation, PluginCall)
+    scope = Scope(live, conversation, PluginCall, open_session)
     live.tell_hooks = scope.observe
     for plugin in own_plugins:
         live.registry.put(plugin)
@@ -99,31 +104,29 @@ def _new_scope(checkout: Checkout, options: Options, attempt: Conversation | Non
 
 
 def _callers_plugins(options: Options) -> list[Plugin]:
-    """What a program or an interface brings. A scripted model is a plugin too."""
+    """The plugins that a program or an interface brings. A scripted model is one too."""
     sources = [*options.get("plugins", ()), options.get("model")]
     named = {
         getattr(source, "plugin_name", f"plugin {number}"): source
         for number, source in enumerate(sources, 1)
         if not isinstance(source, str | None)
     }
-    if functions := options.get("tools"):
+    functions = options.get("tools")
+    if functions:
         named["the program"] = SimpleNamespace(register_tools=hookimpl(lambda: functions))
     return [load_plugin(name, source, Rank.PROGRAM) for name, source in named.items()]
 
 
 def _add_built_ins(scope: Scope) -> None:
+    """Register the built-in plugins. Each session has its own, as they keep state."""
     live = scope.live
     add = live.registry.add
     options = live.options
     seen = SeenFiles(live.paths, stored=live.folder is not None)
-    add(
-        "files",
-        FileTools(live.policy, live.consent, live.checkout.secrets, seen, live.tracker.replacing),
-        Rank.BUILT_IN,
-    )
-    add(
-        "shell", ShellTools(live.launcher, seen, live.jobs, ends_with_run=options.get("one_shot", False)), Rank.BUILT_IN
-    )
+    files = FileTools(live.policy, live.consent, live.checkout.secrets, seen, live.tracker.replacing)
+    shell = ShellTools(live.launcher, seen, live.jobs, ends_with_run=options.get("one_shot", False))
+    add("files", files, Rank.BUILT_IN)
+    add("shell", shell, Rank.BUILT_IN)
     add("AGENTS.md", InstructionFiles(live.paths.copy_of or live.paths, live.policy.readable), Rank.BUILT_IN)
     add("other agents", live.checkout.company, Rank.BUILT_IN)
     add("compaction", Summariser(), Rank.FALLBACK)
@@ -138,15 +141,20 @@ def _add_built_ins(scope: Scope) -> None:
 
 
 async def _start(scope: Scope) -> None:
+    """Resume and name the session as the options ask, then start the MCP servers and the skills."""
     live = scope.live
     options = live.options
-    if options.get("model") and (doubt := live.host.models.doubt_about(scope.conversation.model)):
+    doubt = live.host.models.doubt_about(scope.conversation.model)
+    if doubt and options.get("model"):
         scope.emit(Notice(doubt, "warning"))
-    if company := live.checkout.company.notice():
-        scope.emit(Notice(company))
-    if reference := options.get("session"):
+    other_agents = live.checkout.company.notice()
+    if other_agents:
+        scope.emit(Notice(other_agents))
+    reference = options.get("session")
+    if reference:
         await moves.resume(scope, reference, fork=options.get("fork", False))
-    if name := options.get("name"):
+    name = options.get("name")
+    if name:
         live.session.append(Name(name))
     servers = live.checkout.servers
     if not live.paths.copy_of:  # an attempt borrows the project's
@@ -157,8 +165,12 @@ async def _start(scope: Scope) -> None:
 
 
 async def _close(scope: Scope, *, in_a_hurry: bool) -> None:
-    """In a hurry, as after Ctrl-C, the last checkpoint gets only a moment to finish."""
+    """Stop the session's work, tell the plugins, and close its file.
+
+    In a hurry, as after Ctrl-C, the last checkpoint gets only a moment to finish.
+    """
     live = scope.live
+    checkpoint_seconds = _HURRIED_SECONDS if in_a_hurry else None
     live.is_closing = True
     try:
         await live.queue.close()
@@ -174,7 +186,7 @@ async def _close(scope: Scope, *, in_a_hurry: bool) -> None:
             if live.is_unattended:
                 await live.sandboxes.close()
             with suppress(TimeoutError):
-                await asyncio.wait_for(live.checkpoints.settle(), 1 if in_a_hurry else None)
+                await asyncio.wait_for(live.checkpoints.settle(), checkpoint_seconds)
         finally:
             with closing(live.session):
                 await live.checkpoints.close()

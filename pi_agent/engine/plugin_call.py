@@ -54,7 +54,7 @@ class PluginCall:
 
     @property
     def scope(self) -> Scope:
-        """A sub-agent's hook can outlast the sub-agent, and then belongs to the session itself."""
+        """Where the plugin works. A sub-agent's hook can outlast the sub-agent, and then belongs to the session."""
         conversation = self._scope.conversation
         if conversation.parent and not conversation.running:
             return replace(self._scope.top, inside=self._scope.inside)
@@ -66,6 +66,7 @@ class PluginCall:
 
     @property
     def is_open(self) -> bool:
+        """Whether the plugin is still live in the session in which this call began."""
         live = self.live
         return live.is_open and live.session is self._top_session and self.owner in live.registry.plugins
 
@@ -90,6 +91,7 @@ class PluginCall:
         self.kept_output = text
 
     def report(self, problem: str) -> None:
+        """Tell the user and the model of a problem that stops nothing."""
         text = self.clean(f"The skill {self.skill}: {problem}")
         self.scope.emit(Notice(text, "warning", self.skill))
         notes = self.live.conversation.held_notes
@@ -97,6 +99,7 @@ class PluginCall:
             notes.append(Note(text))
 
     def serve(self, method: str, parameters: Json) -> Any:
+        """Carry out a method of the context. One that has to wait comes back as a task."""
         if self._abandoned or not self.is_open:
             raise AgentError(CONTEXT_ENDED)
         function = METHODS[method]
@@ -109,6 +112,7 @@ class PluginCall:
         return task
 
     def abandon(self) -> None:
+        """Cut off a call that was cancelled: its work is stopped, and its context refuses any more."""
         self._abandoned = True
         for task in self._tasks:
             task.cancel()
@@ -118,6 +122,7 @@ class PluginCall:
             await asyncio.wait(self._tasks, timeout=seconds)
 
     def afterwards(self) -> PluginCall:
+        """The call that the context belongs to once this one has returned, as for a timer."""
         later = PluginCall(self._scope.top, self.owner, "")
         later._top_session = self._top_session
         later.session_id = self._top_session.id

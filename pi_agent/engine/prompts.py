@@ -37,7 +37,9 @@ def wake(scope: Scope) -> None:
         live.wake_is_queued = False
         if live.queue.waiting_texts:  # the user goes first, and the messages can join their prompt
             wake(scope)
-        elif message := _next_message(scope, from_skills_only=True):
+            return
+        message = _next_message(scope, from_skills_only=True)
+        if message:
             await _answer_all(scope, message)
 
     if not (live.wake_is_queued or live.is_closing):
@@ -67,7 +69,9 @@ async def run_command(scope: Scope, line: str) -> str | Prompt | Draft | None:
     result = await command.run(text, scope.new_call(scope, command.owner, ""))
     if isinstance(result, Draft):
         scope.emit(events.Draft(scope.live.checkout.clean(result.text)))
-    return scope.live.checkout.clean(result) if isinstance(result, str) else result
+    if isinstance(result, str):
+        return scope.live.checkout.clean(result)
+    return result
 
 
 async def supervise(scope: Scope, work: Callable[[], Awaitable[Done]]) -> Done:
@@ -91,13 +95,18 @@ async def supervise(scope: Scope, work: Callable[[], Awaitable[Done]]) -> Done:
 
 
 async def _answer_all(scope: Scope, first: Message) -> Done:
+    """Answer a message, then each that is due after it, for as long as the runs finish."""
     done = await _answer_one(scope, first)
-    while done.outcome == "finished" and (message := _next_message(scope)):
+    while done.outcome == "finished":
+        message = _next_message(scope)
+        if not message:
+            break
         done = await _answer_one(scope, message)
     return done
 
 
 async def _answer_one(scope: Scope, message: Message) -> Done:
+    """Make one run of a message, and emit its `done` event."""
     budget = scope.live.budget
     if message.sender:
         budget.start_run()  # a skill's runs draw on the replies of the user's last prompt
@@ -128,6 +137,7 @@ async def _work_within_limits(scope: Scope, message: Message) -> Done:
 
 
 async def _work_on(scope: Scope, message: Message) -> Done:
+    """Carry out a slash command, or run a prompt to its answer."""
     live = scope.live
     if not message.text.strip() and not message.attachments:
         raise AgentError("The prompt is empty.")
@@ -136,14 +146,11 @@ async def _work_on(scope: Scope, message: Message) -> Done:
     if not message.sender and message.text.lstrip().startswith("/"):  # a skill's message runs no command
         scope.conversation.inbox.remove(message)
         result = await run_command(scope, message.text)
+        if isinstance(result, Draft):
+            return Done("finished", result.text)
         if not isinstance(result, Prompt):
-            return Done("finished", result.text if isinstance(result, Draft) else result or "")
-        if result.text != message.text:  # a template may mention files that the typed line did not
-            mentioned = await attachments_for(scope, result.users_text)
-            others = [block for block in message.attachments if block not in mentioned]
-            message.attachments = [*mentioned, *others]
-            message.typed = message.typed or message.text
-        message.text = result.text
+            return Done("finished", result or "")
+        await _replace_text(scope, message, result)
         scope.conversation.inbox.add_first(message)
     for name in scope.conversation.only_tools or ():
         await live.checkout.skills.hurry(name, live.registry.tools.get(name))
@@ -152,6 +159,17 @@ async def _work_on(scope: Scope, message: Message) -> Done:
     live.session.sync()
     await live.checkout.skills.recorder.flush()
     return done
+
+
+async def _replace_text(scope: Scope, message: Message, prompt: Prompt) -> None:
+    """Give a message the prompt that its command wrote. A template may mention files that the typed line did not."""
+    if prompt.text == message.text:
+        return
+    mentioned = await attachments_for(scope, prompt.users_text)
+    others = [block for block in message.attachments if block not in mentioned]
+    message.attachments = [*mentioned, *others]
+    message.typed = message.typed or message.text
+    message.text = prompt.text
 
 
 def _advice_for(command: str, scope: Scope) -> str:

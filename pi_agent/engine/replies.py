@@ -31,7 +31,7 @@ class DoesNotFit(AgentError):
 
 
 async def next_reply(scope: Scope, emit: Emit) -> Assistant:
-    """`emit` gets the reply's deltas, and word of retries."""
+    """Ask the model, and mend a request that the server refuses. `emit` gets the deltas, and word of retries."""
     conversation = scope.conversation
     _fit_images(scope, emit)
     if compaction.is_too_full(conversation.history, conversation.model):
@@ -47,9 +47,10 @@ async def next_reply(scope: Scope, emit: Emit) -> Assistant:
             if error.kind == "overflow" and images > 1 and _BLAMES_BYTES.search(str(error)):
                 _keep_images(scope, images // 2, emit)
                 continue
+            remedy = remedy_for(error, request, images)
             if error.kind == "overflow":
                 await _make_room(scope, error, tried.count("overflow"))
-            elif (remedy := remedy_for(error, request, images)) and remedy not in tried:
+            elif remedy and remedy not in tried:
                 conversation.append(Recovery(remedy))
                 emit(Notice(RECOVERIES[remedy]))
             else:
@@ -165,6 +166,7 @@ def _fit_images(scope: Scope, emit: Emit) -> None:
 
 
 def _newest_that_fit(sizes: list[int], model: Model, share: float) -> int:
+    """How many of the newest images fit into this share of what the model allows."""
     count = 0
     room = model.max_image_bytes * share
     for size in reversed(sizes):
@@ -182,7 +184,10 @@ def _keep_images(scope: Scope, keep: int, emit: Emit) -> None:
 
 
 def remedy_for(error: ProviderError, request: Request, images: int) -> Remedy | None:
-    """Only a part that the request has can be to blame, whatever words the server used."""
+    """The part of a request to do without, after this error.
+
+    Only a part that the request has can be to blame, whatever words the server used.
+    """
     present: dict[Remedy, bool] = {
         "thinking": len(request.turns) > 1,
         "inline_tools": request.inline_tools,

@@ -24,6 +24,8 @@ MAX_SENT_BACK = 10  # how often `before_finish` hooks may reject a run's answer
 
 
 class _SentBackTooOften(LimitReached):
+    """A `before_finish` hook has rejected every answer."""
+
     def __init__(self, owner: str, answer: str) -> None:
         reason = f"The skill {short_name(owner)} rejected the answer again, after {MAX_SENT_BACK} more tries."
         super().__init__(f"{reason} That is the limit for before_finish. The session can be continued.")
@@ -31,6 +33,8 @@ class _SentBackTooOften(LimitReached):
 
 
 class Run:
+    """Gives the loop its steps: it stores what is said, asks the model, and runs the calls."""
+
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
         self._live = scope.live
@@ -40,6 +44,7 @@ class Run:
         self._not_begun: list[ToolCall] = []  # of the last reply's calls
         self._begun: list[tuple[ToolCall, ToolRun]] = []
         self._unchecked: User | None = None  # the prompt, until its files were compared with the branch's
+        self._from_skills: list[Message] = []  # those that joined this run
         self._has_moved = False
         self._replies = 0
         self._sent_back = 0
@@ -75,8 +80,9 @@ class Run:
             self._withdraw(opening)
             raise
         except ProviderError as error:
-            if self._will_be_resent(opening, error):
+            if self._will_be_resent(opening, error) and not self._replies:
                 self._withdraw(opening)
+                self._give_back_skills_messages()
             raise
         except asyncio.CancelledError:
             self._record_interruption()
@@ -85,6 +91,7 @@ class Run:
     # What the loop calls
 
     async def next_reply(self) -> Assistant:
+        """Store what the model must hear and the tools as they are now, ask the model, and store its reply."""
         conversation = self._conversation
         await refresh_stale_sections(self._scope)
         await self._tell_of_drift()
@@ -94,9 +101,11 @@ class Run:
         self._stop_if_told()
         conversation.record_model()
         conversation.record_tools(offered)
-        return await self.take_reply(conversation.append(await replies.next_reply(self._scope, self._watch)))
+        reply = await replies.next_reply(self._scope, self._watch)
+        return await self.take_reply(conversation.append(reply))
 
     async def take_reply(self, reply: Assistant) -> Assistant:
+        """Take up a reply that has just been stored, and tell the listeners of it."""
         self._replies += 1
         self._streamed.clear()
         self._not_begun = reply.calls
@@ -125,6 +134,7 @@ class Run:
         return bool(tool and tool.final) and not result.is_error
 
     async def goes_on(self, answer: str) -> bool:
+        """Whether the run goes on after this answer, because a message waits or a hook sends it back."""
         self._stop_if_told()
         if self._has_message():
             return True
@@ -165,7 +175,11 @@ class Run:
         for message in conversation.inbox.due("now"):
             content = await self._content_of(message)
             refuse_what_cannot_fit({}, content, conversation.model)
-            if self._store_message(message, content, steer=True) and not message.sender:
+            if not self._store_message(message, content, steer=True):
+                continue
+            if message.sender:
+                self._from_skills.append(message)
+            else:
                 conversation.stop_reason = ""  # the user has stepped in
 
     async def _tell_of_drift(self) -> None:
@@ -186,10 +200,13 @@ class Run:
         return any(self._live.may_wake(message, inbox) for message in users_first)
 
     async def _content_of(self, message: Message) -> list[Content]:
+        """A message as it will be stored: changed by the `transform_input` hooks, and with its secrets blanked."""
         text = message.text
         if not message.sender and not self._is_subagent:
             text = (await self._scope.call_hook("transform_input", {"text": text})).value
-        blocks = [Text(text), *message.attachments] if text else message.attachments
+        blocks = list(message.attachments)
+        if text:
+            blocks.insert(0, Text(text))
         clean = self._live.checkout.clean
         return [Text(clean(block.text)) if isinstance(block, Text) else block for block in blocks]
 
@@ -198,9 +215,8 @@ class Run:
         inbox = self._conversation.inbox
         if message not in inbox:
             return None
-        entry = self._conversation.append(
-            User(content, steer, message.sender, self._live.checkout.clean(message.typed))
-        )
+        typed = self._live.checkout.clean(message.typed)
+        entry = self._conversation.append(User(content, steer, message.sender, typed))
         inbox.remove(message)
         self._scope.emit(events.UserMessage(entry))
         return entry
@@ -218,13 +234,20 @@ class Run:
             self._conversation.session.append(Move(opening.parent, with_files=True))
             self._conversation.follow_head()
 
-    # The rest
+    def _give_back_skills_messages(self) -> None:
+        """Have the messages that were withdrawn with a prompt join the next one."""
+        for message in self._from_skills:
+            message.when = "next_prompt"
+            self._conversation.inbox.add(message)
+
+    # Stopping, streaming and storing results
 
     def _stop_if_told(self) -> None:
         if self._conversation.stop_reason:
             raise AgentError(self._conversation.stop_reason)
 
     def _watch(self, event: Event) -> None:
+        """Pass on an event of the reply as it streams, and keep its text in case the run is interrupted."""
         if isinstance(event, events.TextDelta):
             self._streamed.append(event.text)
         elif isinstance(event, events.Retry):
@@ -240,6 +263,7 @@ class Run:
         return result
 
     def _record_interruption(self) -> None:
+        """Store a result for each open call, and any text that had streamed, so that the session can go on."""
         who = "The time limit" if self._live.budget.is_out_of_time else "The user"
         for call, tool_run in self._begun:
             text = f"{who} interrupted while this call ran, so it may have done part of its work."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractAsyncContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -15,8 +15,10 @@ from pi_agent.api.tools import Call, Hook
 from pi_agent.core import events
 from pi_agent.core.events import Event
 from pi_agent.core.messages import Json
+from pi_agent.engine.checkout import Checkout
 from pi_agent.engine.conversation import Conversation
 from pi_agent.engine.live_session import MAX_HOOK_WARNINGS, LiveSession
+from pi_agent.engine.options import Options
 from pi_agent.extensions.dispatch import Dispatch, Outcome
 from pi_agent.extensions.plugin import short_name
 
@@ -38,8 +40,9 @@ class Scope:
     """The engine's functions take one of these. A nested call, a sub-agent and a hook each get a changed copy.
 
     Attributes:
-        new_call: Makes the agent's side of a plugin's context, from a scope, the plugin's name and a call's id. It is
-            passed in because a context can start anything, and so its module imports all the others.
+        new_call: Makes the agent's side of a plugin's context, from a scope, the plugin's name and a call's id.
+        open_session: Opens a further session, as work in a copy of the project needs. These two are passed in, and
+            not imported, because their modules import nearly all of the engine.
         parent_call: The id of the call that caused this work, if one did.
         nesting: How many tool calls deep this is.
         agent_depth: How many sub-agents deep this is.
@@ -49,6 +52,7 @@ class Scope:
     live: LiveSession
     conversation: Conversation
     new_call: Callable[[Scope, str, str], Call]
+    open_session: Callable[[Checkout, Options, Conversation], AbstractAsyncContextManager[Scope]]
     parent_call: str | None = None
     nesting: int = 0
     agent_depth: int = 0
@@ -57,7 +61,7 @@ class Scope:
     @property
     def top(self) -> Scope:
         """The scope of the session itself."""
-        return Scope(self.live, self.live.conversation, self.new_call)
+        return Scope(self.live, self.live.conversation, self.new_call, self.open_session)
 
     def emit(self, event: Event) -> None:
         """Send an event of this conversation to the listeners now, and to the `on_event` hooks soon."""
@@ -67,11 +71,15 @@ class Scope:
         self.observe(event)
 
     def observe(self, event: Event) -> None:
-        if isinstance(event, _NOT_FOR_HOOKS) or not (hooks := self._hooks("on_event")):
+        """Queue an event for the `on_event` hooks."""
+        if isinstance(event, _NOT_FOR_HOOKS):
             return
-        frames_subagent = self.agent_depth > 0 and isinstance(event, events.Started | events.Done)
+        hooks = self._hooks("on_event")
+        if not hooks:
+            return
+        starts_or_ends_subagent = self.agent_depth > 0 and isinstance(event, events.Started | events.Done)
         data = msgspec.to_builtins(event, enc_hook=lambda output: output.model_dump(mode="json"))  # of a `Done`
-        arguments = {"event": data, "subagent": frames_subagent}
+        arguments = {"event": data, "subagent": starts_or_ends_subagent}
         for hook in hooks:
             self.live.observers.of(hook.owner).submit(partial(self._tell_observer, hook, arguments))
 

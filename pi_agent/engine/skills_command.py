@@ -12,6 +12,8 @@ _USAGE = "Use /skills, /skills add|log|disable|enable NAME, or /skills diff|roll
 
 
 class SkillsCommand:
+    """A plugin. The command's docstring is its help."""
+
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
 

@@ -42,13 +42,16 @@ class ToolRun:
         self._scope = scope
         self._live = scope.live
         known = tool or scope.live.registry.tools.get(call.name)
-        self.call = in_our_shape(call) if known and known.is_basic else call  # a skill's tool keeps its own shape
+        self.call = call
+        if known and known.is_basic:  # a skill's tool keeps its own shape
+            self.call = in_our_shape(call)
         self._tool = tool
         self._nested = nested
         self._arguments = self.call.arguments  # what the tool is given
         self._understood = self.call.arguments  # the same, as hooks are shown it
 
     async def execute(self) -> Output:
+        """Run the call, and return its result as the model should be sent it."""
         marker = self._live.running_call.set(self.call.id)
         try:
             return await self._execute()
@@ -56,6 +59,7 @@ class ToolRun:
             self._live.running_call.reset(marker)
 
     async def _execute(self) -> Output:
+        """Admit the call, run the tool, clean its result, and load any skill that it changed."""
         try:
             tool = await self._admit()
         except AgentError as error:
@@ -94,20 +98,27 @@ class ToolRun:
         return tool
 
     def _may_change_any_file(self, tool: Tool) -> bool:
-        """A file tool reports the one path that it changes, but a skill's hook, such as a formatter, may add to it."""
-        if tool.owner != "files" or tool.read_only:
-            return not tool.read_only
+        """Whether the call could change files that it does not name.
+
+        A file tool reports the one path that it changes, but a skill's hook, such as a formatter, may add to it.
+        """
+        if tool.read_only:
+            return False
+        if tool.owner != "files":
+            return True
         registry = self._live.registry
         ranks = {registry.plugins[hook.owner].rank for hook in registry.hooks("after_tool_call")}
         return bool(ranks - {Rank.BUILT_IN, Rank.FALLBACK})
 
     async def _ask_guards(self, tool: Tool) -> None:
-        original = self._understood = await as_understood(tool, self._arguments)
+        """Show the call to the `before_tool_call` hooks, which may rewrite it, or block it with AgentError."""
+        original = await as_understood(tool, self._arguments)
+        self._understood = original
         given: Json = {"name": self.call.name, "arguments": original, "nested": self._nested}
         check = partial(as_understood, tool)
         try:
             outcome = await self._scope.call_hook(
-                "before_tool_call", given, call_id=self.call.id, check=check, may_fail=self._mends
+                "before_tool_call", given, call_id=self.call.id, check=check, may_fail=self._may_mend
             )
         except AgentError as veto:
             raise Refused(str(veto)) from None
@@ -134,7 +145,7 @@ class ToolRun:
         self._live.budget.refusals += 1
         self._scope.emit(Refusal(self.call.id, self.call.name, clean(str(subject)), clean(reason)))
 
-    def _mends(self, owner: str) -> bool:
+    def _may_mend(self, owner: str) -> bool:
         """Whether this call reads or changes a project skill's own file, which that skill's crash must not prevent."""
         if self.call.name not in ("read", "write", "edit"):
             return False
@@ -144,7 +155,10 @@ class ToolRun:
         return any(Path(path).is_relative_to(found.path.resolve()) for found in own)
 
     def _refuse_past_narrowing(self, tool: Tool) -> None:
-        """A worker keeps the user's sandbox when a plugin makes the session read-only, so it must not be called."""
+        """Refuse a skill's tool that may write, once another plugin has made the session read-only.
+
+        Its worker keeps the user's wider sandbox, so nothing else would stop it.
+        """
         if self._live.policy.mode != "read-only" or tool.limited_by != "sandbox" or tool.read_only:
             return
         others = [owner for owner in self._live.narrowed_by if owner != tool.owner]
@@ -154,6 +168,7 @@ class ToolRun:
             )
 
     async def _run(self, tool: Tool) -> Output:
+        """Run the tool itself. An exception becomes an error result."""
         call = self._scope.new_call(self._scope, tool.owner, self.call.id)
         try:
             output = await tool.run(self._arguments, call)
@@ -193,7 +208,9 @@ class ToolRun:
             "refused": self.was_refused,
         }
         try:
-            outcome = await self._scope.call_hook("after_tool_call", given, call_id=self.call.id, may_fail=self._mends)
+            outcome = await self._scope.call_hook(
+                "after_tool_call", given, call_id=self.call.id, may_fail=self._may_mend
+            )
         except AgentError as error:
             return Output.error(clean(text if self.was_refused else str(error)))
         if outcome.owner:
@@ -209,10 +226,13 @@ class ToolRun:
         changes = await reload_after(self._scope, self.call, tool.owner)
         parts = [*map(describe, changes), *checkout.skills.remarks(self.call)]
         report = "\n\n".join(filter(None, parts))
-        return [Text(cap(checkout.clean(report), checkout.paths))] if report else []
+        if not report:
+            return []
+        return [Text(cap(checkout.clean(report), checkout.paths))]
 
 
 async def _fit_images(output: Output) -> None:
+    """Make each image of a result one that the API accepts, or say why it was left out."""
     for index, block in enumerate(output.content):
         if isinstance(block, Image):
             try:

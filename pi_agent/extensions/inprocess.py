@@ -9,7 +9,6 @@ Where a function runs:
 import asyncio
 import concurrent.futures
 import contextvars
-import copy
 import inspect
 import threading
 from collections.abc import Callable
@@ -48,7 +47,7 @@ def as_tool(target: Tool | Callable[..., Any], rank: Rank) -> Tool:
     function = _as_function(target)
 
     async def run(arguments: Json, call: Call) -> Output:
-        return to_output(await _run_function(function, function.bind(arguments), call, rank))
+        return to_output(await _run_function(target, function, function.bind(arguments), call, rank))
 
     async def validate(arguments: Json) -> Json:
         return function.validate(arguments)
@@ -71,16 +70,12 @@ def _as_function(target: Callable[..., Any]) -> Function:
     if not inspect.ismethod(target):
         return Function(target)
     owner: type = type(target.__self__)
-    function = copy.copy(_described(target.__func__, owner))
-    function.target = target
-    return function
+    return _described(target.__func__, owner)
 
 
 @lru_cache(maxsize=256)
 def _described(method: Callable[..., Any], owner: type) -> Function:
-    function = Function(MethodType(method, owner))  # bound to no session's object, which it would keep alive
-    function.spec  # noqa: B018 - so that the copies have it
-    return function
+    return Function(MethodType(method, owner))  # bound to no session's object, which it would keep alive
 
 
 def _as_command(target: Command | Callable[..., Any], rank: Rank) -> Command:
@@ -89,7 +84,7 @@ def _as_command(target: Command | Callable[..., Any], rank: Rank) -> Command:
     function = Function(target)
 
     async def run(text: str, call: Call) -> CommandResult:
-        return to_command_result(await _run_function(function, function.bind_text(text), call, rank))
+        return to_command_result(await _run_function(target, function, function.bind_text(text), call, rank))
 
     return Command(function.command_name, function.summary, run)
 
@@ -106,11 +101,11 @@ def _as_hook(name: str, target: Callable[..., Any], options: HookOptions, rank: 
     return Hook(options, run)
 
 
-async def _run_function(function: Function, arguments: Json, call: Call, rank: Rank) -> Any:
+async def _run_function(target: Callable[..., Any], function: Function, arguments: Json, call: Call, rank: Rank) -> Any:
     arguments |= {name: call for name, kind in function.injected.items() if kind is Call}
     contexts = [name for name, kind in function.injected.items() if kind is not Call]
-    on_loop = inspect.iscoroutinefunction(function.target) and (rank.is_ours or not contexts)
-    return await _run(function.target, arguments, contexts, call, in_thread=not on_loop)
+    on_loop = inspect.iscoroutinefunction(target) and (rank.is_ours or not contexts)
+    return await _run(target, arguments, contexts, call, in_thread=not on_loop)
 
 
 async def _run(target: Callable[..., Any], arguments: Json, contexts: list[str], call: Call, *, in_thread: bool) -> Any:

@@ -42,10 +42,12 @@ def cache_mark(ttl: str) -> Json:
 
 def encode_turns(turns: list[Turn], as_items: Callable[[Turn], list[Json]]) -> list[msgspec.Raw]:
     """Encode the turns as JSON. Each keeps its bytes, so it is encoded once, however many requests repeat it."""
+    encoded: list[msgspec.Raw] = []
     for turn in turns:
         if turn.wire is None:
             turn.wire = [msgspec.Raw(msgspec.json.encode(item)) for item in as_items(turn)]
-    return [item for turn in turns for item in turn.wire]
+        encoded += turn.wire
+    return encoded
 
 
 def parse_call(call_id: str, name: str, arguments: str, raw: Json | None = None) -> ToolCall:

@@ -5,7 +5,8 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from pi_agent.config.paths import Paths, key_for
+from pi_agent.config.paths import Paths
+from pi_agent.config.record_names import key_for
 from pi_agent.core.files import drafted
 
 SUBAGENTS = "subagents"

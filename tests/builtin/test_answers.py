@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel, RootModel, field_validator
 
 from pi_agent import AgentError, call, events
-from pi_agent.builtin.answers.schemas import load_schema
+from pi_agent.builtin.answers.loading import load_schema
 from tests.support.agents import open_bench
 
 pytestmark = pytest.mark.anyio

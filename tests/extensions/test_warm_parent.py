@@ -13,7 +13,7 @@ from pydantic import Field
 from pi_agent import call as scripted_call
 from pi_agent.api.functions import Function
 from pi_agent.core.messages import text_of
-from pi_agent.extensions.workers.shortcuts import find_shortcut, spec_from_shortcut
+from pi_agent.extensions.workers.shortcuts import find_shortcut
 from tests.support import call
 from tests.support.agents import open_bench
 from tests.support.skills import put, skill
@@ -181,7 +181,10 @@ def test_a_plain_tools_schema_is_the_one_that_pydantic_makes():
     def spread(*words: str): ...
 
     for target in (bare, many):
-        assert repr(spec_from_shortcut(Function(target), shortcut_of(target))) == repr(Function(target).spec)
+        by_pydantic = Function(target)
+        assert by_pydantic.plain_types is not None
+        by_pydantic.plain_types = None
+        assert repr(Function(target).spec) == repr(by_pydantic.spec)
     assert shortcut_of(spread) is None
 
 

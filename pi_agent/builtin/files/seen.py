@@ -15,7 +15,8 @@ from zlib import crc32
 import msgspec
 
 from pi_agent.builtin.files.reading import MAX_EDITABLE, content_of
-from pi_agent.config.paths import Paths, key_for
+from pi_agent.config.paths import Paths
+from pi_agent.config.record_names import key_for
 from pi_agent.core.errors import AgentError
 from pi_agent.core.files import write_atomically
 

@@ -24,7 +24,7 @@ async def run_isolated(child: Scope, work: Callable[[Scope], Awaitable[Done]]) -
     base = require_base(live, await live.checkpoints.take(live.session))
     async with copy_of_project(live) as (paths, copying):
         await copying
-        opening = open_workplace(live, paths, base, child.conversation, live.listeners.emit, live.consent.ask)
+        opening = open_workplace(child, paths, base, child.conversation, live.listeners.emit, live.consent.ask)
         async with opening as workplace:
             done = await work(replace(child, live=workplace.scope.live))
             if done.outcome == "interrupted":

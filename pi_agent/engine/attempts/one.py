@@ -85,7 +85,7 @@ class AttemptRun:
                 attempt.base = await self._shared.base()
                 await copying
                 ask = self._ask if self._parent.consent.ask else None
-                opening = open_workplace(self._parent, paths, attempt.base, self._conversation, self._hear, ask)
+                opening = open_workplace(self._shared.scope, paths, attempt.base, self._conversation, self._hear, ask)
                 async with opening as workplace:
                     await self._work(workplace, first)
                 self._record()  # before the copy goes, which takes a while

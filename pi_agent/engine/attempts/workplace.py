@@ -15,7 +15,6 @@ from pi_agent.engine.checkout import Checkout
 from pi_agent.engine.conversation import Conversation
 from pi_agent.engine.listeners import Listeners
 from pi_agent.engine.live_session import LiveSession
-from pi_agent.engine.opening import open_session
 from pi_agent.engine.options import Options
 from pi_agent.engine.scope import Scope
 from pi_agent.extensions.rank import Rank
@@ -88,9 +87,10 @@ async def copy_of_project(parent: LiveSession) -> AsyncIterator[tuple[Paths, asy
 
 @asynccontextmanager
 async def open_workplace(
-    parent: LiveSession, paths: Paths, base: str, conversation: Conversation, hear: Emit, ask: Ask | None
+    origin: Scope, paths: Paths, base: str, conversation: Conversation, hear: Emit, ask: Ask | None
 ) -> AsyncIterator[Workplace]:
     """Open a session in a complete copy. Every process that it starts has ended when this does."""
+    parent = origin.live
     options: Options = {name: parent.options[name] for name in _INHERITED if name in parent.options}  # type: ignore[assignment, literal-required]
     options |= {"store": False, "on_event": hear, "ask": ask}
     checkout = Checkout(parent.host, parent.checkout.project, Listeners(), options, paths)
@@ -105,7 +105,7 @@ async def open_workplace(
         checkpoints = parent.checkpoints
         pinned = checkpoints.journal.pinned if checkpoints.journal else set()
         watch = await asyncio.to_thread(CopyWatch, checkpoints.store, paths, base, pinned)
-        async with open_session(checkout, options, conversation) as scope:
+        async with origin.open_session(checkout, options, conversation) as scope:
             scope.live.budget = parent.budget
             scope.live.consent.grants = parent.consent.grants
             yield Workplace(scope, base, parent, watch)

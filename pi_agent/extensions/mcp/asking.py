@@ -8,7 +8,7 @@ from typing import Protocol
 
 from pi_agent.api.tools import Call
 from pi_agent.core.text import printable, spelled_out
-from pi_agent.core.timeouts import Clock
+from pi_agent.core.timeouts import Countdown
 
 DECLINE = "Decline"
 
@@ -26,7 +26,7 @@ class AskUser(Protocol):
 class Caller:
     """A running tool or command, through which the user can be asked. Its timeout stands still meanwhile."""
 
-    def __init__(self, call: Call, clock: Clock | None = None) -> None:
+    def __init__(self, call: Call, clock: Countdown | None = None) -> None:
         self.call = call
         self._clock = clock
         self._questions: set[asyncio.Task[str | None]] = set()

@@ -19,12 +19,12 @@ from pi_agent.core.errors import AgentError, explain
 from pi_agent.core.timeouts import waking_timeout
 from pi_agent.extensions.mcp.asking import Caller, Callers
 from pi_agent.extensions.mcp.config import ServerConfig
+from pi_agent.extensions.mcp.context import ServerContext
 from pi_agent.extensions.mcp.elicitation import elicit
 from pi_agent.extensions.mcp.failures import innermost
 from pi_agent.extensions.mcp.listing import Listing, fetch_listing
 from pi_agent.extensions.mcp.oauth import Account
 from pi_agent.extensions.mcp.process import sandbox_advice
-from pi_agent.extensions.mcp.servers import ServerContext
 from pi_agent.extensions.mcp.transports import over_http, over_socket
 
 T = TypeVar("T")

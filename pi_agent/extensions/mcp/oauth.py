@@ -25,8 +25,8 @@ from pi_agent.core.text import one_line
 from pi_agent.extensions.mcp.asking import DECLINE, AskUser
 from pi_agent.extensions.mcp.browser import open_in_browser
 from pi_agent.extensions.mcp.config import ServerConfig
+from pi_agent.extensions.mcp.context import ServerContext
 from pi_agent.extensions.mcp.failures import NeedsLogin, describe_failure
-from pi_agent.extensions.mcp.servers import ServerContext
 from pi_agent.extensions.mcp.token_store import TokenStore
 
 SIGN_IN = "Sign in"

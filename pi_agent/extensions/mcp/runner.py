@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Literal
 from pi_agent.core.errors import AgentError
 from pi_agent.core.loading import load_in_thread
 from pi_agent.extensions.mcp import PROJECT_FILE, USER_FILE, config
+from pi_agent.extensions.mcp.context import ServerContext
 from pi_agent.extensions.mcp.failures import NeedsLogin, describe_failure
 from pi_agent.extensions.mcp.process import GRACE_SECONDS, Exited, launch
-from pi_agent.extensions.mcp.servers import ServerContext
 from pi_agent.extensions.rank import Rank
 
 if TYPE_CHECKING:

@@ -5,34 +5,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from msgspec import Struct
-
 from pi_agent.config.keys import Keys
 from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError, explain
-from pi_agent.core.events import Emit, Notice
-from pi_agent.core.text import printable
+from pi_agent.core.events import Emit
 from pi_agent.extensions.bundle import Bundle
 from pi_agent.extensions.mcp import PROJECT_FILE, USER_FILE
+from pi_agent.extensions.mcp.context import ServerContext
 from pi_agent.extensions.registry import Registry
 from pi_agent.extensions.trust import Trust
 from pi_agent.sandbox.launcher import Launcher
 
 if TYPE_CHECKING:
     from pi_agent.extensions.mcp.runner import Runner
-
-
-class ServerContext(Struct, frozen=True):
-    """What a server needs of its checkout."""
-
-    paths: Paths
-    keys: Keys
-    launcher: Launcher
-    registry: Registry
-    emit: Emit
-
-    def warn(self, text: str) -> None:
-        self.emit(Notice(printable(self.launcher.secrets.blank(text)), "warning"))
 
 
 class Servers:

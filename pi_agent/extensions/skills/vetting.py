@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from pi_agent.config.paths import key_for
+from pi_agent.config.record_names import key_for
 from pi_agent.core.errors import explain
 from pi_agent.core.files import write_atomically
 from pi_agent.core.messages import ToolCall

@@ -20,7 +20,7 @@ from pi_agent.core.messages import Json
 from pi_agent.extensions.reading import Declared, read_plugin, unmarked_hooks
 from pi_agent.extensions.workers.importing import import_skill
 from pi_agent.extensions.workers.protocol import Manifest, ToolEntry
-from pi_agent.extensions.workers.shortcuts import attribute_of, find_shortcut, spec_from_shortcut
+from pi_agent.extensions.workers.shortcuts import attribute_of, find_shortcut
 
 _REGISTERS_NOTHING = "It registers nothing. Put @tool, @command or @hookimpl on a function at the top of the module."
 
@@ -117,15 +117,14 @@ class LoadedSkill:
     def _describe_tool(self, function: Function) -> ToolEntry:
         """A tool's entry in the manifest."""
         options = function.options
-        shortcut = find_shortcut(function, self._module)
         return ToolEntry(
-            spec_from_shortcut(function, shortcut) if shortcut else function.spec,
+            function.spec,
             read_only=bool(options.read_only),
             replace=bool(options.replace),
             final=bool(options.final),
             hidden=bool(options.hidden),
             timeout=options.timeout,
-            shortcut=shortcut,
+            shortcut=find_shortcut(function, self._module),
         )
 
     def _call(self, target: Callable[..., Any], arguments: Json, contexts: list[str], context: Context) -> object:

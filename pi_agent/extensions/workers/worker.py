@@ -18,7 +18,7 @@ from pi_agent.api.tools import CONTEXT_ENDED, Call
 from pi_agent.core.errors import AgentError, Refused, explain
 from pi_agent.core.messages import Json
 from pi_agent.core.text import printable
-from pi_agent.core.timeouts import Clock, waking_timeout
+from pi_agent.core.timeouts import Countdown, waking_timeout
 from pi_agent.extensions.workers.environments import worker_variables
 from pi_agent.extensions.workers.protocol import (
     MAX_MESSAGE_BYTES,
@@ -61,7 +61,7 @@ class _OpenOrder(Struct):
 
     response: asyncio.Future[Response]
     call: Call | None
-    clock: Clock
+    clock: Countdown
 
 
 class Worker(asyncio.Protocol):

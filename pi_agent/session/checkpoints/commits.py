@@ -13,7 +13,7 @@ from pathlib import Path
 
 import msgspec
 
-from pi_agent.config.paths import key_for
+from pi_agent.config.record_names import key_for
 from pi_agent.session.checkpoints.git import Git
 from pi_agent.session.checkpoints.listing import COMMITS
 from pi_agent.session.checkpoints.repositories import content_of

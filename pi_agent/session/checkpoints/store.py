@@ -15,7 +15,8 @@ from itertools import chain
 from pathlib import Path
 from urllib.parse import unquote_to_bytes
 
-from pi_agent.config.paths import Paths, key_for
+from pi_agent.config.paths import Paths
+from pi_agent.config.record_names import key_for
 from pi_agent.core.errors import AgentError
 from pi_agent.core.files import locked, write_atomically
 from pi_agent.session.checkpoints.adoption import Adoption
