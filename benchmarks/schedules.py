@@ -4,7 +4,7 @@ import subprocess
 import time
 
 from benchmarks.trial import Figure, benchmark, check
-from pi_agent.builtin.schedules.job import Job, Task
+from pi_agent.builtin.schedules.job import ScheduledJob, Task
 from pi_agent.builtin.schedules.timing import Timing
 from pi_agent.config.paths import Paths
 from pi_agent.frontends.serve.job_access import open_jobs
@@ -23,13 +23,13 @@ def schedules(trial):
     with open_jobs(Paths.find(trial.project, trial.home / ".pi-agent")) as jobs:
         yesterday = time.time() - 86_400
         for number in range(count):
-            jobs.add(Job(Timing.parse(yesterday, every="23h", zone="UTC"), task, f"job{number}"), yesterday)
+            jobs.add(ScheduledJob(Timing.parse(yesterday, every="23h", zone="UTC"), task, f"job{number}"), yesterday)
         listing = trial.command("schedule", "list")
         command = [*trial.agent.command, "serve"]
         with subprocess.Popen(command, cwd=trial.project, env=trial.env, stderr=subprocess.PIPE, text=True) as server:
             try:
                 _wait_for_ends(server, count)
-                jobs.add(Job(Timing.parse(time.time(), at="in 2s", zone="UTC"), task), time.time())
+                jobs.add(ScheduledJob(Timing.parse(time.time(), at="in 2s", zone="UTC"), task), time.time())
                 _wait_for_ends(server, 1)
             finally:
                 server.terminate()

@@ -16,7 +16,7 @@ from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError, explain, suggest
 from pi_agent.core.text import printable
 from pi_agent.extensions.packs.create import create_pack
-from pi_agent.extensions.packs.install import Installer, News
+from pi_agent.extensions.packs.install import Installer, PackNews
 from pi_agent.extensions.packs.lock import Pack, update_lock
 from pi_agent.extensions.packs.sources import Source
 from pi_agent.extensions.packs.store import LockedPacks
@@ -157,7 +157,7 @@ def create(folder: Path, names: tuple[str, ...], yes: bool) -> None:
     click.echo(printable("\n".join(lines)))
 
 
-def _describe_news(packs: LockedPacks, locked: Pack, news: News) -> str:
+def _describe_news(packs: LockedPacks, locked: Pack, news: PackNews) -> str:
     state = "has changed at its source"
     if news.newer_ref:
         state = f"is at {locked.ref}, and {news.newer_ref} is newer"

@@ -6,8 +6,8 @@ import time
 import click
 import msgspec
 
-from pi_agent.builtin.schedules.job import Job, Run, Task
-from pi_agent.builtin.schedules.store import Jobs
+from pi_agent.builtin.schedules.job import RunRecord, ScheduledJob, Task
+from pi_agent.builtin.schedules.store import Schedule
 from pi_agent.builtin.schedules.timing import Timing
 from pi_agent.builtin.schedules.tool import check_tools
 from pi_agent.config.paths import Paths
@@ -43,7 +43,7 @@ def add(words: tuple[str, ...], gate: str, tool: str, **when: str | None) -> Non
     paths = Paths.find()
     task = _parse_task(" ".join(words), tool, gate)
     task.check()
-    job = Job(Timing.parse(time.time(), **when), task)
+    job = ScheduledJob(Timing.parse(time.time(), **when), task)
     if tool or gate:
         from pi_agent.cli.running import run
 
@@ -183,7 +183,7 @@ async def _required_parameters() -> dict[str, list[str]]:
         return {name: tool.spec.schema.get("required", []) for name, tool in agent.tools.items()}
 
 
-def _activate(jobs: Jobs, job_id: str) -> None:
+def _activate(jobs: Schedule, job_id: str) -> None:
     job = jobs.resume(job_id, time.time())
     click.echo(f"Job {job.id} is active, and next runs at {job.timing.show(job.next_time or time.time())}.")
 
@@ -193,7 +193,7 @@ def _warn_if_not_serving(paths: Paths) -> None:
         click.echo("Jobs run only while `pi-agent serve` does. `pi-agent service install` keeps it running.", err=True)
 
 
-def _job_as_json(job: Job) -> Json:
+def _job_as_json(job: ScheduledJob) -> Json:
     timing = job.timing
     upcoming = []
     if job.state == "active" and job.next_time:
@@ -210,14 +210,14 @@ def _job_as_json(job: Job) -> Json:
     }
 
 
-def _job_as_row(job: Job) -> list[str]:
+def _job_as_row(job: ScheduledJob) -> list[str]:
     next_time = ""
     if job.state == "active" and job.next_time:
         next_time = job.timing.show(job.next_time)
     return [job.id, job.state, str(job.timing), next_time, one_line(str(job.task), 60)]
 
 
-def _run_as_row(run: Run) -> list[str]:
+def _run_as_row(run: RunRecord) -> list[str]:
     started = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(run.started))
     cost = "unknown" if run.cost is None else f"${run.cost:.4f}"
     return [started, run.job, run.outcome, cost, run.session, one_line(run.text, 60)]

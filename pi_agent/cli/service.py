@@ -13,7 +13,7 @@ from pi_agent.core.errors import AgentError
 from pi_agent.core.files import write_atomically
 from pi_agent.core.text import printable
 from pi_agent.extensions.bundle import Bundle
-from pi_agent.extensions.discovery import Scan, own_roots
+from pi_agent.extensions.discovery import Discovered, own_roots
 from pi_agent.frontends.serve.lock import is_serving
 from pi_agent.frontends.serve.service import CARRIED, service_for
 from pi_agent.frontends.stderr import warn
@@ -89,7 +89,7 @@ def _variables_left_behind(paths: Paths) -> list[str]:
 def _skills_variables(paths: Paths) -> list[str]:
     """The variables that skills declare. Any of them may be a secret, so they cannot go in the service."""
     names: list[str] = []
-    for found in Scan(own_roots(paths)).skills:
+    for found in Discovered(own_roots(paths)).skills:
         with suppress(AgentError, OSError):  # the server reports a skill that cannot be read
             names += Bundle.of_skill(found).needs().env
     return names

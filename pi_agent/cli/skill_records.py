@@ -14,7 +14,7 @@ from pi_agent.core.errors import AgentError
 from pi_agent.core.events import Event, Notice, Question, Status
 from pi_agent.core.messages import Json
 from pi_agent.core.text import printable
-from pi_agent.extensions.discovery import Scan, own_roots
+from pi_agent.extensions.discovery import Discovered, own_roots
 from pi_agent.extensions.packs.lock import LOCK_FILE
 from pi_agent.extensions.skills.listing import listing, row, with_bundled
 from pi_agent.frontends.stderr import report, warn
@@ -48,7 +48,7 @@ def list_skills(as_json: bool, trust: bool) -> None:
     if _is_in_sandbox():
         warn(f"{_UNKNOWABLE} Packs are left out. The user sees it all with /skills.")
         unknown = dict.fromkeys(("calls", "errors", "seconds"))
-        rows = [row(found, "unknown") | unknown for found in Scan(own_roots(paths)).skills]
+        rows = [row(found, "unknown") | unknown for found in Discovered(own_roots(paths)).skills]
     elif _may_have_skills(paths):
         rows = run(load())
     else:
@@ -110,7 +110,7 @@ def require_own_shell(instead: str) -> None:
 def _may_have_skills(paths: Paths) -> bool:
     """Whether there is anything to load. Importing the loader would otherwise be most of the command's time."""
     has_packs = any((folder / LOCK_FILE).is_file() for folder in (paths.project, paths.home))
-    return has_packs or bool(Scan(own_roots(paths)).skills)
+    return has_packs or bool(Discovered(own_roots(paths)).skills)
 
 
 def _is_in_sandbox() -> bool:

@@ -12,7 +12,7 @@ from pi_agent.core.errors import AgentError, suggest
 from pi_agent.core.messages import Image, text_of
 from pi_agent.core.text import printable
 from pi_agent.extensions.bundle import Bundle
-from pi_agent.extensions.discovery import Found, Root, Scan, own_roots
+from pi_agent.extensions.discovery import Discovered, Found, Root, own_roots
 from pi_agent.extensions.skills import scaffold
 from pi_agent.extensions.skills.adding import add_skill, create_skill
 from pi_agent.extensions.skills.shipped import SHIPPED_ROOT
@@ -89,7 +89,7 @@ def promote(name: str) -> None:
 
 def _find(name: str, roots: list[Root], advice: str = "") -> Found:
     """The first skill of this name. If there is none, the error ends with `advice`."""
-    found = {item.name: item for item in reversed(Scan(roots).skills)}
+    found = {item.name: item for item in reversed(Discovered(roots).skills)}
     if name not in found:
         raise AgentError(f"There is no skill {name!r} here. {suggest(name, list(found))} {advice}".strip())
     return found[name]

@@ -93,7 +93,7 @@ def origin_file(base: Path, name: str) -> Path:
     return base / "skills" / f".{name}.origin.toml"
 
 
-class Scan:
+class Discovered:
     """The skills, prompts and roles in some roots, in order of precedence.
 
     It remembers every path that it looked at, so `is_stale` costs one stat for each.

@@ -6,7 +6,7 @@ from pi_agent.config.paths import Paths
 from pi_agent.config.settings import PROJECT_FILE
 from pi_agent.core.errors import AgentError, explain
 from pi_agent.extensions.bundle import Bundle
-from pi_agent.extensions.discovery import Scan, own_roots
+from pi_agent.extensions.discovery import Discovered, own_roots
 from pi_agent.extensions.mcp import PROJECT_FILE as MCP_FILE
 from pi_agent.extensions.packs.review import pending_packs
 from pi_agent.extensions.review import Proposal
@@ -29,7 +29,7 @@ def _settings_files(paths: Paths) -> list[Bundle]:
 def _skills_with_code(paths: Paths, warn: Callable[[str], None]) -> list[Bundle]:
     """The project's skills whose code needs approval."""
     bundles = []
-    for found in Scan([root for root in own_roots(paths) if not root.trusted]).skills:
+    for found in Discovered([root for root in own_roots(paths) if not root.trusted]).skills:
         try:
             bundle = Bundle.of_skill(found)
             if bundle.imports_pi_agent() and not is_as_shipped(found.name, bundle):

@@ -10,7 +10,7 @@ from pi_agent.core.provider import Request
 from pi_agent.providers import chat_request, responses_request
 from pi_agent.providers.chat_reply import ChatReader
 from pi_agent.providers.responses_reply import ResponsesReader
-from pi_agent.providers.transport import Reader, exchange, open_client
+from pi_agent.providers.transport import EventReader, exchange, open_client
 from pi_agent.providers.wire import ProviderAccess, ambient_headers
 
 
@@ -29,7 +29,7 @@ class OpenAIProvider:
         self._client = open_client(openai.AsyncOpenAI, access, api_key=key, admin_api_key="")
 
     async def complete(self, request: Request, emit: Emit) -> Assistant:
-        reader: Reader
+        reader: EventReader
         if self._api == "responses":
             path = "/responses"
             body = responses_request.build_body(request, self._access)

@@ -25,7 +25,7 @@ from pi_agent.providers.wire import ProviderAccess
 _EVENT_DATA = re.compile(rb"^data: ?(\{.*(?:\ndata:.*)*)", re.MULTILINE)
 
 
-class Reader(Protocol):
+class EventReader(Protocol):
     """Assembles one reply from the events of its protocol."""
 
     repeats: Repeats
@@ -47,7 +47,7 @@ def open_client(client_class: Any, access: ProviderAccess, **options: Any) -> An
 
 
 async def exchange(
-    sdk: ModuleType, access: ProviderAccess, url: httpx2.URL, sending: Awaitable[httpx2.Response], reader: Reader
+    sdk: ModuleType, access: ProviderAccess, url: httpx2.URL, sending: Awaitable[httpx2.Response], reader: EventReader
 ) -> Assistant:
     """Await a request and read its reply. Whatever goes wrong is raised as a ProviderError."""
     response = None
@@ -78,7 +78,7 @@ def _refusal(access: ProviderAccess, url: httpx2.URL, response: httpx2.Response,
     return failure
 
 
-async def _read(response: httpx2.Response, reader: Reader) -> Assistant:
+async def _read(response: httpx2.Response, reader: EventReader) -> Assistant:
     """Read a reply from its stream. One that the reader cannot make sense of is worth a retry."""
     kind = response.headers.get("content-type", "")
     if kind.startswith(("text/html", "application/json")):
@@ -95,7 +95,7 @@ async def _read(response: httpx2.Response, reader: Reader) -> Assistant:
         raise ProviderError(f"The reply was malformed ({type(error).__name__}: {error}).", "bad_reply") from None
 
 
-async def _feed(response: httpx2.Response, reader: Reader) -> None:
+async def _feed(response: httpx2.Response, reader: EventReader) -> None:
     async with aclosing(read_events(response)) as batches:
         async for events in batches:
             for event in events:

@@ -19,7 +19,7 @@ _SEATBELT_VERDICTS = {"none": ("deny", "deny"), "read": ("allow", "deny"), "writ
 
 
 @dataclass
-class Plan:
+class SandboxPlan:
     """One way to confine a supervisor: a program to wrap it in, or arguments for the functions in `linux`.
 
     Attributes:
@@ -35,7 +35,7 @@ class Plan:
     hides_sockets: bool = False
     has_stand_ins: bool = False
 
-    def holds_for(self, old: "Layout | None", new: "Layout | None") -> bool:
+    def holds_for(self, old: "SandboxLayout | None", new: "SandboxLayout | None") -> bool:
         """Whether a sandbox made for `old` suits `new`."""
         if not (old and new):
             return old is new
@@ -47,7 +47,7 @@ class Plan:
 
 
 @dataclass
-class Layout:
+class SandboxLayout:
     """The rules laid over the files that exist now. A sandbox binds to inodes, so it is stale once this differs."""
 
     rules: Rules
@@ -84,7 +84,7 @@ class Layout:
         return Rules(sorted(rules.items()))
 
 
-def lay_out(rules: Rules, home: str, open_sockets: list[str], *, network: bool, sealed: bool) -> Layout:
+def lay_out(rules: Rules, home: str, open_sockets: list[str], *, network: bool, sealed: bool) -> SandboxLayout:
     """Lay the rules over the files as they are now, and drop those that have no effect. `home` is the agent's."""
     # Hide the whole home and show its public entries, so that a key stored later is hidden too.
     shown = {entry.path: rules.access(entry.path) for entry in _entries(home)}
@@ -95,12 +95,12 @@ def lay_out(rules: Rules, home: str, open_sockets: list[str], *, network: bool, 
     kept.update({path: "read" for path in open_sockets if rules.access(path) == "none" and path in inodes})
     inodes = {path: inodes[path] for path in (*kept, *open_sockets) if path in inodes}
     hidden = [path for path in rules.having("none") if path == home or not path.startswith(f"{home}/")]
-    return Layout(kept, inodes, network, sealed, open_sockets, hidden)
+    return SandboxLayout(kept, inodes, network, sealed, open_sockets, hidden)
 
 
-def lay_out_openly(rules: Rules, stand_ins: dict[str, str]) -> Layout:
+def lay_out_openly(rules: Rules, stand_ins: dict[str, str]) -> SandboxLayout:
     """A layout that hides nothing, and leaves the network and every socket open."""
-    return Layout(rules, _inodes(rules), True, False, ["/", "@"], stand_ins=stand_ins, is_open=True)
+    return SandboxLayout(rules, _inodes(rules), True, False, ["/", "@"], stand_ins=stand_ins, is_open=True)
 
 
 def _inodes(paths: Iterable[str]) -> dict[str, int]:
@@ -123,28 +123,28 @@ def find_backend() -> str | None:
     return "landlock" if _landlock_abi() >= 2 else None
 
 
-def plans(layout: Layout) -> Iterator[Plan]:
+def plans(layout: SandboxLayout) -> Iterator[SandboxPlan]:
     """The ways to try, best first. Namespaces are often forbidden, and only trying tells."""
     if sys.platform == "darwin":
-        yield Plan([_SEATBELT, "-p", seatbelt_profile(layout)], hides_sockets=True)
+        yield SandboxPlan([_SEATBELT, "-p", seatbelt_profile(layout)], hides_sockets=True)
         return
     abi = _landlock_abi()
     if abi >= 3:
         yield _landlock_with_namespaces(layout, abi)
     if _bubblewrap_works():
         wrapper = _bubblewrap(layout, layout.hiding_sockets())
-        yield Plan(wrapper, hides_sockets=True, has_stand_ins=bool(layout.stand_ins))
+        yield SandboxPlan(wrapper, hides_sockets=True, has_stand_ins=bool(layout.stand_ins))
     if abi >= 2:
         yield _landlock_alone(layout, abi)
 
 
-def _landlock_with_namespaces(layout: Layout, abi: int) -> Plan:
+def _landlock_with_namespaces(layout: SandboxLayout, abi: int) -> SandboxPlan:
     """Landlock confines writes, and the namespaces hide paths and the network."""
     hides_sockets = abi < 9
     rules = layout.hiding_sockets() if hides_sockets else layout.rules
     mounts, origins = _with_stand_ins(_mounts(rules, every_rule=layout.sealed), layout)
     writable_stand_ins = [path for path, access in mounts if path in origins and access == "write"]
-    return Plan(
+    return SandboxPlan(
         namespaces={"mounts": mounts, "network": layout.network, "sealed": layout.sealed, "origins": origins},
         landlock={
             "readable": ["/"],
@@ -157,7 +157,7 @@ def _landlock_with_namespaces(layout: Layout, abi: int) -> Plan:
     )
 
 
-def _landlock_alone(layout: Layout, abi: int) -> Plan:
+def _landlock_alone(layout: SandboxLayout, abi: int) -> SandboxPlan:
     """For systems that forbid namespaces. It leaves gaps."""
     if layout.is_open:
         layout = replace(layout, rules=_writable_beside(layout.rules))
@@ -170,10 +170,10 @@ def _landlock_alone(layout: Layout, abi: int) -> Plan:
         "sockets": _reachable_sockets(layout),
         "network": layout.network,
     }
-    return Plan(landlock=landlock, gaps=_gaps(layout, abi))
+    return SandboxPlan(landlock=landlock, gaps=_gaps(layout, abi))
 
 
-def _reachable_sockets(layout: Layout) -> list[str]:
+def _reachable_sockets(layout: SandboxLayout) -> list[str]:
     return [*layout.open_sockets, *sockets.resolved(sockets.HARMLESS.split())]
 
 
@@ -188,7 +188,7 @@ def _writable_beside(rules: Rules) -> Rules:
     return Rules({path: rules.access(path) for path in sorted({*rules, *beside} - parents)})
 
 
-def _gaps(layout: Layout, abi: int) -> list[str]:
+def _gaps(layout: SandboxLayout, abi: int) -> list[str]:
     """What Landlock cannot stop without namespaces."""
     rules = layout.rules
     gaps = [f"reading or changing {path}" for path in rules if rules[path] != "write" and rules.around(path) == "write"]
@@ -214,7 +214,9 @@ def _mounts(rules: Rules, *, every_rule: bool) -> list[tuple[str, str]]:
     return sorted(mounts.items())
 
 
-def _with_stand_ins(mounts: list[tuple[str, str]], layout: Layout) -> tuple[list[tuple[str, str]], dict[str, str]]:
+def _with_stand_ins(
+    mounts: list[tuple[str, str]], layout: SandboxLayout
+) -> tuple[list[tuple[str, str]], dict[str, str]]:
     """Repeat each stand-in's mounts at its place. Returns all mounts, and the origins of the new ones."""
     result = dict(mounts)
     origins = {}
@@ -228,7 +230,7 @@ def _with_stand_ins(mounts: list[tuple[str, str]], layout: Layout) -> tuple[list
     return sorted(result.items()), origins
 
 
-def _bubblewrap(layout: Layout, rules: Rules) -> list[str]:
+def _bubblewrap(layout: SandboxLayout, rules: Rules) -> list[str]:
     """The command that runs another under these rules."""
     command = ["bwrap", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--unshare-pid", "--cap-drop", "ALL"]
     last = []
@@ -249,7 +251,7 @@ def _bubblewrap(layout: Layout, rules: Rules) -> list[str]:
     return command + last
 
 
-def seatbelt_profile(layout: Layout) -> str:
+def seatbelt_profile(layout: SandboxLayout) -> str:
     """The sandbox of macOS, in its own language. Later lines win, and the rules are sorted outermost first."""
     lines = [
         "(version 1) (allow default) (deny file-write*) (deny signal) (allow signal (target same-sandbox))",
@@ -291,7 +293,7 @@ def _landlock_abi() -> int:
 
 @cache
 def _bubblewrap_works() -> bool:
-    return _works(_bubblewrap(Layout(Rules(), {}, network=True, sealed=False), Rules()))
+    return _works(_bubblewrap(SandboxLayout(Rules(), {}, network=True, sealed=False), Rules()))
 
 
 def _works(wrapper: list[str]) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pi_agent.core.errors import AgentError
 from pi_agent.core.events import Emit, Notice
-from pi_agent.sandbox.backends import Layout, Plan, lay_out, lay_out_openly, plans
+from pi_agent.sandbox.backends import SandboxLayout, SandboxPlan, lay_out, lay_out_openly, plans
 from pi_agent.sandbox.capture import OutputPipe
 from pi_agent.sandbox.copies import mounts_for_copy, rules_with_full_access
 from pi_agent.sandbox.denials import Grant
@@ -30,7 +30,7 @@ class SandboxPool:
         self._emit = emit
         self._warned: set[str] = set()
         self._supervisors: list[Supervisor] = []
-        self._current: dict[str, tuple[Layout | None, Supervisor]] = {}
+        self._current: dict[str, tuple[SandboxLayout | None, Supervisor]] = {}
         self._pipes: list[OutputPipe] = []
 
     async def unconfined(self) -> Supervisor:
@@ -61,7 +61,7 @@ class SandboxPool:
             shutil.rmtree(self.scratch, ignore_errors=True)
             self.scratch = None
 
-    async def _supervisor(self, kind: str, layout: Layout | None) -> Supervisor:
+    async def _supervisor(self, kind: str, layout: SandboxLayout | None) -> Supervisor:
         """Reuse the supervisor of this kind, unless the files that its rules name have changed."""
         if kind in self._current:
             known, supervisor = self._current.pop(kind)
@@ -69,7 +69,7 @@ class SandboxPool:
                 self._current[kind] = layout, supervisor
                 return supervisor
             supervisor.send("retire")
-        candidates = plans(layout) if layout else [Plan()]
+        candidates = plans(layout) if layout else [SandboxPlan()]
         for plan in candidates:
             supervisor = Supervisor(plan)
             self._supervisors = [other for other in self._supervisors if other.alive]
@@ -84,7 +84,7 @@ class SandboxPool:
             return supervisor
         raise failure
 
-    def _warn_of_gaps(self, plan: Plan) -> None:
+    def _warn_of_gaps(self, plan: SandboxPlan) -> None:
         """Tell the user, once, what this sandbox cannot enforce."""
         gaps = [gap for gap in plan.gaps if gap not in self._warned]
         if gaps:
@@ -92,7 +92,7 @@ class SandboxPool:
             text = f"On this system the sandbox cannot stop commands from {', or '.join(gaps)}."
             self._emit(Notice(f"{text} It needs user namespaces or bubblewrap for that.", "warning"))
 
-    def _layout(self, policy: Policy, writable: Sequence[Path], grants: Collection[Grant]) -> Layout:
+    def _layout(self, policy: Policy, writable: Sequence[Path], grants: Collection[Grant]) -> SandboxLayout:
         """Lay out the policy's rules over the files as they are now, after making the folders that those need."""
         if policy.mode == "full":
             return lay_out_openly(rules_with_full_access(policy.paths), mounts_for_copy(policy.paths))

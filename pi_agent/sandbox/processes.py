@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from pi_agent.config.paths import PACKAGE
 from pi_agent.core.errors import AgentError
-from pi_agent.sandbox.backends import Plan
+from pi_agent.sandbox.backends import SandboxPlan
 from pi_agent.sandbox.channel import EXITED, FAILED, GRACE, REPORT, send_request
 
 _BOOT = "import sys; sys.path.append(sys.argv[1]); from pi_agent.sandbox.supervisor import main; main()"
@@ -86,7 +86,7 @@ class Process:
 class Supervisor:
     """Runs `supervisor.py`, and sends it requests. Everything that it starts shares one sandbox."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: SandboxPlan) -> None:
         self.plan = plan
         self._loop = asyncio.get_running_loop()
         self._numbers = itertools.count()

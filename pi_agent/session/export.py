@@ -20,7 +20,7 @@ from pi_agent.session.checkpoints.recorder import Checkpoints
 from pi_agent.session.comparing import steps
 from pi_agent.session.diffs import Diff, describe, diff_between
 from pi_agent.session.entries import TreeEntry
-from pi_agent.session.export_parts import Part, heading_of, parts_of
+from pi_agent.session.export_parts import Piece, heading_of, parts_of
 from pi_agent.session.outline import Item, outline
 from pi_agent.session.session import Session
 from pi_agent.session.subagents import facts_of, family_of, own_entries, task_of
@@ -147,7 +147,7 @@ def _html_entry(entry: TreeEntry, anchor: str, label: str = "") -> str:
     return f'<article id="{escape(anchor)}" class="{role_of(entry)}">{heading}{parts}</article>'
 
 
-def _html_part(part: Part) -> str:
+def _html_part(part: Piece) -> str:
     if part.kind == "image":
         return f'<img alt="An image" src="{escape(part.text)}">'
     if part.kind == "prose":
@@ -196,7 +196,7 @@ def _markdown_entry(entry: TreeEntry, label: str = "") -> list[str]:
     return [f"### {_literal(heading_of(entry, label))}", *map(_markdown_part, parts_of(entry))]
 
 
-def _markdown_part(part: Part) -> str:
+def _markdown_part(part: Piece) -> str:
     if part.kind == "image":
         return "(an image)"
     text = part.text

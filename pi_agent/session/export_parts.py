@@ -10,7 +10,7 @@ from pi_agent.session.entries import Compaction, TreeEntry
 from pi_agent.session.tree import entry_text, role_of
 
 
-class Part(NamedTuple):
+class Piece(NamedTuple):
     """A piece of an entry. One with a title is folded."""
 
     kind: Literal["prose", "plain", "code", "diff", "image"]
@@ -18,46 +18,46 @@ class Part(NamedTuple):
     title: str = ""
 
 
-def parts_of(entry: TreeEntry) -> list[Part]:
+def parts_of(entry: TreeEntry) -> list[Piece]:
     """What both formats show of an entry."""
     if isinstance(entry, Compaction):
-        return [Part("prose", printable(entry.summary), "Summary")]
+        return [Piece("prose", printable(entry.summary), "Summary")]
     if not isinstance(entry, User | Assistant | ToolResult):
-        return [Part("plain", printable(entry_text(entry)))]
+        return [Piece("plain", printable(entry_text(entry)))]
     parts = list(filter(None, (_block_part(entry, block) for block in entry.content)))
     if isinstance(entry, User) and entry.typed:
-        parts = [Part("plain", entry.typed), *(part._replace(title="Sent to the model") for part in parts)]
+        parts = [Piece("plain", entry.typed), *(part._replace(title="Sent to the model") for part in parts)]
     if isinstance(entry, ToolResult) and entry.diff:
-        parts.append(Part("diff", entry.diff, "Diff"))
+        parts.append(Piece("diff", entry.diff, "Diff"))
     if isinstance(entry, Assistant) and entry.stop_detail:
-        parts.append(Part("plain", f"Stopped: {entry.stop_detail}"))
+        parts.append(Piece("plain", f"Stopped: {entry.stop_detail}"))
     return [part._replace(text=printable(part.text)) for part in parts]
 
 
-def _block_part(entry: TreeEntry, block: object) -> Part | None:
+def _block_part(entry: TreeEntry, block: object) -> Piece | None:
     match block:
         case Text(text) if isinstance(entry, ToolResult):
             outcome = "Error" if entry.is_error else "Result"
-            return Part("code", text, f"{outcome}: {one_line(text)}")
+            return Piece("code", text, f"{outcome}: {one_line(text)}")
         case Text(text):
-            return Part("plain" if isinstance(entry, User) else "prose", text)
+            return Piece("plain" if isinstance(entry, User) else "prose", text)
         case Thinking(text) if text:
-            return Part("plain", text, "Thinking")
+            return Piece("plain", text, "Thinking")
         case ToolCall():
             return _call_part(block)
         case Image(media_type, data):
-            return Part("image", f"data:{media_type};base64,{data}")
+            return Piece("image", f"data:{media_type};base64,{data}")
     return None
 
 
-def _call_part(call: ToolCall) -> Part:
+def _call_part(call: ToolCall) -> Piece:
     values = {name: _argument(value) for name, value in call.arguments.items()}
     lines = []
     for name, value in values.items():
         gap = "\n" if "\n" in value else " "
         lines.append(f"{name}:{gap}{value}")
     first_value = next(iter(values.values()), "")
-    return Part("code", "\n".join(lines), one_line(f"{call.name} {first_value}"))
+    return Piece("code", "\n".join(lines), one_line(f"{call.name} {first_value}"))
 
 
 def _argument(value: object) -> str:

@@ -8,6 +8,8 @@ import pytest
 
 from pi_agent import Agent, AgentError, Context, ScriptedModel, call, events
 from pi_agent.core.messages import text_of
+from pi_agent.core.provider import KeyRejected
+from tests.support.agents import open_bench
 
 
 def user_texts(request):
@@ -146,3 +148,18 @@ def test_a_bad_option_is_refused(project, options):
 
     with pytest.raises(AgentError):
         asyncio.run(scenario())
+
+
+@pytest.mark.anyio
+async def test_a_skills_message_outlasts_a_prompt_that_is_withdrawn_for_want_of_a_key(paths):
+    skill = "@hookimpl\ndef on_start(context):\n    context.send('Mind the gap.', when='next_prompt')"
+
+    def reject(request):
+        raise KeyRejected("No key.")
+
+    options = {"skills": {"note": skill}, "in_process": True, "resends_after_login": True}
+    async with open_bench(paths, reject, "Hello.", **options) as bench:
+        assert (await bench.agent.prompt("Go")).outcome == "failed"
+        assert (await bench.agent.prompt("Go")).outcome == "finished"
+        assert len(bench.model.requests[-1].turns) == 1
+        assert (bench.told().count("Go"), bench.told().count("Mind the gap.")) == (1, 1)

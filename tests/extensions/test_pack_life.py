@@ -8,7 +8,7 @@ import pytest
 
 from pi_agent.core.errors import AgentError
 from pi_agent.extensions.cache.cleaning import clean_cache
-from pi_agent.extensions.discovery import Scan, origin_file, own_roots
+from pi_agent.extensions.discovery import Discovered, origin_file, own_roots
 from pi_agent.extensions.packs.sources import Source
 from pi_agent.extensions.packs.store import Packs
 from pi_agent.extensions.packs.upstream import latest_after
@@ -103,7 +103,7 @@ def test_a_project_cannot_take_a_skill_of_the_users_packs_away(pi, project, path
     ok(pi("pack", "add", "../kit", "--user", "--yes"))
 
     def keys():
-        return [found.key for found in Scan(own_roots(paths) + Packs(paths, Trust(paths), print).roots()).skills]
+        return [found.key for found in Discovered(own_roots(paths) + Packs(paths, Trust(paths), print).roots()).skills]
 
     assert "loads as well" in ok(pi("skills", "add", "probe"))
     assert origin_file(project, "probe").exists()

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from pi_agent.builtin.files.pages import MAX_PICTURES, Page, Part, page_of_parts
+from pi_agent.builtin.files.pages import MAX_PICTURES, Page, Section, page_of_parts
 from pi_agent.core.errors import AgentError
 from pi_agent.core.images import fit_image
 from pi_agent.core.messages import Image
@@ -51,7 +51,7 @@ def read_notebook(data: bytes, first: int, limit: int | None) -> Page:
     return page_of_parts(partial(_read_cell, cells), len(cells), "cell", first, limit)
 
 
-def _read_cell(cells: list[_Cell], number: int) -> Part:
+def _read_cell(cells: list[_Cell], number: int) -> Section:
     """A cell's source, then its outputs and attachments."""
     cell = cells[number - 1]
     texts = [f"[Cell {number}: {cell.cell_type}]", _joined(cell.source)]
@@ -62,7 +62,7 @@ def _read_cell(cells: list[_Cell], number: int) -> Part:
         texts += ["[Output]", clip_middle(printable(text), _MAX_OUTPUT)]
     for name, data in (cell.attachments or {}).items():
         texts += [f"[Attachment {name}]", _show(data, pictures)]
-    return Part("\n".join(text.rstrip("\n") for text in texts), tuple(pictures))
+    return Section("\n".join(text.rstrip("\n") for text in texts), tuple(pictures))
 
 
 def _show(data: dict[str, Any], pictures: list[Image]) -> str:

@@ -19,14 +19,14 @@ class Page(NamedTuple):
     next_offset: int | None = None  # None if the file ends here
 
 
-class Part(NamedTuple):
+class Section(NamedTuple):
     """What `offset` counts in a document: a PDF's page, or a notebook's cell."""
 
     text: str
     pictures: tuple[Image, ...] = ()
 
 
-def page_of_parts(read_part: Callable[[int], Part], count: int, unit: str, first: int, limit: int | None) -> Page:
+def page_of_parts(read_part: Callable[[int], Section], count: int, unit: str, first: int, limit: int | None) -> Page:
     """As many parts as fit, from number `first`. `unit` is what they are called, such as "page"."""
     if not count:
         return Page([Text(f"[The file has no {unit}s.]")])

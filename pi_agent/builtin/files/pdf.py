@@ -6,7 +6,7 @@ from functools import partial
 
 import pypdf
 
-from pi_agent.builtin.files.pages import Page, Part, page_of_parts
+from pi_agent.builtin.files.pages import Page, Section, page_of_parts
 from pi_agent.core.errors import AgentError
 
 _MAX_DRAWING = 5_000_000  # bytes of one page's instructions; to parse a map or a large plot takes minutes
@@ -25,12 +25,12 @@ def read_pdf(data: bytes, first: int, limit: int | None) -> Page:
     return page_of_parts(partial(_read_page, document), count, "page", first, limit)
 
 
-def _read_page(document: pypdf.PdfReader, number: int) -> Part:
+def _read_page(document: pypdf.PdfReader, number: int) -> Section:
     try:
         text = _text_of(document.pages[number - 1])
     except Exception as error:  # the other pages may be whole
         text = f"[This page cannot be read: {error}]"
-    return Part(f"[Page {number}]\n{text}")
+    return Section(f"[Page {number}]\n{text}")
 
 
 def _text_of(page: pypdf.PageObject) -> str:

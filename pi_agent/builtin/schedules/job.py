@@ -45,7 +45,7 @@ class Task(Struct, omit_defaults=True):
         return f"If {self.gate} returns something: {text}" if self.gate else text
 
 
-class Job(Struct):
+class ScheduledJob(Struct):
     """A task, and when to do it. A `proposed` job is the model's, and runs only once the owner has approved it.
 
     Attributes:
@@ -69,7 +69,7 @@ class Job(Struct):
         return "\n".join([f"When: {self.timing}", f"Next: {', '.join(times) or 'at once'}", f"Task: {self.task}"])
 
 
-class Run(Struct):
+class RunRecord(Struct):
     """One run of a job.
 
     Attributes:

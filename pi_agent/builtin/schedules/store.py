@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import msgspec
 
-from pi_agent.builtin.schedules.job import HEARTBEAT, Job, Outcome, Run
+from pi_agent.builtin.schedules.job import HEARTBEAT, Outcome, RunRecord, ScheduledJob
 from pi_agent.core.errors import AgentError
 
 MAX_JOBS = 1_000
@@ -38,7 +38,7 @@ CREATE UNIQUE INDEX IF NOT EXISTS one_run_at_a_time ON runs (job) WHERE outcome 
 _IS_FREE = "jobs.id NOT IN (SELECT job FROM runs WHERE outcome = 'running')"
 
 
-class Database(Protocol):
+class Tables(Protocol):
     """What the store needs of the project's SQLite file."""
 
     def add_tables(self, schema: str) -> None: ...
@@ -48,29 +48,29 @@ class Database(Protocol):
     def transaction(self) -> AbstractContextManager[None]: ...
 
 
-class Jobs:
+class Schedule:
     """One project's jobs, and the record of their runs."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Tables) -> None:
         database.add_tables(_TABLES)
         self._database = database
 
     # Jobs
 
-    def all(self) -> list[Job]:
+    def all(self) -> list[ScheduledJob]:
         """Those that may still run, oldest first."""
         return [job for job in self._select("ORDER BY rowid") if job.state != "done"]
 
-    def find(self, job_id: str) -> Job | None:
+    def find(self, job_id: str) -> ScheduledJob | None:
         return next(iter(self._select("WHERE id = ?", job_id)), None)
 
-    def get(self, job_id: str) -> Job:
+    def get(self, job_id: str) -> ScheduledJob:
         job = self.find(job_id) if job_id.isascii() else None
         if not job:
             raise AgentError(f"There is no job {job_id!r} in this project. `pi-agent schedule list` lists them.")
         return job
 
-    def add(self, job: Job, now: float) -> None:
+    def add(self, job: ScheduledJob, now: float) -> None:
         """Store a new job. Raises AgentError if its task is invalid, or the project has too many."""
         job.task.check()
         # The one moment of an `at` job may have passed while its owner was being asked.
@@ -84,7 +84,7 @@ class Jobs:
             self._database.run("INSERT INTO jobs (id, job) VALUES (?, '')", job.id)
             self.save(job)
 
-    def save(self, job: Job) -> None:
+    def save(self, job: ScheduledJob) -> None:
         """Store a changed job. Read it in the same transaction."""
         due: float | None = None
         if job.requested:
@@ -103,7 +103,7 @@ class Jobs:
                 job.reason = reason
                 self.save(job)
 
-    def resume(self, job_id: str, now: float) -> Job:
+    def resume(self, job_id: str, now: float) -> ScheduledJob:
         """Make a paused or proposed job active. It skips the times that it has missed, unless it has only the one."""
         with self._database.transaction():
             job = self.get(job_id)
@@ -144,7 +144,7 @@ class Jobs:
 
     # Runs
 
-    def due(self, now: float, *, with_prompts: bool = True, limit: int = -1) -> list[Job]:
+    def due(self, now: float, *, with_prompts: bool = True, limit: int = -1) -> list[ScheduledJob]:
         """The jobs that want to run and are not running, longest overdue first.
 
         Without `with_prompts`, a job that needs the model counts only if its run was requested.
@@ -157,7 +157,7 @@ class Jobs:
         moment: float | None = self._database.run("SELECT min(due) FROM jobs WHERE due > ?", now)[0][0]
         return moment
 
-    def claim(self, job_id: str, now: float, session: str) -> tuple[Job, Run] | None:
+    def claim(self, job_id: str, now: float, session: str) -> tuple[ScheduledJob, RunRecord] | None:
         """Begin a run, unless the job is no longer due or is running. All the slots up to `now` become this one."""
         with self._database.transaction():
             found = self._select(f"WHERE id = ? AND due <= ? AND {_IS_FREE}", job_id, now)
@@ -172,9 +172,9 @@ class Jobs:
             job.requested = False
             self.save(job)
             insert = "INSERT INTO runs (job, slot, started, session) VALUES (?, ?, ?, ?) RETURNING *"
-            return job, Run(**self._database.run(insert, job.id, slot, now, session)[0])
+            return job, RunRecord(**self._database.run(insert, job.id, slot, now, session)[0])
 
-    def finish(self, run: Run) -> None:
+    def finish(self, run: RunRecord) -> None:
         """Store how a run ended, and drop the job's oldest runs of that outcome."""
         with self._database.transaction():
             self._database.run(
@@ -187,15 +187,15 @@ class Jobs:
                 *(run.job, run.outcome),
             )
 
-    def runs(self, job_id: str | None = None, *, outcome: Outcome | None = None, limit: int = -1) -> list[Run]:
+    def runs(self, job_id: str | None = None, *, outcome: Outcome | None = None, limit: int = -1) -> list[RunRecord]:
         """Newest first."""
         rows = self._database.run(
             """SELECT * FROM runs WHERE job = coalesce(?, job) AND outcome = coalesce(?, outcome)
             ORDER BY id DESC LIMIT ?""",
             *(job_id, outcome, limit),
         )
-        return [Run(**row) for row in rows]
+        return [RunRecord(**row) for row in rows]
 
-    def _select(self, clauses: str, *values: Any) -> list[Job]:
+    def _select(self, clauses: str, *values: Any) -> list[ScheduledJob]:
         rows = self._database.run(f"SELECT job FROM jobs {clauses}", *values)
-        return [msgspec.json.decode(row["job"], type=Job) for row in rows]
+        return [msgspec.json.decode(row["job"], type=ScheduledJob) for row in rows]

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from pi_agent.api.context import Context
 from pi_agent.api.decorators import tool
-from pi_agent.builtin.schedules.job import Job, Task
-from pi_agent.builtin.schedules.store import Jobs
+from pi_agent.builtin.schedules.job import ScheduledJob, Task
+from pi_agent.builtin.schedules.store import Schedule
 from pi_agent.builtin.schedules.timing import Timing
 from pi_agent.core.errors import AgentError, suggest
 from pi_agent.core.text import one_line, spelled_out
@@ -26,7 +26,7 @@ class ScheduleTool:
 
     plugin_name = "schedule"
 
-    def __init__(self, open_jobs: Callable[[], AbstractContextManager[Jobs]]) -> None:
+    def __init__(self, open_jobs: Callable[[], AbstractContextManager[Schedule]]) -> None:
         self._open_jobs = open_jobs
 
     @tool
@@ -62,7 +62,7 @@ class ScheduleTool:
                 return _listing(jobs)
             if action == "add":
                 timing = Timing.parse(time.time(), cron=cron, every=every, at=at, zone=zone)
-                return _add(jobs, Job(timing, Task(prompt, tool, arguments or {}, gate)), context)
+                return _add(jobs, ScheduledJob(timing, Task(prompt, tool, arguments or {}, gate)), context)
             if _ask(context, action, jobs.get(id)) != APPROVE:
                 raise AgentError(f"The user has not agreed. They can run `pi-agent schedule {action} {id}`.")
             if action == "pause":
@@ -86,7 +86,7 @@ def check_tools(task: Task, required: dict[str, list[str]]) -> None:
             raise AgentError(f"The tool {name} needs arguments that the job does not give it: {', '.join(missing)}.")
 
 
-def _add(jobs: Jobs, job: Job, context: Context) -> str:
+def _add(jobs: Schedule, job: ScheduledJob, context: Context) -> str:
     """Add a job if the owner agrees. If nobody answers, it is stored as a proposal."""
     job.task.check()
     check_tools(job.task, {item["name"]: item["schema"].get("required", []) for item in context.tools()})
@@ -101,12 +101,12 @@ def _add(jobs: Jobs, job: Job, context: Context) -> str:
     return f"Added job {job.id}.\n{job.describe(time.time())}"
 
 
-def _ask(context: Context, action: str, job: Job) -> str | None:
+def _ask(context: Context, action: str, job: ScheduledJob) -> str | None:
     detail = spelled_out(job.describe(time.time()))
     return context.ask(f"{action.capitalize()} this job?", [APPROVE, REFUSE], detail=detail, refusal=REFUSE)
 
 
-def _listing(jobs: Jobs) -> str:
+def _listing(jobs: Schedule) -> str:
     lines = []
     for job in jobs.all():
         state: str = job.state

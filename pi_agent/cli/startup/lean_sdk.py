@@ -42,10 +42,10 @@ _NO_EFFECT = re.compile(r"#.*|from __future__ import annotations|__all__ = \[[^]
 def install() -> None:
     """Defer from now on."""
     if "ANTHROPIC_LOG" not in os.environ:  # the SDK's debug log is set up by the code that would be deferred
-        sys.meta_path.insert(0, _Finder())
+        sys.meta_path.insert(0, _DeferringFinder())
 
 
-class _Finder:
+class _DeferringFinder:
     """Python asks it first about each module that is imported. It gives those that can wait a loader of their own."""
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:

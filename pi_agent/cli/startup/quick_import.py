@@ -19,10 +19,10 @@ PLAIN_PACKAGES = frozenset(
 
 
 def install() -> None:
-    sys.meta_path.insert(0, _Finder())
+    sys.meta_path.insert(0, _QuickFinder())
 
 
-class _Finder:
+class _QuickFinder:
     """Python asks it first about each module that is imported."""
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:

@@ -15,7 +15,7 @@ from pi_agent.core.files import locked, write_atomically
 VERSION = 1
 
 
-class _Record(msgspec.Struct, omit_defaults=True):
+class _Tokens(msgspec.Struct, omit_defaults=True):
     """One value that the SDK has stored."""
 
     value: dict[str, Any]  # the SDK's own, kept as JSON so that `Secrets` can tell the tokens by their names
@@ -42,17 +42,17 @@ class TokenStore:
                 return False
             if value is not None:
                 expires = None if ttl is None else time.time() + ttl
-                records[key] = _Record(msgspec.json.decode(value), expires)
+                records[key] = _Tokens(msgspec.json.decode(value), expires)
             document = msgspec.json.encode({"version": VERSION, "records": records})
             write_atomically(self._file, msgspec.json.format(document))
             return True
 
-    def _load(self) -> dict[str, _Record]:
+    def _load(self) -> dict[str, _Tokens]:
         """The records that have not expired."""
         try:
             document = msgspec.json.decode(self._file.read_bytes(), type=dict[str, Any])
             listed = without_version(document, VERSION, self._file).get("records")
-            records = msgspec.convert(listed, dict[str, _Record])
+            records = msgspec.convert(listed, dict[str, _Tokens])
         except FileNotFoundError:
             return {}
         except ValueError as error:
@@ -60,5 +60,5 @@ class TokenStore:
         return {key: record for key, record in records.items() if not record.expires or record.expires > time.time()}
 
 
-def _text_of(record: _Record | None) -> str | None:
+def _text_of(record: _Tokens | None) -> str | None:
     return msgspec.json.encode(record.value).decode() if record else None

@@ -11,7 +11,7 @@ from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError
 from pi_agent.core.events import Question
 from pi_agent.core.files import scratch_folder, write_atomically
-from pi_agent.extensions.discovery import Scan, own_roots
+from pi_agent.extensions.discovery import Discovered, own_roots
 from pi_agent.extensions.packs.contents import PackFolder
 from pi_agent.extensions.packs.layout import NotAPack, Parts, kind_and_name, lay_out, pick
 from pi_agent.extensions.packs.lock import check
@@ -49,7 +49,7 @@ def create_pack(folder: Path, names: Sequence[str], paths: Paths, confirm: Calla
 
 def _own_parts(names: Sequence[str], paths: Paths) -> Parts:
     """The named skills and prompts, be they the project's or the user's. With no names, all of the project's."""
-    scan = Scan([root for root in own_roots(paths) if names or root.base == paths.project])
+    scan = Discovered([root for root in own_roots(paths) if names or root.base == paths.project])
     parts = {f"prompts/{path.name}": path for path in reversed(scan.prompts)}
     for found in reversed(scan.skills):
         if found.path.is_dir():

@@ -25,14 +25,14 @@ from pi_agent.sandbox.launcher import Launcher
 T = TypeVar("T")
 
 
-class Runner(Protocol):
+class StepRunner(Protocol):
     """Carries out one step that starts processes, and returns its result."""
 
     def __call__(self, work: Callable[[Launcher], Awaitable[T]], /) -> T: ...
 
 
 @dataclass(frozen=True)
-class News:
+class PackNews:
     """What a pack's source has now.
 
     Attributes:
@@ -56,7 +56,7 @@ class Installer:
 
     packs: LockedPacks
     confirm: Callable[[Question], None]
-    run: Runner
+    run: StepRunner
     emit: Emit
 
     def add(self, source: Source) -> Pack:
@@ -107,13 +107,13 @@ class Installer:
         with scratch_folder(self.packs.store) as scratch:
             return self.run(lambda launcher: newer_ref(pack, self.packs.file.parent, scratch, launcher))
 
-    def check(self, pack: Pack) -> News:
+    def check(self, pack: Pack) -> PackNews:
         """See what an update would bring, and change nothing."""
         newer = self.newer_ref(pack)
         source = replace(Source.of(pack, self.packs.file.parent), ref=newer or pack.ref)
         with scratch_folder(self.packs.store) as scratch:
             offer = self._fetch(source, scratch, None)
-        return News(newer, offer.pack.sha256 != pack.sha256, self._hidden_changes(offer, pack))
+        return PackNews(newer, offer.pack.sha256 != pack.sha256, self._hidden_changes(offer, pack))
 
     def _hidden_changes(self, offer: Offer, old: Pack | None) -> list[str]:
         if old and old.sha256 == offer.pack.sha256:

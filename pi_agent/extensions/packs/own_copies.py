@@ -8,7 +8,7 @@ from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError
 from pi_agent.core.files import publish, scratch_folder
 from pi_agent.extensions.bundle import Bundle
-from pi_agent.extensions.discovery import Root, Scan, origin_file, own_roots
+from pi_agent.extensions.discovery import Discovered, Root, origin_file, own_roots
 from pi_agent.extensions.packs.layout import kind_and_name
 from pi_agent.extensions.packs.lock import Pack
 from pi_agent.extensions.packs.store import READY, LockedPacks
@@ -55,7 +55,7 @@ def add_own_copy(skill: PackSkill, *, user: bool) -> str:
     paths = skill.packs.paths
     place = skill.copy_to(paths.home if user else paths.project)
     if not user:  # the user approved these same files as part of the pack
-        for found in Scan([Root(paths.project, "project", Rank.PROJECT)]).skills:
+        for found in Discovered([Root(paths.project, "project", Rank.PROJECT)]).skills:
             if found.name == skill.name and found.files:
                 bundle = Bundle.of_skill(found)
                 skill.packs.trust.approve(bundle, only=bundle.code)  # this approves no use of a credential
@@ -71,7 +71,7 @@ def pack_skills(paths: Paths) -> dict[str, PackSkill]:
     for user in (False, True):
         packs = LockedPacks(paths, Trust(paths), user)
         for pack in packs.locked().values():
-            for found in Scan([packs.root(pack)]).skills:
+            for found in Discovered([packs.root(pack)]).skills:
                 for name in (found.name, f"{pack.name}/{found.name}"):
                     skills.setdefault(name, PackSkill(found.name, pack, packs))
     return skills
@@ -79,7 +79,7 @@ def pack_skills(paths: Paths) -> dict[str, PackSkill]:
 
 def hidden_changes(paths: Paths, before: Tree | None, after: Tree) -> list[str]:
     """Warn of each skill or prompt that changed in a pack, where the user's own of that name hides the change."""
-    scan = Scan(own_roots(paths))
+    scan = Discovered(own_roots(paths))
     own = {("skills", found.name): found.path for found in reversed(scan.skills)}
     own |= {("prompts", path.stem): path for path in reversed(scan.prompts)}
     if before:

@@ -7,7 +7,7 @@ from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError
 from pi_agent.core.text import one_line
 from pi_agent.extensions.bundle import Bundle
-from pi_agent.extensions.discovery import Root, Scan
+from pi_agent.extensions.discovery import Discovered, Root
 from pi_agent.extensions.packs.layout import place_of
 from pi_agent.extensions.packs.lock import Pack
 from pi_agent.extensions.packs.sources import Offer
@@ -20,7 +20,7 @@ from pi_agent.extensions.trust import Trust, requests_of
 
 def skills_with_code(root: Root) -> dict[str, Bundle]:
     """By name, the skills whose code the agent would run."""
-    bundles = {found.name: Bundle.of_skill(found) for found in Scan([root]).skills}
+    bundles = {found.name: Bundle.of_skill(found) for found in Discovered([root]).skills}
     return {name: bundle for name, bundle in bundles.items() if bundle.imports_pi_agent()}
 
 

@@ -18,7 +18,7 @@ from pi_agent.extensions.records.entries import Origin, Version, local_time
 from pi_agent.extensions.records.versions import Content, is_users, record_key
 
 if TYPE_CHECKING:
-    from pi_agent.extensions.records.store import Store
+    from pi_agent.extensions.records.store import RecordStore
 
 _FAILURES_IN_LOG = 3
 
@@ -34,14 +34,14 @@ class SkillHistory:
         self._key = record_key(paths, root, name)
         self._folder = root.base / "skills"
 
-    def log_as_json(self, store: "Store") -> list[Json]:
+    def log_as_json(self, store: "RecordStore") -> list[Json]:
         rows = []
         for version in store.versions(self._key):
             failures = [failure.as_json() for failure in store.failures(self._key, version.number)]
             rows.append(version.as_json() | {"failures": failures})
         return rows
 
-    def log(self, store: "Store") -> str:
+    def log(self, store: "RecordStore") -> str:
         """A table of the versions, and the latest failures."""
         versions = self._versions(store)
         rows = [["VERSION", "TIME", "CALLS", "ERRORS", "SECONDS", "SESSION", "MADE BY"]]
@@ -62,7 +62,7 @@ class SkillHistory:
             parts += ["The latest failures:", *failures[:_FAILURES_IN_LOG]]
         return "\n\n".join(parts)
 
-    def diff(self, store: "Store", number: int | None) -> str:
+    def diff(self, store: "RecordStore", number: int | None) -> str:
         """The diff from a version to the files as they are now."""
         now = self._on_disk()
         version = self._choose(store, number, now)
@@ -70,7 +70,7 @@ class SkillHistory:
         parts = [_difference(name, before.get(name), now.source.get(name)) for name in sorted(before | now.source)]
         return "\n".join(filter(None, parts)) or f"The files are the same as in version {version.number}."
 
-    def save_before_rollback(self, store: "Store", number: int | None) -> tuple[int, Content]:
+    def save_before_rollback(self, store: "RecordStore", number: int | None) -> tuple[int, Content]:
         """Record the files as they are, and return the version to go back to. Commit this before `restore`."""
         if self._root.rank is Rank.PACK:
             raise AgentError(
@@ -91,7 +91,7 @@ class SkillHistory:
             store.add_version(self._key, now, Origin(note="the files as they were before a rollback"), time.time())
         return version.number, wanted
 
-    def restore(self, store: "Store", number: int, wanted: Content) -> str:
+    def restore(self, store: "RecordStore", number: int, wanted: Content) -> str:
         """Put a version's files back, and record them as a new version. Returns what to tell the user."""
         now = self._on_disk()
         replaced = store.versions(self._key)[0]
@@ -121,13 +121,13 @@ class SkillHistory:
                 mode = 0o777 if name in wanted.executable else 0o666
                 write_atomically((self._folder / name).resolve(), data, mode)
 
-    def _versions(self, store: "Store") -> list[Version]:
+    def _versions(self, store: "RecordStore") -> list[Version]:
         versions = store.versions(self._key)
         if not versions:
             raise AgentError(f"{self._name} has no versions yet. One is recorded each time a change goes live.")
         return versions
 
-    def _choose(self, store: "Store", number: int | None, now: Content) -> Version:
+    def _choose(self, store: "RecordStore", number: int | None, now: Content) -> Version:
         """The version of this number or, with none, the newest that differs from the files."""
         versions = self._versions(store)
         digest = now.digest

@@ -22,7 +22,7 @@ from pi_agent.extensions.records.switches import Switches
 from pi_agent.extensions.records.versions import Content, record_key
 
 if TYPE_CHECKING:
-    from pi_agent.extensions.records.store import Store
+    from pi_agent.extensions.records.store import RecordStore
 
 T = TypeVar("T")
 
@@ -38,7 +38,7 @@ class _Notes(Struct):
     use: dict[tuple[str, str], Use] = {}
     failures: dict[tuple[str, str], list[Failure]] = {}
 
-    def write_to(self, store: "Store") -> None:
+    def write_to(self, store: "RecordStore") -> None:
         for version in self.versions:
             store.add_version(*version)
         for (skill, code), use in self.use.items():
@@ -102,7 +102,7 @@ class Recorder:
         given = json.dumps(blanked(arguments), ensure_ascii=False, default=str)
         return Failure(time.time(), session, name, self._clean(given), self._clean(blanked(error)))
 
-    async def with_store(self, work: Callable[["Store"], T]) -> T:
+    async def with_store(self, work: Callable[["RecordStore"], T]) -> T:
         """Write the notes, then run `work` on the record, in a thread. Raises AgentError or OSError."""
         async with self._writing:
             notes = self._notes
@@ -127,7 +127,7 @@ class Recorder:
         async with self._writing:  # a write may still be under way
             pass
 
-    def _in_store(self, notes: _Notes, work: Callable[["Store"], T]) -> T:
+    def _in_store(self, notes: _Notes, work: Callable[["RecordStore"], T]) -> T:
         from pi_agent.extensions.records.store import open_store
 
         file = self.paths.records / "skills.sqlite"

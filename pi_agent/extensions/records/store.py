@@ -44,7 +44,7 @@ _ADD_USE = "calls = calls + ?, errors = errors + ?, seconds = seconds + ?, last_
 
 
 @contextmanager
-def open_store(file: Path) -> Iterator["Store"]:
+def open_store(file: Path) -> Iterator["RecordStore"]:
     """Open the record for one transaction. Raises AgentError if the file cannot be used."""
     file.parent.mkdir(mode=0o700, exist_ok=True)
     try:
@@ -52,7 +52,7 @@ def open_store(file: Path) -> Iterator["Store"]:
             database.execute("PRAGMA foreign_keys = ON")
             database.execute("BEGIN IMMEDIATE")
             _check_format(database, file)
-            store = Store(database)
+            store = RecordStore(database)
             yield store
             store.trim()
             database.execute("COMMIT")
@@ -74,7 +74,7 @@ def _check_format(database: sqlite3.Connection, file: Path) -> None:
         database.execute(f"PRAGMA user_version = {FORMAT}")
 
 
-class Store:
+class RecordStore:
     """Reads and writes the records. A parameter named `skill` is always a `record_key`."""
 
     def __init__(self, database: sqlite3.Connection) -> None:

@@ -16,7 +16,7 @@ from pi_agent.core.errors import AgentError, suggest
 from pi_agent.core.files import read_text
 from pi_agent.core.messages import Json
 from pi_agent.core.text import one_line
-from pi_agent.extensions.discovery import Scan
+from pi_agent.extensions.discovery import Discovered
 from pi_agent.extensions.inprocess import as_tool
 from pi_agent.extensions.rank import Rank
 from pi_agent.extensions.skills import catalog
@@ -86,7 +86,7 @@ class Role(Struct, frozen=True):
 class Documents:
     """The plugin that tells the model of skills and roles, and offers `/skill:NAME` and each template as a command."""
 
-    def __init__(self, skills: list[SkillDocument], scan: Scan, readable: Callable[[str], Path]) -> None:
+    def __init__(self, skills: list[SkillDocument], scan: Discovered, readable: Callable[[str], Path]) -> None:
         self._skills: dict[str, SkillDocument] = {}
         for skill in skills:
             self._skills.setdefault(skill.name, skill)

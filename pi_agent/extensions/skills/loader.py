@@ -10,7 +10,7 @@ from pi_agent.api.tools import Command, Tool
 from pi_agent.core.events import SkillChanged
 from pi_agent.core.messages import ToolCall
 from pi_agent.extensions.bundle import Bundle
-from pi_agent.extensions.discovery import Found, Root, Scan
+from pi_agent.extensions.discovery import Discovered, Found, Root
 from pi_agent.extensions.rank import Rank
 from pi_agent.extensions.records.entries import Failure, Origin, Use
 from pi_agent.extensions.records.recorder import Recorder
@@ -47,7 +47,7 @@ class Skills:
         self._seen_by = registry
         self._launcher = workers.launcher
         self._emit = workers.emit
-        self._scan: Scan | None = None
+        self._scan: Discovered | None = None
         self._switched_off: frozenset[str] = frozenset()
         self._loaded_late: list[tuple[Skill, SkillProxy | str, Origin]] = []
         self._newly_postponed = 0
@@ -91,7 +91,7 @@ class Skills:
             starting = not self._known and not after
             self._scan = None  # a cancelled refresh must be repeated
             self._seen_by = seen_by or self._registry
-            scan = Scan(self.roots)
+            scan = Discovered(self.roots)
             present = self._enabled(scan.skills, switched_off)
             changes = self._remove_all_but(present)
             stale = [found for found in present.values() if self._is_stale(found)]

@@ -4,7 +4,7 @@ from pi_agent.core.errors import AgentError, explain, suggest
 from pi_agent.core.events import Notice
 from pi_agent.core.messages import Json
 from pi_agent.core.text import one_line
-from pi_agent.extensions.discovery import Found, Root, Scan
+from pi_agent.extensions.discovery import Discovered, Found, Root
 from pi_agent.extensions.records.entries import Use
 from pi_agent.extensions.records.history import SkillHistory
 from pi_agent.extensions.records.versions import is_users, record_key
@@ -62,7 +62,7 @@ class SkillManager:
         """Enable or disable the skill of this name."""
         switches = self._recorder.switches
         state = "enabled" if enabled else "disabled"
-        present = Scan(self._roots).skills
+        present = Discovered(self._roots).skills
         named = _named(name, present)
         if not named:
             raise _no_such_skill(name, present)
@@ -78,7 +78,7 @@ class SkillManager:
 
     async def _history(self, name: str) -> SkillHistory:
         """The history of a skill that is on disk or, failing that, of a deleted one."""
-        present = Scan(self._roots).skills
+        present = Discovered(self._roots).skills
         named = _named(name, present)
         if named:
             found = named[0]

@@ -4,7 +4,7 @@ from functools import cache
 
 from pi_agent.config.paths import BUNDLED
 from pi_agent.extensions.bundle import Bundle
-from pi_agent.extensions.discovery import Found, Root, Scan
+from pi_agent.extensions.discovery import Discovered, Found, Root
 from pi_agent.extensions.rank import Rank
 
 SHIPPED_ROOT = Root(BUNDLED, "bundled", Rank.USER)
@@ -12,7 +12,7 @@ SHIPPED_ROOT = Root(BUNDLED, "bundled", Rank.USER)
 
 @cache
 def shipped() -> dict[str, Found]:
-    return {found.name: found for found in Scan([SHIPPED_ROOT]).skills}
+    return {found.name: found for found in Discovered([SHIPPED_ROOT]).skills}
 
 
 def has_command(name: str) -> bool:

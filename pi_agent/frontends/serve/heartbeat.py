@@ -3,8 +3,8 @@
 import re
 from contextlib import suppress
 
-from pi_agent.builtin.schedules.job import HEARTBEAT, MAX_CHARACTERS, Job, Task
-from pi_agent.builtin.schedules.store import Jobs
+from pi_agent.builtin.schedules.job import HEARTBEAT, MAX_CHARACTERS, ScheduledJob, Task
+from pi_agent.builtin.schedules.store import Schedule
 from pi_agent.builtin.schedules.timing import Timing
 from pi_agent.config.paths import HEARTBEAT_FILE, Paths
 from pi_agent.core.errors import AgentError
@@ -15,7 +15,7 @@ _NOT_A_TASK = re.compile(r"<!--.*?-->|^#+ [^\n]*|^\s*[-*]( \[ \])?\s*$", re.DOTA
 _MEMORY_FILES = ("SOUL.md", "MEMORY.md")
 
 
-def follow_setting(jobs: Jobs, setting: str | None, paths: Paths, now: float) -> None:
+def follow_setting(jobs: Schedule, setting: str | None, paths: Paths, now: float) -> None:
     """Make the job agree with the setting, which is an interval or a cron line. If it does, it keeps its state."""
     if not setting:
         jobs.forget(HEARTBEAT)
@@ -29,7 +29,7 @@ def follow_setting(jobs: Jobs, setting: str | None, paths: Paths, now: float) ->
     known = jobs.find(HEARTBEAT)
     if not known or str(known.timing) != str(timing):
         jobs.forget(HEARTBEAT)
-        jobs.add(Job(timing, Task(f"Work through {HEARTBEAT_FILE}."), HEARTBEAT), now)
+        jobs.add(ScheduledJob(timing, Task(f"Work through {HEARTBEAT_FILE}."), HEARTBEAT), now)
 
 
 def heartbeat_prompt(paths: Paths, *, memory_is_loaded: bool) -> str:

@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from pi_agent.builtin.schedules.store import Jobs
+from pi_agent.builtin.schedules.store import Schedule
 from pi_agent.builtin.schedules.tool import ScheduleTool
 from pi_agent.config.paths import Paths
 from pi_agent.frontends.serve.database import Database
 
 
 @contextmanager
-def open_jobs(paths: Paths) -> Iterator[Jobs]:
+def open_jobs(paths: Paths) -> Iterator[Schedule]:
     with Database(paths) as database:
-        yield Jobs(database)
+        yield Schedule(database)
 
 
 def schedule_tool(paths: Paths) -> ScheduleTool:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from dataclasses import dataclass
 
-from pi_agent.builtin.schedules.job import HEARTBEAT, Job, Outcome, Run
+from pi_agent.builtin.schedules.job import HEARTBEAT, Outcome, RunRecord, ScheduledJob
 from pi_agent.core import events
 from pi_agent.core.errors import AgentError, explain
 from pi_agent.core.messages import Content, Json, Text, text_of
@@ -33,9 +33,9 @@ class Result:
 
 
 class JobRun:
-    """Carries out one run. It fills in the `Run`'s cost and session, even if it is cancelled."""
+    """Carries out one run. It fills in the `RunRecord`'s cost and session, even if it is cancelled."""
 
-    def __init__(self, server: Server, job: Job, run: Run) -> None:
+    def __init__(self, server: Server, job: ScheduledJob, run: RunRecord) -> None:
         self._server = server
         self._job = job
         self._run = run

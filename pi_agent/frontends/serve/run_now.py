@@ -4,7 +4,7 @@ import asyncio
 import time
 from contextlib import suppress
 
-from pi_agent.builtin.schedules.job import HEARTBEAT, Run
+from pi_agent.builtin.schedules.job import HEARTBEAT, RunRecord
 from pi_agent.config.paths import Paths
 from pi_agent.config.settings import load_settings
 from pi_agent.core.errors import AgentError
@@ -17,7 +17,7 @@ from pi_agent.frontends.serve.server import open_server
 _LOOK_SECONDS = 0.1
 
 
-async def run_now(paths: Paths, job_id: str) -> Run:
+async def run_now(paths: Paths, job_id: str) -> RunRecord:
     """Ask for a run of the job, and wait for it to end. If one is under way, the new one follows it."""
     with open_jobs(paths) as jobs:
         if job_id == HEARTBEAT and not is_serving(paths):

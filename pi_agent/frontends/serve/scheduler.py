@@ -6,8 +6,8 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from pi_agent.builtin.schedules.job import Job, Run
-from pi_agent.builtin.schedules.store import Jobs
+from pi_agent.builtin.schedules.job import RunRecord, ScheduledJob
+from pi_agent.builtin.schedules.store import Schedule
 from pi_agent.core.text import one_line
 from pi_agent.frontends.serve import heartbeat
 from pi_agent.frontends.serve.job_access import schedule_tool
@@ -33,7 +33,7 @@ class Scheduler:
     """Runs a project's jobs. Only the process that holds the server's lock may have one."""
 
     def __init__(self, server: Server) -> None:
-        self.jobs = Jobs(server.database)
+        self.jobs = Schedule(server.database)
         self._server = server
         self._running: set[asyncio.Task[None]] = set()
         self._run_has_ended = asyncio.Event()
@@ -76,7 +76,7 @@ class Scheduler:
         task.add_done_callback(lambda _: self._run_has_ended.set())
         return task
 
-    async def _run(self, job: Job, run: Run) -> None:
+    async def _run(self, job: ScheduledJob, run: RunRecord) -> None:
         """Carry out a run, and record it however it ends."""
         log.info("Job %s has started.", job.id)
         result = Result("interrupted", _CUT_OFF)
@@ -88,7 +88,7 @@ class Scheduler:
         finally:
             self._finish(job, run, result)
 
-    def _finish(self, job: Job, run: Run, result: Result) -> None:
+    def _finish(self, job: ScheduledJob, run: RunRecord, result: Result) -> None:
         """Save a run's result and the owner's message together, so that a crash can neither lose nor double that."""
         run.outcome = result.outcome
         run.text = self._server.host.clean(result.text)
@@ -103,7 +103,7 @@ class Scheduler:
         else:
             log.info("Job %s has ended: %s. %s", job.id, run.outcome, one_line(run.text, 500))
 
-    def _judge(self, claimed: Job, run: Run, *, is_hopeless: bool) -> str:
+    def _judge(self, claimed: ScheduledJob, run: RunRecord, *, is_hopeless: bool) -> str:
         """Count the run for or against its job. Returns what the owner should hear, if anything."""
         name = f"Job {claimed.id} ({one_line(str(claimed.task), 60)})"
         if run.outcome == "interrupted":
@@ -119,7 +119,7 @@ class Scheduler:
             self.jobs.save(job)
         return run.text if run.outcome == "finished" else ""
 
-    def _count_failure(self, job: Job | None, name: str, cause: str, *, is_hopeless: bool) -> str:
+    def _count_failure(self, job: ScheduledJob | None, name: str, cause: str, *, is_hopeless: bool) -> str:
         """Pause a job that keeps failing. The owner hears of a failure only if the job will not try again."""
         if job:
             job.failures += 1

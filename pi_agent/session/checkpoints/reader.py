@@ -21,7 +21,7 @@ _DRAFT = DRAFT_PREFIX.encode()
 _ODD_NAME = re.compile(rb"\.(jsonl|git)(/|$)|" + re.escape(_DRAFT))
 
 
-class Reader:
+class ProjectReader:
     """Reads one project. Each method notes what it finds, or cannot read, in the `result` that it is given."""
 
     def __init__(self, git: Git, paths: Paths) -> None:

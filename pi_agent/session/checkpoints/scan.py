@@ -15,7 +15,7 @@ from pi_agent.session.checkpoints.git import Git
 from pi_agent.session.checkpoints.ignores import Ignores, why_rebuildable
 from pi_agent.session.checkpoints.layout import Files, Layout
 from pi_agent.session.checkpoints.listing import CROWDED
-from pi_agent.session.checkpoints.reader import Reader
+from pi_agent.session.checkpoints.reader import ProjectReader
 
 MAX_FILE_BYTES = 10_000_000
 MAX_TOTAL_BYTES = 1_000_000_000
@@ -56,7 +56,7 @@ class _Walk:
     """One scan. It takes all that git does not ignore, and then as much of the rest as fits."""
 
     def __init__(self, git: Git, paths: Paths, earlier: Layout, beside: ThreadPoolExecutor) -> None:
-        self._reader = Reader(git, paths)
+        self._reader = ProjectReader(git, paths)
         self._root = os.path.join(bytes(paths.project), b"")
         self._ignored: dict[bytes, os.stat_result] = {}
         self._result = Scan(MAX_FILE_BYTES)

@@ -4,7 +4,7 @@ import asyncio
 import time
 from contextlib import asynccontextmanager
 
-from pi_agent.builtin.schedules.job import Job, Task
+from pi_agent.builtin.schedules.job import ScheduledJob, Task
 from pi_agent.builtin.schedules.timing import Timing
 from pi_agent.frontends.serve.scheduler import Scheduler
 from pi_agent.frontends.serve.server import open_server
@@ -37,7 +37,7 @@ class Serving:
         self.now = time.time()
 
     def add(self, prompt="", every="1m", at=None, **task):
-        job = Job(Timing.parse(self.now, every=None if at else every, at=at, zone="UTC"), Task(prompt, **task))
+        job = ScheduledJob(Timing.parse(self.now, every=None if at else every, at=at, zone="UTC"), Task(prompt, **task))
         self.jobs.add(job, self.now)
         return job.id
 

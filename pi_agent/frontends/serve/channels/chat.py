@@ -16,9 +16,9 @@ from pi_agent.engine.interface_agent import InterfaceAgent
 from pi_agent.frontends.serve.channels import commands, files
 from pi_agent.frontends.serve.channels.address import Address
 from pi_agent.frontends.serve.channels.channel import Channel
-from pi_agent.frontends.serve.channels.inbox import Stored
+from pi_agent.frontends.serve.channels.inbox import StoredMessage
 from pi_agent.frontends.serve.channels.questions import needs_owner
-from pi_agent.frontends.serve.channels.shared import Shared
+from pi_agent.frontends.serve.channels.shared import ChatServices
 
 MAX_COMMAND_OUTPUT = 12_000  # characters, beyond which it goes as a file
 INSTRUCTIONS = (
@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 class Chat:
     """Joins one chat to its session. It does nothing until it is woken, and its session is opened on demand."""
 
-    def __init__(self, shared: Shared, address: Address) -> None:
+    def __init__(self, shared: ChatServices, address: Address) -> None:
         shared.chat_store.add(address)
         self._shared = shared
         self._server = shared.server
@@ -42,7 +42,7 @@ class Chat:
         self._worker: asyncio.Task[None] | None = None  # takes messages from the inbox
         self._prompt: asyncio.Task[Done] | None = None
         self._agent: InterfaceAgent | None = None  # while it has messages of this chat
-        self._handed_over: list[Stored] = []  # the messages that the agent has, and has not yet answered
+        self._handed_over: list[StoredMessage] = []  # the messages that the agent has, and has not yet answered
         self._early_answer = ""  # one that ends no run, because the user has written again meanwhile
         self._speaker: Address | None = None  # who wrote the latest message
 
@@ -51,7 +51,7 @@ class Chat:
         if not self._worker or self._worker.done():
             self._worker = self._server.spawn(self._work())
 
-    def stop(self, request: Stored) -> None:
+    def stop(self, request: StoredMessage) -> None:
         """Drop the messages that came before this /stop, so that it is handled next."""
         earlier = [*self._inbox.started(self._address), *self._inbox.waiting(self._address)]
         self._inbox.finish(stored for stored in earlier if stored.number != request.number)
@@ -100,7 +100,7 @@ class Chat:
             self._session, ask=self._ask, on_event=self._hear, append_system_prompt=INSTRUCTIONS, tools=tools
         )
 
-    async def _take(self, agent: InterfaceAgent, stored: Stored) -> None:
+    async def _take(self, agent: InterfaceAgent, stored: StoredMessage) -> None:
         """Run a message as a command, or hand it to the agent with its files."""
         message = stored.message
         self._speaker = Address(self._address.channel, message.sender)
@@ -137,7 +137,7 @@ class Chat:
             return result.text
         return result or "Done."
 
-    def _finish_command(self, agent: InterfaceAgent, stored: Stored, name: str, output: str) -> None:
+    def _finish_command(self, agent: InterfaceAgent, stored: StoredMessage, name: str, output: str) -> None:
         if len(output) > MAX_COMMAND_OUTPUT and self._channel.has("channel_send_file"):
             self._shared.send_file(self._address, f"{name}.txt", agent.clean(output).encode())
             output = ""
@@ -154,7 +154,7 @@ class Chat:
             return f"Once I have finished, open it with: pi-agent --session {session}"
         return f"Open it with: pi-agent --session {session}"
 
-    def _hand_over(self, agent: InterfaceAgent, stored: Stored, text: str, attachments: list[Content]) -> None:
+    def _hand_over(self, agent: InterfaceAgent, stored: StoredMessage, text: str, attachments: list[Content]) -> None:
         """Start a run with the message, or steer the run that is under way."""
         unseen = self._shared.chat_store.take_unseen(self._address)
         if unseen:
@@ -223,7 +223,7 @@ class Chat:
             self._say("That needs the owner's approval, which I am asking for.")
         return await shared.ask_owners(question)
 
-    def _finish(self, messages: Sequence[Stored], answer: str) -> None:
+    def _finish(self, messages: Sequence[StoredMessage], answer: str) -> None:
         """Mark the messages as done and store their answer: both or neither."""
         with self._server.database.transaction():
             self._inbox.finish(messages)
@@ -252,5 +252,5 @@ def _paragraphs_of(done: Done, *, is_awaited: bool) -> list[str]:
     return [done.text]
 
 
-def _quoted(messages: Sequence[Stored]) -> str:
+def _quoted(messages: Sequence[StoredMessage]) -> str:
     return "\n".join(f"> {one_line(stored.message.text) or 'a file'}" for stored in messages)

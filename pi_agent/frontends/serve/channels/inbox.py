@@ -34,14 +34,14 @@ CREATE TABLE IF NOT EXISTS cursors (channel TEXT PRIMARY KEY, cursor TEXT NOT NU
 """
 
 
-class Stored(NamedTuple):
+class StoredMessage(NamedTuple):
     """A message in the inbox. Numbers rise in the order of arrival."""
 
     number: int
     message: ChatMessage
 
 
-class Inbox:
+class ChatInbox:
     """The messages of all chats, and each channel's cursor, which says how far it has been read."""
 
     def __init__(self, database: Database) -> None:
@@ -58,7 +58,7 @@ class Inbox:
         self._database.run("INSERT OR REPLACE INTO cursors VALUES (?, ?)", channel, cursor)
         self._database.run("DELETE FROM inbox WHERE time < ? AND state = 'done'", time.time() - REMEMBERED_SECONDS)
 
-    def add(self, chat: Address, message: ChatMessage) -> Stored | None:
+    def add(self, chat: Address, message: ChatMessage) -> StoredMessage | None:
         """Store a message as waiting. Returns None if it has come before."""
         row = self._database.first(
             "INSERT OR IGNORE INTO inbox VALUES (NULL, ?, ?, ?, ?, 'waiting', ?) RETURNING number",
@@ -67,22 +67,22 @@ class Inbox:
             time.time(),
             msgspec.json.encode(message),
         )
-        return Stored(row["number"], message) if row else None
+        return StoredMessage(row["number"], message) if row else None
 
     def unfinished_chats(self) -> list[Address]:
         rows = self._database.run("SELECT DISTINCT channel, chat FROM inbox WHERE state != 'done'")
         return [Address(*row) for row in rows]
 
-    def next_waiting(self, chat: Address) -> Stored | None:
+    def next_waiting(self, chat: Address) -> StoredMessage | None:
         return next(iter(self._select(chat, "waiting", limit=1)), None)
 
-    def waiting(self, chat: Address) -> list[Stored]:
+    def waiting(self, chat: Address) -> list[StoredMessage]:
         return self._select(chat, "waiting")
 
-    def started(self, chat: Address) -> list[Stored]:
+    def started(self, chat: Address) -> list[StoredMessage]:
         return self._select(chat, "started")
 
-    async def start(self, stored: Stored) -> None:
+    async def start(self, stored: StoredMessage) -> None:
         """Mark a message as started, on disk. Chats that do so at one instant share one wait for the disk."""
         self._about_to_start.add(stored.number)
         try:
@@ -92,7 +92,7 @@ class Inbox:
         finally:
             self._about_to_start.discard(stored.number)
 
-    def finish(self, messages: Iterable[Stored]) -> None:
+    def finish(self, messages: Iterable[StoredMessage]) -> None:
         for stored in messages:
             self._database.run("UPDATE inbox SET state = 'done', message = NULL WHERE number = ?", stored.number)
 
@@ -103,7 +103,7 @@ class Inbox:
                 self._database.run("UPDATE inbox SET state = 'started' WHERE number = ? AND state = 'waiting'", number)
         self._about_to_start.clear()
 
-    def _select(self, chat: Address, state: str, limit: int = -1) -> list[Stored]:
+    def _select(self, chat: Address, state: str, limit: int = -1) -> list[StoredMessage]:
         rows = self._database.run(
             """SELECT number, message FROM inbox INDEXED BY open_messages
             WHERE channel = ? AND chat = ? AND state != 'done' AND state = ? ORDER BY number LIMIT ?""",
@@ -111,4 +111,4 @@ class Inbox:
             state,
             limit,
         )
-        return [Stored(row["number"], msgspec.json.decode(row["message"], type=ChatMessage)) for row in rows]
+        return [StoredMessage(row["number"], msgspec.json.decode(row["message"], type=ChatMessage)) for row in rows]

@@ -9,7 +9,7 @@ from pi_agent.core.errors import AgentError
 from pi_agent.core.events import Event, SkillChanged
 from pi_agent.extensions.workers.proxy import SkillProxy
 from pi_agent.frontends.serve.channels.channel import Channel, Retries, channel_skills
-from pi_agent.frontends.serve.channels.shared import Shared
+from pi_agent.frontends.serve.channels.shared import ChatServices
 
 _LOOK_SECONDS = 1.0  # between looks at skills that are still loading
 _EMPTY_POLL_SECONDS = 0.1  # keeps a channel that never waits from taking a whole core
@@ -26,7 +26,7 @@ class Receivers:
     """
 
     def __init__(
-        self, shared: Shared, on_message: Callable[[str, ChatMessage], None], on_change: Callable[[], None]
+        self, shared: ChatServices, on_message: Callable[[str, ChatMessage], None], on_change: Callable[[], None]
     ) -> None:
         self._shared = shared
         self._server = shared.server

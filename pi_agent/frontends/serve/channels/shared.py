@@ -5,14 +5,14 @@ from pi_agent.frontends.serve.channels.address import Address
 from pi_agent.frontends.serve.channels.channel import Channel
 from pi_agent.frontends.serve.channels.chat_store import ChatStore
 from pi_agent.frontends.serve.channels.courier import Courier
-from pi_agent.frontends.serve.channels.inbox import Inbox
+from pi_agent.frontends.serve.channels.inbox import ChatInbox
 from pi_agent.frontends.serve.channels.outbox import Outbox
 from pi_agent.frontends.serve.channels.pairing import Pairing
 from pi_agent.frontends.serve.channels.questions import Questions
 from pi_agent.frontends.serve.server import Server
 
 
-class Shared:
+class ChatServices:
     """The parts that every chat uses. None of them knows a `Chat`.
 
     Attributes:
@@ -26,7 +26,7 @@ class Shared:
         self.channels: dict[str, Channel] = {}
         self.pairing = Pairing(server.database)
         self.chat_store = ChatStore(server.database)
-        self.inbox = Inbox(server.database)
+        self.inbox = ChatInbox(server.database)
         self.outbox = Outbox(server.database)
         self.courier = Courier(self.outbox, self.channels, server.spawn)
         self.questions = Questions(self.say)

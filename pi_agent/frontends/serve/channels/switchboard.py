@@ -12,7 +12,7 @@ from pi_agent.frontends.serve.channels import commands
 from pi_agent.frontends.serve.channels.address import Address
 from pi_agent.frontends.serve.channels.chat import Chat
 from pi_agent.frontends.serve.channels.receiving import Receivers
-from pi_agent.frontends.serve.channels.shared import Shared
+from pi_agent.frontends.serve.channels.shared import ChatServices
 from pi_agent.frontends.serve.server import Server
 
 _LOOK_SECONDS = 1.0  # between looks at the outbox while a pairing code waits
@@ -36,7 +36,7 @@ class Switchboard:
     """Holds the chats, and passes each of them its messages, whether from a channel or from a job."""
 
     def __init__(self, server: Server) -> None:
-        self._shared = Shared(server)
+        self._shared = ChatServices(server)
         self._receivers = Receivers(self._shared, on_message=self._accept, on_change=self._take_up_stored_work)
         self._chats: dict[Address, Chat] = {}
         self._pairing_watch: asyncio.Task[None] | None = None

@@ -12,8 +12,8 @@ from collections import Counter
 
 import pytest
 
-from pi_agent.builtin.schedules.job import Job, Task
-from pi_agent.builtin.schedules.store import Jobs
+from pi_agent.builtin.schedules.job import ScheduledJob, Task
+from pi_agent.builtin.schedules.store import Schedule
 from pi_agent.builtin.schedules.timing import Timing
 from pi_agent.frontends.serve.database import Database
 from tests.frontends.serve.channels.conftest import until
@@ -97,7 +97,9 @@ def test_nothing_is_lost_and_no_run_starts_twice(serving, telegram, server, path
     def add_load(share):
         with Database(paths) as database:
             for name in JOBS[share::KILLS]:
-                Jobs(database).add(Job(Timing.parse(time.time() - 1, at="in 1s", zone="UTC"), Task(name)), time.time())
+                Schedule(database).add(
+                    ScheduledJob(Timing.parse(time.time() - 1, at="in 1s", zone="UTC"), Task(name)), time.time()
+                )
         for index, name in enumerate(MESSAGES[share::KILLS]):
             telegram.write(CHATS[index % len(CHATS)], name)
             if index == 10:  # so that some arrive while it is down, some at its start, and some while it works
