@@ -20,14 +20,19 @@ CHATS = range(1, 51)
 REST_SECONDS = 55  # which takes in the end of one long poll
 
 
+def add_skill(trial, name):
+    """Put a bundled skill into the home, unless an earlier run has."""
+    if not (trial.home / ".pi-agent/skills" / name).exists():
+        trial.command("skills", "add", name, "--user")
+        trial.command("skills", "list")  # a skill's first load checks it
+
+
 @contextmanager
 def serving(trial):
     """Yields the stand-in, and the milliseconds until the first poll. Everyone in CHATS is paired."""
     paths = Paths.find(trial.project, trial.home / ".pi-agent")
-    (paths.home / "config.toml").write_text("[serve]\nmax_daily_cost = 1000\n")
-    if not (paths.home / "skills/telegram").exists():
-        trial.command("skills", "add", "telegram", "--user")
-        trial.command("skills", "list")  # a skill's first load checks it
+    (paths.home / "config.toml").write_text("max_turns = 1000000\n[serve]\nmax_daily_cost = 1000\n")
+    add_skill(trial, "telegram")
     with Database(paths) as database:
         pairing = Pairing(database)
         for chat in map(str, CHATS):

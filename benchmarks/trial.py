@@ -66,13 +66,17 @@ class Run:
         return [(later - earlier) * 1000 for earlier, later in pairwise(self.arrivals)]
 
     def results(self):
-        """Every tool result in the last request, as JSON text. None may be an error."""
-        contents = [message["content"] for message in json.loads(self.last_request)["messages"]]
-        blocks = [block for content in contents if isinstance(content, list) for block in content]
-        results = [block for block in blocks if block["type"] == "tool_result"]
-        for result in results:
-            check(not result.get("is_error"), f"a tool failed: {str(result['content'])[:200]}")
-        return [json.dumps(result.get("content")) for result in results]
+        return results_in(self.last_request)
+
+
+def results_in(request):
+    """Every tool result in a request, as JSON text. None may be an error."""
+    contents = [message["content"] for message in json.loads(request)["messages"]]
+    blocks = [block for content in contents if isinstance(content, list) for block in content]
+    results = [block for block in blocks if block["type"] == "tool_result"]
+    for result in results:
+        check(not result.get("is_error"), f"a tool failed: {str(result['content'])[:200]}")
+    return [json.dumps(result.get("content")) for result in results]
 
 
 class Trial:

@@ -5,29 +5,11 @@ import io
 import json
 
 import PIL.Image
-import pypdf
 import pytest
-from pypdf.generic import DictionaryObject, NameObject, StreamObject
 
 from pi_agent.core.messages import Image
+from tests.support.pdfs import pdf
 from tests.support.toolbox import toolbox_fixture  # noqa: F401
-
-
-def pdf(*texts, password=None):
-    writer = pypdf.PdfWriter()
-    font = {"/Type": "/Font", "/Subtype": "/Type1", "/BaseFont": "/Helvetica"}
-    font = DictionaryObject({NameObject(key): NameObject(value) for key, value in font.items()})
-    for text in texts:
-        page = writer.add_blank_page(200, 200)
-        page[NameObject("/Resources")][NameObject("/Font")] = DictionaryObject({NameObject("/F"): font})
-        drawing = StreamObject()
-        drawing.set_data(f"BT /F 12 Tf 10 100 Td ({text}) Tj ET".encode())
-        page.replace_contents(drawing)
-    if password is not None:
-        writer.encrypt(password, "owner", algorithm="AES-256")
-    data = io.BytesIO()
-    writer.write(data)
-    return data.getvalue()
 
 
 def plot():

@@ -102,9 +102,9 @@ class TelegramServer(ThreadingHTTPServer):
             self.changed.notify_all()
         return update
 
-    def read(self, chat):
+    def read(self, chat, seconds=30):
         """The next thing that the bot sends to a chat."""
-        self.wait_for(lambda: len(self.sent[chat]) > self._read[chat])
+        self.wait_for(lambda: len(self.sent[chat]) > self._read[chat], seconds)
         self._read[chat] += 1
         return self.sent[chat][self._read[chat] - 1]
 
