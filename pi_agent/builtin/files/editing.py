@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable
 
+from pi_agent.builtin.files.excerpts import around_the_change
 from pi_agent.core.errors import AgentError
 from pi_agent.core.text import clip_middle, unified_diff, well_formed
 
@@ -108,11 +109,13 @@ def _loose(line: str) -> str:
 
 def short_diff(before: str, after: str, name: str) -> str:
     """The hunks of a unified diff. Only the lines from the first change to the last are compared."""
-    old = _lines_of(before)
-    new = _lines_of(after)
-    skipped = max(0, count_alike(old, new) - _CONTEXT)
-    old = old[skipped:]
-    new = new[skipped:]
+    excerpt = around_the_change(before, after, _CONTEXT)
+    old = _lines_of(excerpt.before)
+    new = _lines_of(excerpt.after)
+    alike = max(0, count_alike(old, new) - _CONTEXT)
+    skipped = excerpt.lines_above + alike
+    old = old[alike:]
+    new = new[alike:]
     unchanged = max(0, count_alike(old[::-1], new[::-1]) - _CONTEXT)
     old = old[: len(old) - unchanged]
     new = new[: len(new) - unchanged]

@@ -1,6 +1,7 @@
 """Keeps track of the lines that a series of edits has changed, numbered as in the finished text."""
 
 from pi_agent.builtin.files.editing import count_alike
+from pi_agent.builtin.files.excerpts import around_the_change
 
 _MOST_NAMED = 20
 
@@ -13,13 +14,14 @@ class ChangedLines:
 
     def add(self, before: str, after: str) -> None:
         """Note one edit. A removal counts as a change of the line after it, or else of the last line."""
-        removed = before.split("\n")
-        added = after.split("\n")
-        last = len(added) if added[-1] else max(1, len(added) - 1)
+        excerpt = around_the_change(before, after, context=1)
+        removed = excerpt.before.split("\n")
+        added = excerpt.after.split("\n")
+        last = after.count("\n", 0, -1) + 1
         same_at_start = count_alike(removed, added)
         del removed[:same_at_start], added[:same_at_start]
         same_at_end = count_alike(removed[::-1], added[::-1])
-        first = same_at_start + 1
+        first = excerpt.lines_above + same_at_start + 1
         after_removed = first + len(removed) - same_at_end
         growth = len(added) - len(removed)
         above = {number for number in self._numbers if number < first}
