@@ -232,7 +232,11 @@ class EditorSession:
         """Send the queued updates in order, once the task `after` has ended."""
         await asyncio.wait([after])
         while True:
-            update = await self._outbox.get()
+            waiting = [await self._outbox.get()]
+            while not self._outbox.empty():
+                waiting.append(self._outbox.get_nowait())
             with suppress(ConnectionError):  # the editor has left, and the session is about to close
-                await self._editor.session_update(self.id, update)
-            self._outbox.task_done()
+                for update in updates.joined(waiting):
+                    await self._editor.session_update(self.id, update)
+            for _ in waiting:
+                self._outbox.task_done()

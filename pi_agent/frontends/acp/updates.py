@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -213,6 +214,15 @@ class Translator:
             return reply_chunk(f"\n\n{fenced(printable(text))}\n\n")
         title, _, more = well_formed(printable(text)).partition("\n")
         return schema.SessionUpdateNotice(severity=level, title=title, description=more or None)
+
+
+def joined(updates: list[Any]) -> Iterator[Any]:
+    """The updates, with neighbouring pieces of the reply or of thinking as one. Each costs the editor a message."""
+    for kind, neighbours in groupby(updates, type):
+        if kind in (schema.AgentMessageChunk, schema.AgentThoughtChunk):
+            yield kind(content=as_block(Text("".join(piece.content.text for piece in neighbours))))
+        else:
+            yield from neighbours
 
 
 def permission_options(question: events.Question) -> list[schema.PermissionOption]:
