@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from pi_agent.cli.chat import chat
+from pi_agent.cli.startup import lean_acp
 
 _SHARED = ("model", "effort", "max_turns", "max_cost", "permissions", "trust", "only_tools", "append_system_prompt")
 
@@ -21,6 +22,7 @@ def acp(login: bool, **options: Any) -> None:
         return
     if not (_is_pipe(0) and _is_pipe(1)):
         raise click.UsageError("stdin and stdout must be pipes. Name this command as an agent in your editor.")
+    lean_acp.install()
     from pi_agent.cli.running import run
     from pi_agent.frontends.acp.server import serve
 
