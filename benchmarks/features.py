@@ -96,8 +96,13 @@ def command(bench, label, arguments, expected=""):
     return output
 
 
-def mcp_calls(bench):
-    bench.run("The first call of an MCP server, with its start", [call("mcp__test__echo", text="it works")])
+def first_mcp_call(bench):
+    bench.driver.new_session()
+    bench.run("Start with an MCP server, and call it", [call("mcp__test__echo", text="it works")])
+    check("it works" in bench.results()[0], "the server did not answer")
+
+
+def more_mcp_calls(bench):
     count = 50 * bench.scale
     bench.run("50 more calls", [call("mcp__test__echo", text="it works") for _ in range(count)])
     check(sum("it works" in result for result in bench.results()) == count + 1, "the server did not answer")
@@ -141,8 +146,10 @@ def features(trial):
 
     servers = paths_of(trial).home / "mcp.json"
     configure(servers, test=STDIO)
+    first_mcp_call(commands)
     with PythonApi(trial).open() as program:
-        mcp_calls(Bench(program, figures))
+        first_mcp_call(Bench(program, Table()))
+        more_mcp_calls(Bench(program, figures))
         documents(Bench(program, figures))
     servers.unlink()
     return figures

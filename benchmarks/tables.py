@@ -1,4 +1,4 @@
-"""Benchmarks whose result is a table of their own, with a row for each piece of work and a column for each interface."""
+"""Benchmarks that print a table of their own, with a row for each piece of work and a column for each interface."""
 
 import os
 import time
