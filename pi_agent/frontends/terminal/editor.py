@@ -85,6 +85,8 @@ class Editor:
 
     def put_back(self, *texts: str) -> None:
         """Return text to the editor, ahead of what it holds."""
+        if not texts:
+            return
         self.buffer.document = Document("\n\n".join(filter(None, [*texts, self.buffer.text])))
         self._close_menu()
 

@@ -9,33 +9,31 @@ import tty
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
-from typing import TYPE_CHECKING
 
 from prompt_toolkit.application.application import attach_winch_signal_handler
 
 from pi_agent.core.errors import AgentError
+from pi_agent.engine.interface_agent import InterfaceAgent
 from pi_agent.frontends.terminal.screen import Screen
+from pi_agent.frontends.terminal.view import View
 from pi_agent.sandbox.pseudo_terminal import INTERRUPTED, PseudoTerminal
-
-if TYPE_CHECKING:
-    from pi_agent.frontends.terminal.chat import Chat
 
 _LEAVE_FULL_SCREEN = b"\x1b[?1049l"
 
 
-async def run_shell_command(chat: "Chat", line: str) -> None:
+async def run_shell_command(agent: InterfaceAgent, view: View, line: str) -> None:
     """Run `!COMMAND`, or `!!COMMAND`, which the model is not told of. A run goes on meanwhile."""
     command = line.removeprefix("!").removeprefix("!").strip()
     if not command:
         raise AgentError("Put a command after the !, such as !git status.")
-    chat.transcript.echo(line)
-    code = await chat.agent.shell(command, partial(_attached, chat.screen), share=not line.startswith("!!"))
+    view.transcript.echo(line)
+    code = await agent.shell(command, partial(_attached, view.screen), share=not line.startswith("!!"))
     if code in INTERRUPTED:
-        chat.transcript.note("Interrupted.", "■", "yellow")
+        view.transcript.note("Interrupted.", "■", "yellow")
     elif code < 0:
-        chat.transcript.error(f"Ended by a signal: {signal.strsignal(-code)}.")
+        view.transcript.error(f"Ended by a signal: {signal.strsignal(-code)}.")
     elif code:
-        chat.transcript.error(f"Exit code {code}.")
+        view.transcript.error(f"Exit code {code}.")
 
 
 @asynccontextmanager

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from pi_agent import AgentError
-from pi_agent.frontends.terminal.try_command import TryLine, parse
+from pi_agent.frontends.terminal.commands.attempts import TryLine, parse
 from tests.engine.attempts.helpers import MODELS, git, make_repository, play
 from tests.support import call
 from tests.support.processes import is_running

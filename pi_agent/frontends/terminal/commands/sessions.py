@@ -2,17 +2,20 @@
 
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from pi_agent.api.decorators import command
 from pi_agent.core.errors import AgentError, explain
 from pi_agent.core.events import ChangedFile
 from pi_agent.core.messages import Assistant, text_of
 from pi_agent.core.text import one_line, words_of
+from pi_agent.engine.interface_agent import InterfaceAgent
+from pi_agent.frontends.terminal.commands.group import CommandGroup
+from pi_agent.frontends.terminal.commands.tree_picker import GO, TAKE, TreePicker
 from pi_agent.frontends.terminal.diff_viewer import view_diff
 from pi_agent.frontends.terminal.menu import Choice
-from pi_agent.frontends.terminal.tree_picker import GO, TAKE, TreePicker
+from pi_agent.frontends.terminal.view import View
 from pi_agent.frontends.terminal.wording import with_slash_commands
 from pi_agent.session.branching import Branched, left_behind
 from pi_agent.session.catalog import Summary, list_sessions
@@ -22,25 +25,22 @@ from pi_agent.session.session import Session
 from pi_agent.session.taking import is_take
 from pi_agent.session.tree import typed_text
 
-if TYPE_CHECKING:
-    from pi_agent.frontends.terminal.chat import Chat
-
 _PREVIEWED_MESSAGES = 6
 _UNITS_OF_AGE = {"y": 31_536_000, "d": 86_400, "h": 3_600, "m": 60}
 
 
-class SessionCommands:
-    """A plugin. Its methods' docstrings are what `/help` shows."""
+class SessionCommands(CommandGroup):
+    """They start and resume sessions, and move about in this one."""
 
-    def __init__(self, chat: "Chat") -> None:
-        self._chat = chat
+    def __init__(self, view: View, get_agent: Callable[[], InterfaceAgent]) -> None:
+        super().__init__(view, get_agent)
         self._undone: list[str | None] = []  # for each /undo, the entry that /redo goes back to
         self._undone_to: tuple[str, str | None] = ("", None)  # the session and the entry that the last /undo led to
 
     @command
     async def new(self) -> str:
         """Start a new session."""
-        await self._chat.agent.new_session()
+        await self._agent.new_session()
         return "This is a new session."
 
     @command
@@ -56,7 +56,7 @@ class SessionCommands:
     @command
     async def fork(self) -> str:
         """Continue in a copy of this session."""
-        agent = self._chat.agent
+        agent = self._agent
         if not agent.session.stored:
             raise AgentError("Nothing of this session is stored, so there is nothing to copy.")
         await agent.fork()
@@ -66,11 +66,13 @@ class SessionCommands:
     @command
     async def session(self) -> str | None:
         """Show this session's id and file."""
-        session = self._chat.agent.session
+        session = self._agent.session
+        if not session.path:
+            return "This session is not stored."
         if not session.stored:
-            return "This session is stored from its first prompt." if session.path else "This session is not stored."
+            return "This session is stored from its first prompt."
         facts = {"Id": session.id, "Name": session.name, "File": str(session.path)}
-        self._chat.transcript.table((name, value) for name, value in facts.items() if value)
+        self._view.transcript.table((name, value) for name, value in facts.items() if value)
         return None
 
     @command
@@ -78,9 +80,9 @@ class SessionCommands:
         """See every branch, and move to any point."""
         action = GO
         if not entry:
-            action, entry = await TreePicker(self._chat).choose("Go to (● is here). Type to filter.")
+            action, entry = await TreePicker(self._agent, self._view).choose("Go to (● is here). Type to filter.")
         if action == TAKE:
-            return (await self._chat.agent.take(entry)).report
+            return (await self._agent.take(entry)).report
         if action == GO:
             await self._go_to(entry)
         return None
@@ -88,24 +90,23 @@ class SessionCommands:
     @command
     async def diff(self, what: str) -> str | None:
         """Show what the last run changed. Or give `session`, or FROM [TO]; and --stat for only the counts."""
-        chat = self._chat
-        title, diff, is_stat = await chat.agent.requested_diff(what)
+        title, diff, is_stat = await self._agent.requested_diff(what)
         if not diff.files:
             advice = "" if what else " /diff session goes further back."
             return f"{title}: no file changed.{advice}"
         if is_stat:
             return diff.stat()
-        await view_diff(chat.screen, diff, title)
+        await view_diff(self._view.screen, diff, title)
         return f"{title}: {ChangedFile.total(diff.changes)}"
 
     @command
     async def take(self, what: str) -> str | None:
         """Bring files from another point of the session: [ENTRY [PATH...]]"""
-        agent = self._chat.agent
+        agent = self._agent
         agent.require_idle()
         words = words_of(what)
         if not words:
-            _, entry = await TreePicker(self._chat).choose("Take files from (● is here). Type to filter.")
+            _, entry = await TreePicker(self._agent, self._view).choose("Take files from (● is here). Type to filter.")
             if not entry:
                 return None
             words = [entry]
@@ -115,13 +116,16 @@ class SessionCommands:
     @command
     async def undo(self) -> None:
         """Go back to before the last prompt or /take, with the files if you wish."""
-        session = self._chat.agent.session
+        session = self._agent.session
         steps = [entry for entry in session.path_to(session.head) if is_prompt(entry) or is_take(entry)]
         if not steps:
             raise AgentError("There is no prompt to undo.")
         last = steps[-1]
-        earlier = self._undone if self._undone_to == self._position else []
-        moved = await self._go_back(last.parent if is_take(last) and last.parent else last.id)
+        target = last.id  # moving to a prompt leads to just before it
+        if is_take(last) and last.parent:
+            target = last.parent
+        earlier = self._redoable()
+        moved = await self._go_back(target)
         if moved.moved:
             self._undone = [*earlier, moved.way_back]
             self._undone_to = self._position
@@ -129,10 +133,11 @@ class SessionCommands:
     @command
     async def redo(self) -> None:
         """Take back an /undo."""
-        entry = self._undone[-1] if self._undone else None
-        if not entry or self._undone_to != self._position:
+        entries = self._redoable()
+        if not entries or not entries[-1]:
             raise AgentError("No /undo led here. /tree reaches every branch.")
-        if (await self._go_back(entry)).moved:
+        moved = await self._go_back(entries[-1])
+        if moved.moved:
             self._undone.pop()
             self._undone_to = self._position
 
@@ -141,18 +146,18 @@ class SessionCommands:
         """Save the session as .html or .md."""
         from pi_agent.session.export import export
 
-        agent = self._chat.agent
+        agent = self._agent
         paths = agent.paths
         output = paths.cwd / os.path.expanduser(file or f"session-{agent.session.id}.html")
         choices = [Choice("", "Keep it"), Choice("yes", "Replace it")]
-        if output.exists() and not await self._chat.dialogs.pick(f"{paths.short(output)} exists.", choices):
+        if output.exists() and not await self._view.dialogs.pick(f"{paths.short(output)} exists.", choices):
             return "Nothing was exported."
         export(agent.session, output, agent.checkpoints, agent.secrets)
         return f"Exported to {paths.short(output)}"
 
     async def choose_session(self, reference: str = "", *, fork: bool = False) -> bool:
         """Resume a session, or one that the user picks, or with `fork` a copy. Returns whether one was resumed."""
-        agent = self._chat.agent
+        agent = self._agent
         agent.require_idle()
         reference = reference or await self._pick_session()
         if not reference:
@@ -163,49 +168,57 @@ class SessionCommands:
 
     async def _pick_session(self) -> str:
         """The file of another session of this project, or nothing."""
-        chat = self._chat
-        found = list_sessions(chat.agent.paths, warn=chat.transcript.warn)
-        choices = [_choice_for(item) for item in found if item.id != chat.agent.session.id]
+        found = list_sessions(self._agent.paths, warn=self._view.transcript.warn)
+        choices = [_choice_for(item) for item in found if item.id != self._agent.session.id]
         if not choices:
-            chat.transcript.note("This project has no other session.")
+            self._view.transcript.note("This project has no other session.")
             return ""
-        return await chat.dialogs.pick("Resume a session", choices, None, _preview, _searchable) or ""
+        return await self._view.dialogs.pick("Resume a session", choices, None, _preview, _searchable) or ""
 
     async def _go_to(self, entry: str) -> None:
         """Move to an entry, and offer to summarise the replies that this leaves behind."""
-        agent = self._chat.agent
+        agent = self._agent
         agent.require_idle()
         summarise: str | None = "no"
         if any(isinstance(item, Assistant) for item in left_behind(agent.session, agent.session.find(entry))):
             choices = [Choice("no", "No summary"), Choice("yes", "Summarise it", "The model is told what was tried.")]
-            summarise = await self._chat.dialogs.pick("Summarise the branch that you leave?", choices)
+            summarise = await self._view.dialogs.pick("Summarise the branch that you leave?", choices)
         if summarise:
             await agent.branch(entry, restore_files=True, summarise=summarise == "yes", on_moved=self._show_move)
 
     async def _go_back(self, entry: str) -> Branched:
-        return await self._chat.agent.branch(entry, restore_files=True, on_moved=self._show_move)
+        return await self._agent.branch(entry, restore_files=True, on_moved=self._show_move)
+
+    def _redoable(self) -> list[str | None]:
+        """The entries that /redo can go back to. There are none once the conversation has moved on."""
+        if self._undone_to != self._position:
+            return []
+        return self._undone
 
     @property
     def _position(self) -> tuple[str, str | None]:
-        session = self._chat.agent.session
+        session = self._agent.session
         return session.id, session.head
 
     def _show_move(self, moved: Branched) -> None:
         self._redraw("The conversation continues from here")
         if moved.report:
-            self._chat.transcript.note(with_slash_commands(moved.report))
-        self._chat.editor.put_back(moved.text)
+            self._view.transcript.note(with_slash_commands(moved.report))
+        self._view.editor.put_back(moved.text)
 
     def _redraw(self, title: str) -> None:
         """Show the end of the conversation that the user has come to."""
-        session = self._chat.agent.session
-        self._chat.transcript.heading(title)
-        self._chat.transcript.replay(session)
+        session = self._agent.session
+        self._view.transcript.heading(title)
+        self._view.transcript.replay(session)
 
 
 def _choice_for(session: Summary) -> Choice:
     label = f"{_age(time.time() - session.modified):>4}  {one_line(session.name or session.prompt, 50)}"
-    return Choice(session.path, label, f"{session.id} {session.prompt}" if session.name else session.id)
+    note = session.id
+    if session.name:
+        note += f" {session.prompt}"
+    return Choice(session.path, label, note)
 
 
 def _preview(path: str) -> str:

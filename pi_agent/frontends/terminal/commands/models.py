@@ -1,7 +1,6 @@
 """The commands that choose the model and its effort, for this session or as the default."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from pi_agent.api.decorators import command
 from pi_agent.config.settings import EFFORTS
@@ -9,12 +8,11 @@ from pi_agent.core.errors import AgentError
 from pi_agent.core.provider import Model
 from pi_agent.core.text import table
 from pi_agent.engine.interface_agent import InterfaceAgent
+from pi_agent.frontends.terminal.commands.group import CommandGroup
+from pi_agent.frontends.terminal.commands.saving import save_setting
 from pi_agent.frontends.terminal.dialogs import Picker
 from pi_agent.frontends.terminal.menu import Choice
 from pi_agent.frontends.terminal.screen import Screen
-
-if TYPE_CHECKING:
-    from pi_agent.frontends.terminal.chat import Chat
 
 _AUTO = "auto"  # the effort is left to the model
 _ABOUT_EFFORTS = {
@@ -27,33 +25,30 @@ _ABOUT_EFFORTS = {
 }
 
 
-class ModelCommands:
+class ModelCommands(CommandGroup):
     """`/model` and `/effort`. Each opens a picker when it is given no argument."""
-
-    def __init__(self, chat: "Chat") -> None:
-        self._chat = chat
 
     @command
     async def model(self, name: str) -> str | None:
         """Choose the model."""
-        agent = self._chat.agent
+        agent = self._agent
         if name:
             agent.set_model(name)
             return agent.describe_model()
         title = "Model (prices are for a million tokens; for another, /model PROVIDER/ID)"
-        picker = _SavingPicker(self._chat.screen, title, model_choices(agent), agent.model.name)
-        chosen = await self._chat.dialogs.show(picker)
+        picker = _SavingPicker(self._view.screen, title, model_choices(agent), agent.model.name)
+        chosen = await self._view.dialogs.show(picker)
         if not chosen:
             return None
         agent.set_model(chosen)
         if picker.saves:
-            return f"{agent.describe_model()} {await self._chat.preferences.save('model', chosen)}"
+            return f"{agent.describe_model()} {await save_setting(agent.paths, 'model', chosen)}"
         return agent.describe_model()
 
     @command
     async def effort(self, level: str) -> str | None:
         """Choose how hard the model thinks."""
-        agent = self._chat.agent
+        agent = self._agent
         if not agent.model.efforts:
             raise AgentError(f"{agent.model.name} has no levels of effort.")
         levels = [_AUTO, *(item for item in EFFORTS if item in agent.model.efforts)]
@@ -65,17 +60,17 @@ class ModelCommands:
         if level:
             return self._set_effort(level)
         choices = [Choice(item, item, _ABOUT_EFFORTS[item]) for item in levels]
-        picker = _SavingPicker(self._chat.screen, "Effort", choices, now)
-        chosen = await self._chat.dialogs.show(picker)
+        picker = _SavingPicker(self._view.screen, "Effort", choices, now)
+        chosen = await self._view.dialogs.show(picker)
         if not chosen:
             return None
         report = self._set_effort(chosen)
         if picker.saves:
-            return f"{report} {await self._chat.preferences.save('effort', agent.effort)}"
+            return f"{report} {await save_setting(agent.paths, 'effort', agent.effort)}"
         return report
 
     def _set_effort(self, level: str) -> str:
-        self._chat.agent.set_effort(None if level == _AUTO else level)
+        self._agent.set_effort(None if level == _AUTO else level)
         return f"The effort is {level}."
 
 

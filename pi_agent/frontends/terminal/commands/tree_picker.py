@@ -1,7 +1,6 @@
 """The list behind `/tree`, in which the user can filter, label, compare, take files and choose where to go."""
 
 import asyncio
-from typing import TYPE_CHECKING
 
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 from rich.cells import cell_len, set_cell_size
@@ -9,19 +8,18 @@ from rich.cells import cell_len, set_cell_size
 from pi_agent.core.errors import AgentError
 from pi_agent.core.events import Question
 from pi_agent.core.text import one_line
+from pi_agent.engine.interface_agent import InterfaceAgent
 from pi_agent.frontends.terminal.call_rows import counted
 from pi_agent.frontends.terminal.dialogs import InputDialog
 from pi_agent.frontends.terminal.diff_viewer import view_diff
 from pi_agent.frontends.terminal.editor import text_window
 from pi_agent.frontends.terminal.menu import Choice
 from pi_agent.frontends.terminal.screen import Screen
+from pi_agent.frontends.terminal.view import View
 from pi_agent.session.checkpoints.listing import first_few
 from pi_agent.session.comparing import NOW, Comparison, comparison, run_end, steps
 from pi_agent.session.entries import Label
 from pi_agent.session.outline import Item, files_of_branch, outline
-
-if TYPE_CHECKING:
-    from pi_agent.frontends.terminal.chat import Chat
 
 GO = "go"
 TAKE = "take"
@@ -33,9 +31,9 @@ _SEARCHED_CHARACTERS = 2_000
 class TreePicker:
     """Shows the list again after each action that does not leave it. It can be open during a run."""
 
-    def __init__(self, chat: "Chat") -> None:
-        self._chat = chat
-        self._agent = chat.agent
+    def __init__(self, agent: InterfaceAgent, view: View) -> None:
+        self._agent = agent
+        self._view = view
         self._with_calls = False
 
     async def choose(self, title: str) -> tuple[str, str]:
@@ -50,8 +48,8 @@ class TreePicker:
                 raise AgentError("This session is empty so far.")
             shown = {item.row.id for item in items}
             start = next((entry.id for entry in reversed(session.path_to(key)) if entry.id in shown), None)
-            dialog = _TreeDialog(self._chat.screen, message or title, items, start, query)
-            key = await self._chat.dialogs.show(dialog)
+            dialog = _TreeDialog(self._view.screen, message or title, items, start, query)
+            key = await self._view.dialogs.show(dialog)
             if not key:
                 return "", ""
             query = dialog.query
@@ -84,11 +82,11 @@ class TreePicker:
         diff = await asyncio.to_thread(chosen.diff, session, checkpoints)
         if not diff.files:
             return f"{chosen.title}: no file changed."
-        await view_diff(self._chat.screen, diff, chosen.title)
+        await view_diff(self._view.screen, diff, chosen.title)
         return ""
 
     async def _label(self, key: str) -> None:
-        label = await self._chat.dialogs.ask(Question("Label for that point (- removes it)"))
+        label = await self._view.dialogs.ask(Question("Label for that point (- removes it)"))
         if label:
             self._agent.session.append(Label(key, "" if label == "-" else one_line(label, 200)))
 

@@ -1,9 +1,9 @@
-"""The built-in commands about the agent. They reach it through the same hook as a skill's."""
+"""The commands that need no file of their own, such as `/help`, `/cost` and `/quit`."""
 
 import asyncio
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from pi_agent.api.decorators import command
 from pi_agent.config.settings import Mode
@@ -13,13 +13,11 @@ from pi_agent.core.text import one_line, printable
 from pi_agent.engine.interface_agent import InterfaceAgent
 from pi_agent.frontends.terminal import clipboard
 from pi_agent.frontends.terminal.call_rows import subject_of
+from pi_agent.frontends.terminal.commands.group import CommandGroup
 from pi_agent.frontends.terminal.menu import Choice
 from pi_agent.frontends.terminal.status import dollars
 from pi_agent.frontends.terminal.welcome import store_key
 from pi_agent.session.history import estimate_tokens
-
-if TYPE_CHECKING:
-    from pi_agent.frontends.terminal.chat import Chat
 
 _MODES = {
     "read-only": "Nothing can be changed.",
@@ -29,25 +27,23 @@ _MODES = {
 }
 
 
-class AgentCommands:
-    """A plugin. Its methods' docstrings are what `/help` shows."""
-
-    def __init__(self, chat: "Chat") -> None:
-        self._chat = chat
+class GeneralCommands(CommandGroup):
+    """Most show something of the agent or the conversation."""
 
     @command
     async def help(self) -> None:
         """List the commands and the keys."""
-        commands = sorted(self._chat.agent.commands.items())
+        commands = sorted(self._agent.commands.items())
         rows = [(f"/{name}", one_line(item.description, 120)) for name, item in commands]
-        self._chat.transcript.table([*rows, ("", ""), *self._chat.editor.keymap.help_rows()])
+        self._view.transcript.table([*rows, ("", ""), *self._view.editor.keymap.help_rows()])
 
     @command
     async def permissions(self, mode: str) -> str | None:
         """Choose what tools may do."""
-        agent = self._chat.agent
-        choices = [Choice(name, name, meaning) for name, meaning in _MODES.items()]
-        mode = mode or await self._chat.dialogs.pick("Permissions", choices, agent.permissions) or ""
+        agent = self._agent
+        if not mode:
+            choices = [Choice(name, name, meaning) for name, meaning in _MODES.items()]
+            mode = await self._view.dialogs.pick("Permissions", choices, agent.permissions) or ""
         if not mode:
             return None
         await agent.set_permissions(cast(Mode, mode))
@@ -58,12 +54,12 @@ class AgentCommands:
     @command
     async def login(self) -> None:
         """Store a key for the model's provider."""
-        await store_key(self._chat)
+        await store_key(self._agent, self._view)
 
     @command
     async def context(self) -> str:
         """Show what fills the context window."""
-        agent = self._chat.agent
+        agent = self._agent
         sizes = _estimated_sizes(agent)
         total = sizes.total()
         if not total:
@@ -73,13 +69,13 @@ class AgentCommands:
         for source, size in sizes.most_common():
             share = size / total
             rows.append((source, f"{share * tokens:,.0f}", f"{share:.0%}"))
-        self._chat.transcript.table(rows, numbers=True)
+        self._view.transcript.table(rows, numbers=True)
         return f"About {tokens:,} of {agent.model.context:,} tokens. The shares are estimates."
 
     @command
     async def cost(self) -> None:
         """Show this session's tokens and cost."""
-        usage = self._chat.agent.session.usage
+        usage = self._agent.session.usage
         tokens = {
             "Input": usage.input,
             "Cache reads": usage.cache_read,
@@ -87,12 +83,12 @@ class AgentCommands:
             "Output": usage.output,
         }
         rows = [(name, f"{count:,}") for name, count in tokens.items()]
-        self._chat.transcript.table([*rows, ("Cost", dollars(usage))], numbers=True)
+        self._view.transcript.table([*rows, ("Cost", dollars(usage))], numbers=True)
 
     @command
     async def copy(self) -> str:
         """Copy the last answer."""
-        session = self._chat.agent.session
+        session = self._agent.session
         replies = [text_of(entry.content) for entry in session.path_to(session.head) if isinstance(entry, Assistant)]
         last = next((reply for reply in reversed(replies) if reply), "")
         text = printable(last)
@@ -100,14 +96,14 @@ class AgentCommands:
             raise AgentError("There is no answer to copy yet.")
         if await asyncio.to_thread(clipboard.copy_with_a_program, text):
             return "Copied the last answer."
-        self._chat.screen.write(clipboard.copy_sequence(text))
+        self._view.screen.write(clipboard.copy_sequence(text))
         return "Asked the terminal to copy the last answer."
 
     @command
     async def show(self, which: str) -> None:
         """Show a tool's result in full."""
-        transcript = self._chat.transcript
-        session = self._chat.agent.session
+        transcript = self._view.transcript
+        session = self._agent.session
         if which == "last" and transcript.folded:
             transcript.whole_result(*transcript.folded.pop())
             return
@@ -121,21 +117,23 @@ class AgentCommands:
         if not pairs:
             raise AgentError("No tool has run yet.")
         choices = [Choice(key, call.name, one_line(subject_of(call), 200)) for key, (call, _) in pairs.items()]
-        chosen = await self._chat.dialogs.pick("Result", choices, preview=lambda key: text_of(pairs[key][1].content))
+        chosen = await self._view.dialogs.pick("Result", choices, preview=lambda key: text_of(pairs[key][1].content))
         if chosen:
             transcript.whole_result(*pairs[chosen])
 
     @command
     async def thinking(self) -> str:
         """Hide or show the model's thinking."""
-        transcript = self._chat.transcript
+        transcript = self._view.transcript
         transcript.show_thinking = not transcript.show_thinking
-        return f"Thinking is {'shown' if transcript.show_thinking else 'hidden'}."
+        if transcript.show_thinking:
+            return "Thinking is shown."
+        return "Thinking is hidden."
 
     @command
     async def quit(self) -> None:
         """Leave."""
-        self._chat.editor.actions.put_nowait(("quit", ""))
+        self._view.editor.actions.put_nowait(("quit", ""))
 
     @command
     async def exit(self) -> None:
@@ -161,6 +159,10 @@ def _estimated_sizes(agent: InterfaceAgent) -> Counter[str]:
 def _source_of(entry: object) -> str:
     if isinstance(entry, ToolResult):
         return f"Results: {entry.name}"
+    if isinstance(entry, User) and entry.sender:
+        return f"Messages from {entry.sender}"
     if isinstance(entry, User):
-        return f"Messages from {entry.sender}" if entry.sender else "Your messages"
-    return "Replies" if isinstance(entry, Assistant) else "Notes and summaries"
+        return "Your messages"
+    if isinstance(entry, Assistant):
+        return "Replies"
+    return "Notes and summaries"

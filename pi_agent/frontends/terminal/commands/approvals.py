@@ -1,17 +1,12 @@
 """`/approvals`."""
 
-from typing import TYPE_CHECKING
-
 from pi_agent.api.decorators import command
+from pi_agent.frontends.terminal.commands.group import CommandGroup
 from pi_agent.frontends.terminal.menu import Choice
 
-if TYPE_CHECKING:
-    from pi_agent.frontends.terminal.chat import Chat
 
-
-class ApprovalsCommand:
-    def __init__(self, chat: "Chat") -> None:
-        self._chat = chat
+class ApprovalsCommand(CommandGroup):
+    """Lists and removes the project's approvals of command prefixes."""
 
     @command
     async def approvals(self, text: str) -> str | None:
@@ -21,15 +16,15 @@ class ApprovalsCommand:
         verb, *words = text.split() or ["list"]
         if verb not in ("list", "remove"):
             return "Use /approvals, or /approvals remove [PREFIX]."
-        store = KeptApprovals(self._chat.agent.paths)
+        store = KeptApprovals(self._agent.paths)
         kept = store.all()
         if not kept:
             return NONE_KEPT
         if verb == "list":
-            self._chat.transcript.table([(approval.prefix, approval.place) for approval in kept])
+            self._view.transcript.table([(approval.prefix, approval.place) for approval in kept])
             return "These run without a question. To be asked again, use /approvals remove."
         choices = [Choice(approval.prefix, approval.prefix, approval.place) for approval in kept]
-        prefix = " ".join(words) or await self._chat.dialogs.pick("Remove which approval?", choices)
+        prefix = " ".join(words) or await self._view.dialogs.pick("Remove which approval?", choices)
         if not prefix:
             return None
         store.remove(prefix)

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.layout import FormattedTextControl, Window
@@ -11,43 +10,43 @@ from rich.text import Text
 
 from pi_agent.core.errors import AgentError
 from pi_agent.core.text import one_line
+from pi_agent.engine.interface_agent import InterfaceAgent
 from pi_agent.frontends.attempts import remark_on, table_lines, what_is_missing
 from pi_agent.frontends.terminal.dialogs import GUARD_SECONDS, Dialog
 from pi_agent.frontends.terminal.diff_viewer import view_diff
 from pi_agent.frontends.terminal.menu import Choice
 from pi_agent.frontends.terminal.screen import Screen
+from pi_agent.frontends.terminal.view import View
 from pi_agent.frontends.terminal.wording import with_slash_commands
 from pi_agent.session.attempts import Attempt
 from pi_agent.session.diffs import Diff, diff_between
-
-if TYPE_CHECKING:
-    from pi_agent.frontends.terminal.chat import Chat
 
 _REMARK_LINES = 3
 _COLOURS = {True: "ansigreen", False: "ansired", None: ""}
 _KEYS = {"d": "diff", "t": "take", "x": "stop"}
 
 
-class Comparison:
+class AttemptsTable:
     """What the user does with one set of attempts."""
 
-    def __init__(self, chat: "Chat") -> None:
-        self._chat = chat
+    def __init__(self, agent: InterfaceAgent, view: View) -> None:
+        self._agent = agent
+        self._view = view
         self._attempts: list[Attempt] = []
         self._picked: Attempt | None = None
 
     async def watch(self, attempts: list[Attempt]) -> None:
         """Show the table until the user picks an attempt or leaves."""
         self._attempts = attempts
-        self._chat.attention.follow_attempts(self._is_running)
+        self._view.attention.follow_attempts(self._is_running)
         position = 0
         problem = ""
         action: str | None = ""
         while not self._picked:
-            table = _Table(self._chat.screen, attempts, position, problem)
+            table = _TableDialog(self._view.screen, attempts, position, problem)
             if action == "":  # keys that were meant for the editor, or for a question
                 table.deaf_until = time.monotonic() + GUARD_SECONDS
-            action = await self._chat.dialogs.show_between_questions(table)
+            action = await self._view.dialogs.show_between_questions(table)
             position = table.position
             problem = ""
             if action is None and not self._is_running():
@@ -60,17 +59,17 @@ class Comparison:
     def write_table(self) -> None:
         """Leave the last state in the scrollback."""
         if self._attempts:
-            lines = table_lines(self._attempts, self._chat.screen.size.columns - 3)
-            self._chat.transcript.write([Text(f"  {line}") for line in lines])
+            lines = table_lines(self._attempts, self._view.screen.size.columns - 3)
+            self._view.transcript.write([Text(f"  {line}") for line in lines])
 
     async def finish(self) -> None:
         """Continue from the attempt that was picked, with its files, or say how to pick one later."""
-        transcript = self._chat.transcript
+        transcript = self._view.transcript
         label = self._attempts[0].label
         if not (self._picked and self._picked.entry):
             transcript.note(f"None was picked. They stay in the tree: /tree {label} picks one, /take {label} FILE.")
             return
-        moved = await self._chat.agent.branch(self._picked.entry, restore_files=True)
+        moved = await self._agent.branch(self._picked.entry, restore_files=True)
         if not moved.moved:
             transcript.note(f"Nothing was changed. /tree {self._picked.label} picks it later.")
             return
@@ -93,7 +92,7 @@ class Comparison:
             case "stop":
                 attempt.stop()
             case "diff":
-                await view_diff(self._chat.screen, await self._diff(attempt), f"Attempt {attempt.number}")
+                await view_diff(self._view.screen, await self._diff(attempt), f"Attempt {attempt.number}")
             case "take" | "pick" if not attempt.entry:
                 raise AgentError(f"Attempt {attempt.number} is still running. x stops it.")
             case "take":
@@ -102,19 +101,19 @@ class Comparison:
                 self._picked = attempt
 
     async def _take(self, attempt: Attempt) -> None:
-        agent = self._chat.agent
+        agent = self._agent
         files = (await self._diff(attempt)).files
         paths = [str(agent.checkpoints.store.locate(file.path)) for file in files]
         took = await agent.take(attempt.label, *paths, keep_edits=True)
-        self._chat.transcript.note(with_slash_commands(took.report))
+        self._view.transcript.note(with_slash_commands(took.report))
 
     async def _diff(self, attempt: Attempt) -> Diff:
         if not attempt.changes:
             raise AgentError(f"Attempt {attempt.number} has changed no file.")
-        return await asyncio.to_thread(diff_between, self._chat.agent.checkpoints.store, attempt.base, attempt.tree)
+        return await asyncio.to_thread(diff_between, self._agent.checkpoints.store, attempt.base, attempt.tree)
 
 
-class _Table(Dialog):
+class _TableDialog(Dialog):
     """Its answer is the action for the attempt at `position`."""
 
     def __init__(self, screen: Screen, attempts: Sequence[Attempt], position: int, problem: str) -> None:

@@ -4,7 +4,6 @@ import asyncio
 import io
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
 from rich.cells import chop_cells
 from rich.console import Console
@@ -16,6 +15,7 @@ from pi_agent.core.errors import AgentError
 from pi_agent.core.messages import Assistant, Thinking, ToolCall, ToolResult, User, text_of
 from pi_agent.core.text import one_line, printable
 from pi_agent.frontends.terminal.call_rows import CallRows
+from pi_agent.frontends.terminal.commands.group import CommandGroup
 from pi_agent.frontends.terminal.markdown import hang
 from pi_agent.frontends.terminal.menu import Choice
 from pi_agent.frontends.terminal.pager import TextPage, view_page
@@ -26,24 +26,18 @@ from pi_agent.session.entries import Subagent
 from pi_agent.session.session import Session
 from pi_agent.session.subagents import facts_of, family_of, own_entries, read_subagent
 
-if TYPE_CHECKING:
-    from pi_agent.frontends.terminal.chat import Chat
-
 _RESULT_LINES = 100  # of each result in a sub-agent's transcript
 _PREVIEW_LINES = 6
 _FACTS_WIDTH = 32
 
 
-class WorkCommands:
-    """A plugin. Its methods' docstrings are what `/help` shows."""
-
-    def __init__(self, chat: "Chat") -> None:
-        self._chat = chat
+class WorkCommands(CommandGroup):
+    """Each lists its kind of work in a picker, and opens one piece of it in the pager."""
 
     @command
     async def agents(self, reference: str) -> str | None:
         """Read what a sub-agent did, or is doing."""
-        agent = self._chat.agent
+        agent = self._agent
         family = await asyncio.to_thread(list, family_of(agent.paths.home, agent.session))
         rows = {record.session: SubagentRow(record, level) for record, _, level in family}
         if not rows:
@@ -56,21 +50,21 @@ class WorkCommands:
             return None
         choices = [self._choice_for(row) for row in rows.values()]
         chosen: str | None = choices[-1].value
-        while chosen := await self._chat.dialogs.pick("Sub-agents", choices, chosen, lambda key: _about(rows[key])):
+        while chosen := await self._view.dialogs.pick("Sub-agents", choices, chosen, lambda key: _about(rows[key])):
             await self._view_subagent(rows[chosen].record)
         return None
 
     @command
     async def jobs(self, text: str) -> str | None:
         """See the background jobs and their output, or stop one: [ID | stop ID]"""
-        jobs = self._chat.agent.jobs
+        jobs = self._agent.jobs
         if text.startswith("stop ") or not (text or jobs.all):
             return await jobs.run_command(text)
         if text:
             await self._view_job(jobs.for_the_user(text))
             return None
         choices = [Choice(str(job.id), f"{job.id}  {self._fitted(job.command)}", job.summary) for job in jobs.all]
-        chosen = await self._chat.dialogs.pick(
+        chosen = await self._view.dialogs.pick(
             "Jobs", choices, choices[-1].value, lambda key: _last_lines(jobs.for_the_user(key))
         )
         if not chosen:
@@ -86,18 +80,18 @@ class WorkCommands:
     async def _choose_action(self, job: Job) -> str | None:
         if not job.is_running:
             return "show"
-        return await self._chat.dialogs.pick(
+        return await self._view.dialogs.pick(
             job.headline, [Choice("show", "Show its output"), Choice("stop", "Stop it")]
         )
 
     async def _view_job(self, job: Job) -> None:
         output = job.recent_output().rstrip("\n") or "(no output)"
-        await view_page(self._chat.screen, partial(_plain_page, output), job.headline, from_end=True)
+        await view_page(self._view.screen, partial(_plain_page, output), job.headline, from_end=True)
 
     async def _view_subagent(self, record: Subagent) -> None:
-        session = await asyncio.to_thread(read_subagent, self._chat.agent.paths.home, record.session)
+        session = await asyncio.to_thread(read_subagent, self._agent.paths.home, record.session)
         title = f"Sub-agent {record.session}: {record.task}"
-        await view_page(self._chat.screen, partial(_transcript_page, record, session), title)
+        await view_page(self._view.screen, partial(_transcript_page, record, session), title)
 
     def _choice_for(self, row: SubagentRow) -> Choice:
         record = row.record
@@ -107,10 +101,10 @@ class WorkCommands:
 
     def _fitted(self, text: str) -> str:
         """Short enough to leave room for the facts beside it."""
-        return one_line(text, max(20, self._chat.screen.size.columns - _FACTS_WIDTH - 8))
+        return one_line(text, max(20, self._view.screen.size.columns - _FACTS_WIDTH - 8))
 
     def _how_to_get_subagents(self) -> str:
-        if "subagent" in self._chat.agent.tools:
+        if "subagent" in self._agent.tools:
             return ""
         return " /skills add subagent lets the model start them."
 

@@ -1,23 +1,20 @@
-"""`/settings`, and how the user's settings take effect in the terminal."""
+"""`/settings`."""
 
-import asyncio
 from typing import TYPE_CHECKING
-
-from prompt_toolkit.enums import EditingMode
 
 from pi_agent.api.decorators import command
 from pi_agent.config.settings import Settings
 from pi_agent.core.errors import AgentError
 from pi_agent.core.text import words_of
+from pi_agent.frontends.terminal.commands.group import CommandGroup
+from pi_agent.frontends.terminal.commands.models import model_choices
+from pi_agent.frontends.terminal.commands.saving import save_setting
 from pi_agent.frontends.terminal.dialogs import InputDialog
-from pi_agent.frontends.terminal.keymap import Keymap
 from pi_agent.frontends.terminal.menu import Choice
-from pi_agent.frontends.terminal.model_commands import model_choices
 from pi_agent.frontends.terminal.status import with_tilde
 
 if TYPE_CHECKING:
     from pi_agent.config.editing import SettingsFile
-    from pi_agent.frontends.terminal.chat import Chat
 
 _DEFAULT = "default"  # as a value, it takes the setting out of the file
 _TAKE_EFFECT_AT_ONCE = ("model", "effort", "notify", "notify_after", "editing_mode", "keys")
@@ -46,29 +43,8 @@ _ABOUT = {
 }
 
 
-class Preferences:
+class SettingsCommand(CommandGroup):
     """Changes the user's file. The code for that loads on first use, so that the launch does not wait for it."""
-
-    def __init__(self, chat: "Chat") -> None:
-        self._chat = chat
-
-    def apply(self, settings: Settings) -> None:
-        """Put the terminal's own settings into effect."""
-        chat = self._chat
-        chat.attention.settings = settings
-        chat.editor.use_keys(Keymap(settings.keys))
-        chat.screen.use_editing_mode(EditingMode(settings.editing_mode.upper()))
-        key = chat.editor.keymap.label("show_result")
-        chat.transcript.call_rows.fold_hint = f" ({key or '/show'})"
-
-    async def save(self, key: str, value: object) -> str:
-        """Write a setting, or take it out if the value is None. Returns the sentence that tells the user."""
-        file = self._file()
-        if value is None:
-            await asyncio.to_thread(file.unset, key)
-        else:
-            await asyncio.to_thread(file.set, key, value)
-        return f"Saved in {with_tilde(file.path)}. {file.overridden_by(key)}".strip()
 
     @command
     async def settings(self, text: str) -> str | None:
@@ -86,7 +62,7 @@ class Preferences:
     def _file(self) -> "SettingsFile":
         from pi_agent.config.editing import SettingsFile
 
-        return SettingsFile(self._chat.agent.paths)
+        return SettingsFile(self._agent.paths)
 
     async def _choose_key(self, table: str) -> str:
         """Pick one of this table's settings, or of all if no table is named."""
@@ -97,43 +73,48 @@ class Preferences:
         if not values:
             raise AgentError(f"{table} is empty. Add to it with /settings {table}.NAME.KEY VALUE.")
         choices = [Choice(key, key, as_text(value) or "not set") for key, value in values.items()]
-        return await self._chat.dialogs.pick(f"Settings in {with_tilde(file.path)}", choices, preview=_about) or ""
+        return await self._view.dialogs.pick(f"Settings in {with_tilde(file.path)}", choices, preview=_about) or ""
 
     async def _ask_for_value(self, key: str) -> str:
+        """Offer a setting's values in a picker, or else have one typed. Empty if the user leaves."""
         from pi_agent.config.editing import as_text, choices_for
 
-        chat = self._chat
         now = as_text(self._file().get(key))
         choices = [Choice(value, value) for value in choices_for(key)]
         if key == "model":
-            choices = model_choices(chat.agent)
+            choices = model_choices(self._agent)
             now = next((choice.value for choice in choices if choice.value.endswith(f"/{now}")), now)
         title = f"{key}: {_about(key)}"
         if choices:
             choices.append(Choice(_DEFAULT, _DEFAULT, "Take it out of the file"))
-            return await chat.dialogs.pick(title, choices, now or _DEFAULT) or ""
+            return await self._view.dialogs.pick(title, choices, now or _DEFAULT) or ""
         title += f"\nIt is {now or 'not set'}. Type a new value, or `{_DEFAULT}`."
-        return await chat.dialogs.show(InputDialog(chat.screen, title, [])) or ""
+        return await self._view.dialogs.show(InputDialog(self._view.screen, title, [])) or ""
 
     async def _change(self, key: str, typed: str) -> str:
+        """Save a setting, and put it into effect if that can be done now. Returns what to tell the user."""
         from pi_agent.config.editing import as_text, value_from
 
-        agent = self._chat.agent
+        agent = self._agent
         value = None
-        if typed != _DEFAULT:
-            is_toml = typed.startswith(("[", "{"))
-            value = value_from(key, [typed] if is_toml else words_of(typed))
+        if typed.startswith(("[", "{")):  # a list or a table, written in TOML
+            value = value_from(key, [typed])
+        elif typed != _DEFAULT:
+            value = value_from(key, words_of(typed))
         if key == "model":
             agent.set_model(str(value or Settings().model))  # first, as it refuses a provider that does not exist
-        saved = await self.save(key, value)
+        saved = await save_setting(agent.paths, key, value)
         if key == "effort":
             agent.set_effort(value)
-        change = f"{key} has its default." if value is None else f"{key} = {as_text(value)}."
         if key == "model":
             change = agent.describe_model()
+        elif value is None:
+            change = f"{key} has its default."
+        else:
+            change = f"{key} = {as_text(value)}."
         if _table_of(key) not in _TAKE_EFFECT_AT_ONCE:
             return f"{change} {saved} It applies from the next start."
-        self.apply(self._file().settings())
+        self._view.use_settings(self._file().settings())
         return f"{change} {saved}"
 
 

@@ -3,13 +3,10 @@
 import re
 import shlex
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from pi_agent.api.decorators import command
 from pi_agent.core.errors import AgentError
-
-if TYPE_CHECKING:
-    from pi_agent.frontends.terminal.chat import Chat
+from pi_agent.frontends.terminal.commands.group import CommandGroup
 
 _USAGE = 'Use it like this: /try -n 3 --check "pytest -q" --model A --model B PROMPT'
 _OPTION = r"""(-n|--check|--model)(?:\s+|=)("(?:[^"\\]|\\.)*"|'[^']*'|[^\s"']+)"""
@@ -28,19 +25,16 @@ class TryLine:
     models: list[str] = field(default_factory=list)
 
 
-class TryCommand:
-    """A plugin with the one command."""
-
-    def __init__(self, chat: "Chat") -> None:
-        self._chat = chat
+class TryCommand(CommandGroup):
+    """Starts the attempts, and leaves the rest to their table."""
 
     @command(name="try")
     async def try_(self, text: str) -> None:
         """Run several attempts at once: /try [-n N] [--check COMMAND] [--model M]... PROMPT"""
-        from pi_agent.frontends.terminal.attempts_table import Comparison
+        from pi_agent.frontends.terminal.commands.attempts_table import AttemptsTable
 
-        agent = self._chat.agent
-        comparison = Comparison(self._chat)
+        agent = self._agent
+        table = AttemptsTable(agent, self._view)
         try:
             agent.require_idle()
             line = parse(text)
@@ -51,15 +45,15 @@ class TryCommand:
                 models=line.models,
                 check=line.check,
                 attachments=attachments,
-                watch=comparison.watch,
+                watch=table.watch,
                 typed=f"/try {text}",
             )
         except AgentError:
-            self._chat.editor.put_back(f"/try {text}")
+            self._view.editor.put_back(f"/try {text}")
             raise
         finally:
-            comparison.write_table()
-        await comparison.finish()
+            table.write_table()
+        await table.finish()
 
 
 def parse(text: str) -> TryLine:
