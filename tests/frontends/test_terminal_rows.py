@@ -8,6 +8,7 @@ from pi_agent.core import events
 from pi_agent.core.loop import CUT_OFF
 from pi_agent.core.messages import Assistant, Text, ToolCall, ToolResult, Usage, User
 from pi_agent.core.text import unified_diff
+from pi_agent.frontends.terminal.activity import Activity
 from pi_agent.frontends.terminal.folds import fold
 from pi_agent.frontends.terminal.transcript import Transcript, new_console
 from pi_agent.frontends.terminal.wording import for_the_user, report_of, with_slash_commands
@@ -115,3 +116,20 @@ def test_a_commands_own_output_is_never_reworded(transcript):
     line = "The user can change that with --permissions."
     rows = drawn(transcript, "bash", f"{line}\n[The command exited with code 1.]", failed=True)
     assert rows == ["✗ bash x  exit code 1", f"  {line}"]
+
+
+def test_the_lines_of_a_command_do_not_read_as_one(transcript):
+    call = ToolCall("1", "bash", {"command": "\ngit status\n\nrm a\n"})
+    assert transcript.call_rows.running(call)[0].plain == "○ bash git status ↵ rm a"
+
+
+def test_the_spinner_counts_down_to_a_retry(monkeypatch):
+    def line_at(seconds):
+        monkeypatch.setattr("time.monotonic", lambda: seconds)
+        return activity.line(80, interrupt_key="").plain[2:]
+
+    monkeypatch.setattr("time.monotonic", lambda: 100)
+    activity = Activity()
+    assert line_at(130) == "Working 30s"
+    activity.follow(events.Retry("Overloaded.", 1, 8))
+    assert [line_at(130), line_at(136.5), line_at(139)] == ["Retrying in 8s", "Retrying in 2s", "Retrying 39s"]

@@ -215,3 +215,10 @@ def test_the_branch_of_a_worktree_a_detached_head_and_what_is_no_repository(proj
     (project / ".git/HEAD").unlink()
     os.mkfifo(project / ".git/HEAD")
     assert branch_of(project) == ""
+
+
+def test_a_question_at_the_launch_is_in_the_title(terminal, project):
+    (project / "pi-agent.toml").write_text("max_turns = 5")
+    screen = terminal()
+    screen.expect("Esc dismisses")
+    wait_for_title(screen, "needs you")

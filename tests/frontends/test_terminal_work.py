@@ -5,7 +5,7 @@ import re
 
 from tests.support import HttpError, call
 from tests.support.skills import put
-from tests.support.terminal import DOWN, ENTER, ESC
+from tests.support.terminal import DOWN, ENTER, ESC, ctrl
 from tests.support.terminal import terminal as terminal
 
 WAIT = "until [ -e go ]; do sleep .05; done"
@@ -22,11 +22,14 @@ def test_subagents_have_rows_and_transcripts_that_the_stored_session_leads_to(te
     server.script(call("subagent", tasks=["Count the sheep", "Feed the goats"]), *[subagents_reply] * 3, "All in.")
     screen = terminal(rows=24, columns=80)
     screen.enter("/goal", "Add that with", "/skills add goal")
-    screen.send("\x15")
     screen.enter("/skills add subagent", "Added skills/subagent.")
     screen.enter("Farm", "✗ Feed the goats")
     screen.until(lambda: re.search(r"○ Count the sheep +bash echo woolly.* \d+s · \$0\.\d+", screen.text))
+    screen.enter("/agents", "Sub-agents")
+    screen.until(lambda: re.search(r"○ Count the sheep +\d+s · \$0\.\d+", screen.text))
     (project / "go").touch()
+    screen.until(lambda: "● Count the sheep" in screen.text.rpartition("Sub-agents")[2])
+    screen.send(ESC)
     screen.expect("✗ subagent  2 agents, 1 failed", "● Count the sheep", "No goats today.", "All in.")
     assert "## Task" not in screen.text
     screen.idle()
@@ -52,12 +55,14 @@ def test_interrupted_subagents_stay_under_their_call(terminal, server, pi):
     screen.expect("✗ subagent  2 agents", "■ One  interrupted", "■ Two  interrupted", "■ Interrupted.")
 
 
-def test_jobs_are_listed_shown_and_stopped(terminal, server):
-    server.script(call("bash", command="sleep .5; echo served-$((6 * 7)); sleep 600", background=True), "Started.")
+def test_jobs_are_listed_shown_and_stopped(terminal, server, project):
+    server.script(call("bash", command=f"{WAIT}; echo served-$((6 * 7)); sleep 600", background=True), "Started.")
     screen = terminal("Go")
     screen.expect("job 1 is running", "Started.")
     screen.idle()
-    screen.enter("/jobs", "running, ", "│ served-42")
+    screen.enter("/jobs", "running, ")
+    (project / "go").touch()
+    screen.expect("│ served-42")
     screen.enter("", "Show its output")
     screen.enter("", "q closes", "Job 1 is running")
     screen.send("q")
@@ -86,7 +91,7 @@ def test_words_for_the_model_stay_off_the_screen(terminal, server, paths):
     put(paths.home, {"prompts/review.md": "Be a stern critic of $ARGUMENTS"})
     slow = call("bash", command="sleep 600", timeout=0.2)
     server.script(call("write", path="a.txt", content="x"), slow, "Over.", "Reviewed.")
-    screen = terminal("--permissions", "read-only")
+    screen = terminal("--permissions", "read-only", columns=250)
     screen.enter("Go", "refused in read-only mode", "/permissions.", "timed out after 0.2 s", "Over.")
     assert "background=true" not in screen.text and "--permissions" not in screen.text
     screen.idle()
@@ -94,4 +99,14 @@ def test_words_for_the_model_stay_off_the_screen(terminal, server, paths):
     assert "stern critic of a.txt" in server.user_text() and "stern" not in screen.text
     screen.idle()
     screen.enter("/hooks", "There is no command /hooks. /help lists them.")
+    screen.enter("/cost", "Cache reads")  # which the unknown name is not in the way of
     terminal("-c", "--fork").expect("› /review a.txt", "Reviewed.")
+
+
+def test_a_prompt_straight_after_an_interrupt_is_sent(terminal, server):
+    server.script(call("bash", command="echo begun-$((6 * 7)); sleep 600"), "The other way, then.")
+    screen = terminal("Go")
+    screen.expect("begun-42")
+    screen.send(ctrl("c") + "No, the other way" + ENTER)
+    screen.expect("■ Interrupted.", "The other way, then.")
+    assert server.user_text().endswith("No, the other way")

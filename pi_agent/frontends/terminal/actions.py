@@ -32,6 +32,7 @@ class Actions:
         self._on_end = on_end
         self._tasks: set[asyncio.Task[object]] = set()  # all that the keys have started, queued or not
         self._beside: set[asyncio.Task[object]] = set()  # those that run at once, beside the queue
+        self._after_interrupt: asyncio.Task[object] | None = None  # it ends once the interrupted work has
 
     @property
     def busy(self) -> bool:
@@ -52,14 +53,17 @@ class Actions:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
 
+    def take_back_after_failure(self) -> None:
+        """Return the queued text of a run that did not finish. What the user sent after interrupting it stays."""
+        if not self._is_interrupting():
+            self._view.editor.put_back(*self._agent.take_queued())
+
     def _act(self, action: Action, text: str) -> None:
         """Do what a key asks for. It waits for nothing, so that the next key is heard at once."""
         match action:
             case "interrupt":
-                self._view.editor.put_back(*self._agent.cancel())
-                for task in self._beside:
-                    task.cancel()
-            case "dequeue":
+                self._interrupt()
+            case "take_back":
                 self._view.editor.put_back(*self._agent.take_queued())
             case "shortcut":
                 self._run_beside(self._command(text, echo=False))
@@ -71,17 +75,29 @@ class Actions:
                 self._send(text, follow_up=action == "follow_up")
         self._view.screen.app.invalidate()
 
+    def _interrupt(self) -> None:
+        self._view.editor.put_back(*self._agent.cancel())
+        for task in self._beside:
+            task.cancel()
+        self._after_interrupt = self._agent.enqueue(partial(asyncio.sleep, 0))
+        self._watch(self._after_interrupt)
+
+    def _is_interrupting(self) -> bool:
+        """Whether work that the user has interrupted is still winding down."""
+        return self._after_interrupt is not None and not self._after_interrupt.done()
+
     def _send(self, text: str, *, follow_up: bool) -> None:
         """Carry out a line from the editor: beside the run if there is one, and otherwise in its turn."""
         try:
             append_history(self._agent.paths.home / "history", self._agent.clean(text))
         except OSError as error:
             self._view.transcript.warn(f"The history was not saved: {explain(error)}")
+        joins_run = self._agent.running and not self._is_interrupting()
         if follow_up:
             self.queue_line(text)
-        elif self._agent.running and text.startswith("!"):
+        elif joins_run and text.startswith("!"):
             self._run_beside(self._shell(text))
-        elif self._agent.running or text in ("/quit", "/exit"):
+        elif joins_run or text in ("/quit", "/exit"):
             self._run_beside(self._steer(text))
         else:
             self.queue_line(text)

@@ -18,11 +18,12 @@ _ENDINGS = {"finished": "done", "failed": "failed", "limit": "stopped"}
 
 
 class Attention:
-    """Follows the runs and the questions. It does nothing until `watch` has given it the agent."""
+    """Follows the runs and the questions. It rings only once `watch` has given it the agent."""
 
     def __init__(self, screen: Screen) -> None:
         self.settings = Settings()
         self._screen = screen
+        self._project = ""
         self._agent: InterfaceAgent | None = None
         self._questions = 0  # that are waiting
         self._began: float | None = None  # when the first of the runs that follow each other began
@@ -32,9 +33,13 @@ class Attention:
         self._last_key = 0.0
         self._sending: set[asyncio.Task[None]] = set()
 
+    def show_title(self, project: str) -> None:
+        """Keep the title up to date from now on. A question can come before the agent is open."""
+        self._project = project
+        self._screen.before_frame = self._update
+
     def watch(self, agent: InterfaceAgent) -> None:
         self._agent = agent
-        self._screen.before_frame = lambda: self._update(agent)
         self._screen.app.key_processor.before_key_press += self._see_key
 
     def follow(self, event: events.Event) -> None:
@@ -71,21 +76,28 @@ class Attention:
         self._last_key = time.monotonic()
         self._unseen_ending = ""
 
-    def _update(self, agent: InterfaceAgent) -> None:
-        if self._began is not None and not agent.busy:  # so a queued follow-up counts as more of the same work
-            self._end_work(agent, time.monotonic() - self._began)
-        self._check_attempts(agent)
-        self._screen.title = f"{one_line(agent.paths.project.name, 40)}: {self._state(agent)} · pi-agent"
+    def _update(self) -> None:
+        if self._agent:
+            self._check_runs(self._agent)
+            self._check_attempts(self._agent)
+        self._screen.title = f"{one_line(self._project, 40)}: {self._state()} · pi-agent"
 
-    def _state(self, agent: InterfaceAgent) -> str:
+    def _state(self) -> str:
+        agent = self._agent
         if self._questions:
             return "needs you"
+        if not agent:
+            return "working"
         is_choosing = self._screen.dialog or self._screen.cover  # a picker keeps the agent busy, too
         if agent.running or self._attempts or (agent.busy and not is_choosing):
             return "working"
         return self._unseen_ending or "ready"
 
-    def _end_work(self, agent: InterfaceAgent, seconds: float) -> None:
+    def _check_runs(self, agent: InterfaceAgent) -> None:
+        """Tell the user once the agent is idle, so that a queued follow-up counts as more of the same work."""
+        if self._began is None or agent.busy:
+            return
+        seconds = time.monotonic() - self._began
         done = self._last_run
         self._began = None
         self._last_run = None
@@ -96,6 +108,7 @@ class Attention:
             self._notify(agent, _summary(done))
 
     def _check_attempts(self, agent: InterfaceAgent) -> None:
+        """Tell the user once the last attempt has ended."""
         if not self._attempts:
             return
         are_running, began = self._attempts
@@ -111,7 +124,7 @@ class Attention:
         if how in (True, "both", "bell"):
             self._screen.alert("\a")
         if how in (True, "both", "desktop") and self._screen.has_window:
-            task = asyncio.create_task(self._send(f"pi-agent · {agent.paths.project.name}", agent.clean(text)))
+            task = asyncio.create_task(self._send(f"pi-agent · {self._project}", agent.clean(text)))
             self._sending.add(task)
             task.add_done_callback(self._sending.discard)
 

@@ -5,16 +5,14 @@ import time
 from pi_agent.config.paths import Paths
 from pi_agent.core.errors import AgentError
 from pi_agent.core.text import clip_middle
-from pi_agent.engine.options import Options
 from pi_agent.frontends.terminal.transcript import Transcript
 
 _SHOWN = 10
 _SHOWN_CHARACTERS = 2_000
 
 
-def schedule_plugins(options: Options) -> list[object]:
+def schedule_plugins(paths: Paths) -> list[object]:
     """The `schedule` tool, if a server is there to run the jobs."""
-    paths = Paths.find(options.get("cwd"), options.get("home"))
     if not paths.serve.exists():
         return []
     from pi_agent.frontends.serve.job_access import schedule_tool

@@ -80,8 +80,11 @@ class CallRows:
         return rows
 
     def headline(self, call: ToolCall, mark: str, style: str, summary: str = "") -> Text:
+        """A call's one line. Line breaks are marked, so that two commands do not read as one with arguments."""
         name = one_line(call.name, 64)
-        subject = one_line(subject_of(call), max(8, self._console.width - len(name) - len(summary) - 5))
+        room = max(8, self._console.width - len(name) - len(summary) - 5)
+        lines = subject_of(call).split("\n", room)
+        subject = one_line(" ↵ ".join(line for line in lines if line.strip()), room)
         row = Text.assemble((f"{mark} ", style), (name, "bold"), f" {subject}".rstrip())
         if summary:
             row.append(f"  {summary}", "dim")
@@ -157,6 +160,7 @@ class CallRows:
         return self.headline(call, mark, style, f"{summary} · /agents")
 
     def _folded_diff(self, patch: Patch) -> list[Text]:
+        """The first rows of a patch, and the number of those that are left."""
         rows = DiffRows([patch], self._console.width - 2)
         room = self._limit * _DIFF_ROWS_PER_LINE
         shown = room
@@ -191,7 +195,9 @@ def counted(count: int, thing: str) -> str:
 
 
 def _lines_of(text: str) -> list[str]:
-    return printable(text).rstrip().split("\n") if text.strip() else []
+    if not text.strip():
+        return []
+    return printable(text).rstrip().split("\n")
 
 
 def _split_status(lines: list[str]) -> tuple[list[str], str, list[str]]:

@@ -2,6 +2,7 @@
 
 from rich.text import Text
 
+from pi_agent.config.paths import Paths
 from pi_agent.core import events
 from pi_agent.core.events import Event
 from pi_agent.core.text import printable
@@ -34,7 +35,9 @@ _COMMAND_GROUPS = (GeneralCommands, ModelCommands, SettingsCommand, ApprovalsCom
 class Chat:
     """One stay in the terminal, from the greeting to the command that resumes the session."""
 
-    _agent: InterfaceAgent  # there once `_is_open` is set
+    # These two are there once `_is_open` is set.
+    _agent: InterfaceAgent
+    _actions: Actions
 
     def __init__(self, screen: Screen) -> None:
         self._view = View(screen)
@@ -49,21 +52,23 @@ class Chat:
         """Talk until the user leaves. With `pick`, they first choose a session to resume."""
         self._view.screen.live = self._live_area.draw
         greet(self._view.transcript, options)
+        paths = Paths.find(options.get("cwd"), options.get("home"))
+        self._view.attention.show_title(paths.project.name)
         groups = [group(self._view, lambda: self._agent) for group in _COMMAND_GROUPS]
-        plugins = [self._sessions, *groups, *away.schedule_plugins(options)]
+        plugins = [self._sessions, *groups, *away.schedule_plugins(paths)]
         ours: Options = {"ask": self._ask, "on_event": self._show, "plugins": plugins}
         async with InterfaceAgent.open(**options | ours) as self._agent:
             self._is_open = True
             self._live_area.agent = self._agent
-            actions = Actions(self._agent, self._view, self._activity, on_end=self._measure_context)
-            self._equip_editor(actions)
+            self._actions = Actions(self._agent, self._view, self._activity, on_end=self._measure_context)
+            self._equip_editor()
             self._view.use_settings(self._agent.settings)
             self._view.attention.watch(self._agent)
-            actions.enqueue(lambda: self._begin(pick=pick, fork=options.get("fork", False)))
+            self._actions.enqueue(lambda: self._begin(pick=pick, fork=options.get("fork", False)))
             if prompt.strip():
-                actions.queue_line(prompt)
+                self._actions.queue_line(prompt)
             try:
-                await actions.follow_keys()
+                await self._actions.follow_keys()
             finally:
                 self._say_how_to_resume()
 
@@ -79,15 +84,15 @@ class Chat:
         if not agent.providers[agent.model.provider].needs:
             agent.connect()
 
-    def _equip_editor(self, actions: Actions) -> None:
+    def _equip_editor(self) -> None:
         """Give the editor, which was drawn before the agent opened, its suggestions, status line and history."""
         editor = self._view.editor
         agent = self._agent
         completer = Completer(agent.paths.cwd, lambda: agent.commands, self._view.screen.refresh)
         completer.refresh()
         editor.suggest = completer.suggest
-        editor.heard = True
-        editor.is_busy = lambda: actions.busy
+        editor.is_connected = True
+        editor.is_busy = lambda: self._actions.busy
         editor.status = lambda width: status_line(agent, self._context_tokens, self._panels.statuses, width)
         for text in load_history(agent.paths.home / "history"):
             editor.buffer.history.append_string(text)
@@ -125,4 +130,4 @@ class Chat:
             case events.Draft(text):
                 self._view.editor.put_back(printable(text))
             case events.Done(outcome) if outcome != "finished":
-                self._view.editor.put_back(*self._agent.take_queued())
+                self._actions.take_back_after_failure()

@@ -23,7 +23,7 @@ from pi_agent.frontends.terminal.keymap import Keymap, toolkit_keys
 from pi_agent.frontends.terminal.menu import Choice, draw_menu
 from pi_agent.frontends.terminal.pastes import Pastes
 
-Action = Literal["send", "follow_up", "shortcut", "interrupt", "dequeue", "search_history", "paste_image", "quit"]
+Action = Literal["send", "follow_up", "shortcut", "interrupt", "take_back", "search_history", "paste_image", "quit"]
 
 _TWICE_SECONDS = 1.0  # within which a second press of Esc or Ctrl-C counts as a double press
 
@@ -62,7 +62,7 @@ class Editor:
     Attributes:
         suggest: Takes the text before the cursor. The value of each choice is what that text would become.
         status: Takes the width, and gives the status line.
-        heard: Whether anything reads `actions` yet.
+        is_connected: Whether anything reads `actions` yet.
     """
 
     def __init__(self, suspend: Callable[[], object]) -> None:
@@ -70,7 +70,7 @@ class Editor:
         self.buffer = Buffer(multiline=True, tempfile_suffix=".md", on_text_insert=self._open_menu)
         self.suggest: Callable[[str], list[Choice]] = lambda _: []
         self.status: Callable[[int], AnyFormattedText] = lambda _: ""
-        self.heard = False
+        self.is_connected = False
         self.is_busy: Callable[[], bool] = lambda: False
         self.last_typed = 0.0
         self._suspend = suspend
@@ -122,7 +122,7 @@ class Editor:
         return {
             "send": self._enter,
             "follow_up": partial(self._send, "follow_up"),
-            "take_back": partial(self._request, "dequeue"),
+            "take_back": partial(self._request, "take_back"),
             "interrupt": partial(self._request, "interrupt"),
             "newline": self._newline,
             "complete": self._complete_or_suggest,
@@ -158,7 +158,7 @@ class Editor:
         self._send("send")
 
     def _newline(self) -> None:
-        if self.heard:
+        if self.is_connected:
             self.buffer.insert_text("\n")
         else:  # the terminal has turned an Enter that was typed during the launch into Ctrl-J
             self._send("send")
@@ -214,7 +214,7 @@ class Editor:
             asyncio.get_running_loop().call_later(_TWICE_SECONDS, get_app().invalidate)  # to take the hint down
 
     def _quit(self) -> None:
-        if self.heard:
+        if self.is_connected:
             self._request("quit")
         else:
             get_app().exit()

@@ -11,7 +11,7 @@ _NAMES_AN_ERROR = re.compile(r"[\w.]*(Error|Exception)\b(:|$)|\b(error|fatal|pan
 _SEARCHED_CHARACTERS = 300  # of each line
 
 
-class Part(NamedTuple):
+class FoldedLine(NamedTuple):
     """A line that is shown or, with `hidden`, a gap of that many lines.
 
     Attributes:
@@ -23,7 +23,7 @@ class Part(NamedTuple):
     matters: bool = False
 
 
-def fold(lines: Sequence[str], limit: int, *, from_end: bool = False, failed: bool = False) -> list[Part]:
+def fold(lines: Sequence[str], limit: int, *, from_end: bool = False, failed: bool = False) -> list[FoldedLine]:
     """Keep `limit` lines from the start or the end, and the line that says what went wrong, wherever that is.
 
     A gap is never one line, which would take no more room than its mark.
@@ -37,9 +37,9 @@ def fold(lines: Sequence[str], limit: int, *, from_end: bool = False, failed: bo
     for is_shown, group in groupby(indexes, shown.__contains__):
         stretch = list(group)
         if is_shown or len(stretch) == 1:
-            parts += [Part(lines[index], matters=index == key) for index in stretch]
+            parts += [FoldedLine(lines[index], matters=index == key) for index in stretch]
         else:
-            parts.append(Part(hidden=len(stretch)))
+            parts.append(FoldedLine(hidden=len(stretch)))
     return parts
 
 

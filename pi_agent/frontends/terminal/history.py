@@ -13,8 +13,8 @@ _BYTES_READ = 1_000_000  # from the end of the file
 _LONGEST_KEPT = 50_000  # characters
 
 
-class _Line(msgspec.Struct):
-    """One stored prompt."""
+class _StoredPrompt(msgspec.Struct):
+    """One line of the file."""
 
     version: int
     text: str
@@ -27,7 +27,7 @@ def load_history(path: Path) -> list[str]:
         file.seek(max(0, path.stat().st_size - _BYTES_READ))
         for data in file:
             with suppress(msgspec.DecodeError, UnicodeDecodeError):
-                line = msgspec.json.decode(data, type=_Line)
+                line = msgspec.json.decode(data, type=_StoredPrompt)
                 if line.version == VERSION:
                     texts.append(printable(line.text))
     return texts
@@ -39,4 +39,4 @@ def append_history(path: Path, text: str) -> None:
         return
     descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
     with open(descriptor, "wb") as file:
-        file.write(msgspec.json.encode(_Line(VERSION, text)) + b"\n")
+        file.write(msgspec.json.encode(_StoredPrompt(VERSION, text)) + b"\n")

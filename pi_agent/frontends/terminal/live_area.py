@@ -38,6 +38,7 @@ class LiveArea:
         return capture.get() or _BLANK_ROW
 
     def _rows(self) -> list[Text]:
+        """From top to bottom. Unfinished output and panels each get a third of the screen at most."""
         height, width = self._screen.size
         room = max(2, height // 3)
         subagents = min(len(self._transcript.running.subagents), room)  # each keeps its row, as far as they fit

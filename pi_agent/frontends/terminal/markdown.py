@@ -113,6 +113,7 @@ class MarkdownStream:
         return rows + self._end_table()
 
     def unfinished(self) -> list[Text]:
+        """The line that has not ended, or the last lines of a table that is held back."""
         if self._table:
             return [Text(line, "dim") for line in [*self._table[-2:], self._line] if line]
         if not self._line.strip("` ") and not self._begun:

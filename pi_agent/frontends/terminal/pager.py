@@ -134,6 +134,7 @@ class _Pager:
         self._top = self._target(Keys.End)
 
     def _press(self, event: KeyPressEvent) -> None:
+        """Take a key, which closes the pager, searches or scrolls."""
         key = event.key_sequence[0].key
         self._message = ""
         if self._typing is not None:

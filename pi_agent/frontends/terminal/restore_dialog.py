@@ -6,7 +6,8 @@ from msgspec.structs import replace
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.layout import FormattedTextControl, Window
 
-from pi_agent.frontends.terminal.dialogs import Dialog, Dialogs
+from pi_agent.frontends.terminal.dialog import Dialog
+from pi_agent.frontends.terminal.dialogs import Dialogs
 from pi_agent.frontends.terminal.diff_viewer import view_diff
 from pi_agent.frontends.terminal.menu import Choice
 from pi_agent.frontends.terminal.screen import Screen

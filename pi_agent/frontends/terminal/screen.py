@@ -189,6 +189,7 @@ class Screen:
         os.kill(0, signal.SIGTSTP)
 
     def _begin_frame(self, _: object) -> None:
+        """Open a frame, and write what is finished where the last frame stood, so that it scrolls up."""
         self._next_frame = None
         self._output.in_frame = True
         self._output.write_raw(_BEGIN_FRAME)

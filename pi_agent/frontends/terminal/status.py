@@ -158,6 +158,7 @@ def _width_of(parts: list[Part]) -> int:
 
 
 def _drawn(parts: list[Part]) -> StyleAndTextTuples:
+    """The parts with their margin and separators."""
     line: StyleAndTextTuples = []
     for part in parts:
         gap = _SEPARATOR

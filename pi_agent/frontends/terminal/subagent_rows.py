@@ -113,6 +113,9 @@ class Subagents:
     def rows(self, call_id: str) -> list[SubagentRow]:
         return _rows_of(self._by_call.get(call_id, ()))
 
+    def all_rows(self) -> list[SubagentRow]:
+        return [row for call_id in self._by_call for row in self.rows(call_id)]
+
     def take_ended(self, call_id: str) -> list[SubagentRow]:
         """The rows of a call's sub-agents that have ended, which are then forgotten."""
         followed = self._by_call.pop(call_id, [])

@@ -244,6 +244,7 @@ class Transcript:
             self.write(self.call_rows.subagents(rows), listed=True)
 
     def _skill(self, change: events.SkillChanged) -> None:
+        """Say what has become of a skill, with its tools or the end of its error."""
         words, style = _SKILL_LINES[change.status]
         line = f"Skill {change.name} {words}"
         if change.tools and change.status == "live":
@@ -283,5 +284,5 @@ class Transcript:
 def _start_of_replay(entries: Sequence[object]) -> int:
     """The index of the first entry to show: the last few prompts, as far as they hold few enough entries."""
     prompts = [index for index, entry in enumerate(entries) if isinstance(entry, User)]
-    first_prompt = prompts[-_REPLAYED_PROMPTS:][0] if prompts else 0
+    first_prompt = min(prompts[-_REPLAYED_PROMPTS:], default=0)
     return max(first_prompt, len(entries) - _REPLAYED_ENTRIES)

@@ -13,6 +13,7 @@ from pi_agent.engine.interface_agent import InterfaceAgent
 from tests.support import call
 from tests.support.mcp_setup import NODE_PACKAGES, SCRIPT, STDIO, configure, listening, wait_until
 from tests.support.skills import put
+from tests.support.terminal import ESC, ctrl
 from tests.support.terminal import terminal as terminal
 
 
@@ -148,3 +149,23 @@ def test_only_the_user_can_attach_a_file_to_a_servers_prompt(project, paths, ser
     screen.enter("/mcp restart test", "test: connected")
     screen.enter("/test:a-command @mine.txt", "Scripted answer.")
     assert "For the model." in server.user_text() and "Not for the model." not in server.user_text()
+
+
+def test_a_steered_prompt_that_is_not_sent_comes_back_as_it_was_typed(project, paths, server, terminal):
+    put(project, {"private.txt": "Not for the model."})
+    (project / "data.bin").write_bytes(bytes(100))
+    configure(paths.home / "mcp.json", test=STDIO | {"env": {"EXTRAS": 1}})
+    wait_for_go = call("bash", command="until [ -e go ]; do sleep .05; done")
+    server.script(wait_for_go, wait_for_go, "Scripted answer.")
+    screen = terminal()
+    screen.enter("/mcp restart test", "test: connected")
+    screen.enter("Go", "○ bash")
+    screen.enter("/test:a-command @data.bin", "cannot be attached")
+    screen.until(lambda: screen.editor == "/test:a-command @data.bin")
+    screen.send(ctrl("u"))
+    screen.enter("/test:a-command now", "steer: /test:a-command now")
+    screen.send(ESC)
+    screen.until(lambda: screen.editor == "/test:a-command now")
+    (project / "go").touch()
+    screen.enter("", "Scripted answer.")
+    assert "@private.txt" in server.user_text() and "Not for the model." not in server.user_text()

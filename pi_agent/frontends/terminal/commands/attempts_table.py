@@ -12,7 +12,7 @@ from pi_agent.core.errors import AgentError
 from pi_agent.core.text import one_line
 from pi_agent.engine.interface_agent import InterfaceAgent
 from pi_agent.frontends.attempts import remark_on, table_lines, what_is_missing
-from pi_agent.frontends.terminal.dialogs import GUARD_SECONDS, Dialog
+from pi_agent.frontends.terminal.dialog import GUARD_SECONDS, Dialog
 from pi_agent.frontends.terminal.diff_viewer import view_diff
 from pi_agent.frontends.terminal.menu import Choice
 from pi_agent.frontends.terminal.screen import Screen

@@ -10,8 +10,8 @@ from pi_agent.core.text import table
 from pi_agent.engine.interface_agent import InterfaceAgent
 from pi_agent.frontends.terminal.commands.group import CommandGroup
 from pi_agent.frontends.terminal.commands.saving import save_setting
-from pi_agent.frontends.terminal.dialogs import Picker
 from pi_agent.frontends.terminal.menu import Choice
+from pi_agent.frontends.terminal.picker import Picker
 from pi_agent.frontends.terminal.screen import Screen
 
 _AUTO = "auto"  # the effort is left to the model
@@ -80,7 +80,7 @@ class _SavingPicker(Picker):
     hint = "Type to search · Enter uses it now · Ctrl-S also saves it as default · Esc"
 
     def __init__(self, screen: Screen, title: str, choices: Sequence[Choice], start: str) -> None:
-        super().__init__(screen, title, choices, start, None, None)
+        super().__init__(screen, title, choices, start)
         self.saves = False
         self._keys.add("c-s")(self._accept_and_save)
 

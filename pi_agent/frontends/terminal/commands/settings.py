@@ -9,7 +9,7 @@ from pi_agent.core.text import words_of
 from pi_agent.frontends.terminal.commands.group import CommandGroup
 from pi_agent.frontends.terminal.commands.models import model_choices
 from pi_agent.frontends.terminal.commands.saving import save_setting
-from pi_agent.frontends.terminal.dialogs import InputDialog
+from pi_agent.frontends.terminal.dialog import InputDialog
 from pi_agent.frontends.terminal.menu import Choice
 from pi_agent.frontends.terminal.status import with_tilde
 

@@ -10,7 +10,7 @@ from pi_agent.core.events import Question
 from pi_agent.core.text import one_line
 from pi_agent.engine.interface_agent import InterfaceAgent
 from pi_agent.frontends.terminal.call_rows import counted
-from pi_agent.frontends.terminal.dialogs import InputDialog
+from pi_agent.frontends.terminal.dialog import InputDialog
 from pi_agent.frontends.terminal.diff_viewer import view_diff
 from pi_agent.frontends.terminal.editor import text_window
 from pi_agent.frontends.terminal.menu import Choice
@@ -112,9 +112,10 @@ class _TreeDialog(InputDialog):
         return self._buffer.text
 
     def _accept(self, action: str = GO) -> None:
-        if self._choices:
+        value = self._selected_value()
+        if value:
             self.action = action
-            self._finish(self._choices[self._selected or 0].value)
+            self._finish(value)
 
     def _filter(self, start: str | None) -> None:
         """Keep the rows that hold every word, in their order."""
@@ -137,7 +138,8 @@ class _TreeDialog(InputDialog):
         return [*drawn, ("dim", f"  {selected + 1} of {len(self._choices):,}")]
 
     def _draw_preview(self) -> StyleAndTextTuples:
-        lines = self._preview_of(self._choices[self._selected or 0].value) if self._choices else []
+        value = self._selected_value()
+        lines = self._preview_of(value) if value else []
         lines += [""] * (_PREVIEW_LINES + 1 - len(lines))  # so that the list does not jump
         width = self._screen.size.columns
         return [("dim", "\n".join(f"  │ {one_line(line, width - 5)}" for line in lines))]

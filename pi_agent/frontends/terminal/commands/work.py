@@ -19,6 +19,7 @@ from pi_agent.frontends.terminal.commands.group import CommandGroup
 from pi_agent.frontends.terminal.markdown import hang
 from pi_agent.frontends.terminal.menu import Choice
 from pi_agent.frontends.terminal.pager import TextPage, view_page
+from pi_agent.frontends.terminal.picker import LivePicker
 from pi_agent.frontends.terminal.subagent_rows import MARKS, SubagentRow
 from pi_agent.frontends.terminal.transcript import markdown_rows, new_console
 from pi_agent.frontends.terminal.wording import for_the_user
@@ -48,10 +49,10 @@ class WorkCommands(CommandGroup):
                 raise AgentError(f"{reference!r} does not name one sub-agent. /agents lists them.")
             await self._view_subagent(rows[matches[0]].record)
             return None
-        choices = [self._choice_for(row) for row in rows.values()]
-        chosen: str | None = choices[-1].value
-        while chosen := await self._view.dialogs.pick("Sub-agents", choices, chosen, lambda key: _about(rows[key])):
+        chosen = await self._pick_subagent(rows, list(rows)[-1])
+        while chosen:
             await self._view_subagent(rows[chosen].record)
+            chosen = await self._pick_subagent(rows, chosen)
         return None
 
     @command
@@ -63,10 +64,7 @@ class WorkCommands(CommandGroup):
         if text:
             await self._view_job(jobs.for_the_user(text))
             return None
-        choices = [Choice(str(job.id), f"{job.id}  {self._fitted(job.command)}", job.summary) for job in jobs.all]
-        chosen = await self._view.dialogs.pick(
-            "Jobs", choices, choices[-1].value, lambda key: _last_lines(jobs.for_the_user(key))
-        )
+        chosen = await self._pick_job()
         if not chosen:
             return None
         job = jobs.for_the_user(chosen)
@@ -76,6 +74,32 @@ class WorkCommands(CommandGroup):
         elif action == "stop":
             return await jobs.run_command(f"stop {job.id}")
         return None
+
+    async def _pick_subagent(self, rows: dict[str, SubagentRow], start: str) -> str | None:
+        """Let the user choose one, by its session. Meanwhile `rows` is kept up to date."""
+
+        def list_choices() -> list[Choice]:
+            for record in self._agent.session.subagents.values():
+                if record.outcome and record.task:
+                    rows[record.session] = SubagentRow(record)
+            for row in self._view.transcript.running.subagents.all_rows():
+                rows[row.record.session] = row
+            return [self._choice_for(row) for row in rows.values()]
+
+        picker = LivePicker(self._view.screen, "Sub-agents", list_choices, start, lambda key: _about(rows[key]))
+        return await self._view.dialogs.show(picker)
+
+    async def _pick_job(self) -> str | None:
+        jobs = self._agent.jobs
+
+        def list_choices() -> list[Choice]:
+            return [Choice(str(job.id), f"{job.id}  {self._fitted(job.command)}", job.summary) for job in jobs.all]
+
+        def preview(key: str) -> str:
+            return _last_lines(jobs.for_the_user(key))
+
+        picker = LivePicker(self._view.screen, "Jobs", list_choices, list_choices()[-1].value, preview)
+        return await self._view.dialogs.show(picker)
 
     async def _choose_action(self, job: Job) -> str | None:
         if not job.is_running:
@@ -110,7 +134,7 @@ class WorkCommands(CommandGroup):
 
 
 def _about(row: SubagentRow) -> str:
-    return f"{row.record.session}\n{for_the_user(row.record.reason)}"
+    return f"{row.record.session}\n{row.step or for_the_user(row.record.reason)}"
 
 
 def _last_lines(job: Job) -> str:
