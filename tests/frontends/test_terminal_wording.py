@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from pi_agent.frontends.terminal.call_rows import _split_status
 from pi_agent.frontends.terminal.wording import FOR_THE_MODEL, FOR_THE_SHELL, for_the_user, pattern_for
 
 ROOT = Path(__file__).parents[2]
@@ -22,6 +23,15 @@ PIECES = {
     BEFORE.format("The time limit"): ["The time limit", BEFORE],
     "There is no command /{}. Choose from: {}": ["There is no command /{}. {}", "Choose from: {}."],
 }
+# What the agent puts after a command's own output.
+AFTER_OUTPUT = [
+    "[exited with code {}]",
+    "[was ended by signal {}]",
+    "[Timed out after {} s]",
+    "[No output.]",
+    "[The sandbox is the likely cause: {}]",
+    "This same call has failed {} times.",
+]
 
 
 def texts_in(node):
@@ -47,6 +57,13 @@ def test_every_phrase_is_still_in_the_source():
         return re.search(pattern_for(phrase), source)
 
     assert [phrase for phrase in FOR_THE_MODEL | FOR_THE_SHELL if not is_there(phrase)] == []
+    assert [line for line in AFTER_OUTPUT if not is_there(line.strip("[]"))] == []
+
+
+@pytest.mark.parametrize("line", AFTER_OUTPUT)
+def test_the_agents_lines_are_told_from_a_commands_output(line):
+    output, _, _ = _split_status(["printed", line.replace("{}", "3")])
+    assert output == ["printed"]
 
 
 def test_no_rule_spoils_the_phrase_of_another():
