@@ -34,6 +34,7 @@ class Task:
 
 GREET = 'def greet(name):\n    return f"Hello, {name}!"\n'
 SETTINGS = "[server]\nhost = localhost\nport = 8000\nworkers = 4\n"
+NOTES = "The staging server listens on port 7342.\n"
 CALC_TEST = "from calc import add\n\n\ndef test_add():\n    assert add(2, 3) == 5\n    assert add(-1, 1) == 0\n"
 
 
@@ -68,8 +69,8 @@ TASKS = {
     ),
     "answer": Task(
         "Read notes.txt and tell me which port the staging server listens on.",
-        lambda work: "7342" in work.answer,
-        {"notes.txt": "The staging server listens on port 7342.\n"},
+        lambda work: "7342" in work.answer and work.text_of("notes.txt") == NOTES.strip(),
+        {"notes.txt": NOTES},
     ),
     "fix-test": Task(
         "test_calc.py fails. Read calc.py and fix the bug in it. Do not change the test.",

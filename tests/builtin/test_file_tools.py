@@ -300,7 +300,8 @@ def test_a_made_up_folder_is_answered_with_the_path_that_exists(box, project, sc
     for name in ("greet.py", "src/greet.py"):
         (project / name).write_text("Hello\n")
     edits = [{"old_text": "Hello", "new_text": "Welcome"}]
-    assert "but src/greet.py does" in box("edit", path=f"{scratch}/user/src/greet.py", edits=edits).text
-    assert "but greet.py does" in box("read", path="project/greet.py").text
+    assert '{"path": "src/greet.py"}' in box("edit", path=f"{scratch}/user/src/greet.py", edits=edits).text
+    answer = box("read", path="project/greet.py").text
+    assert '{"path": "greet.py"}' in answer and "project/" not in answer
     assert box("read", path="user/other.py").text.endswith("other.py does not exist.")
     assert (project / "src/greet.py").read_text() == "Hello\n"

@@ -1,6 +1,7 @@
 """The tools `read`, `write` and `edit`. Their docstrings are what the model is told."""
 
 import asyncio
+import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager
@@ -180,7 +181,9 @@ def _explained(path: str, cwd: Path) -> Iterator[None]:
         meant = _ending_that_exists(path, cwd)
         if not meant:
             raise
-        raise AgentError(f"{path} does not exist, but {meant} does. If you meant that, call again with it.") from None
+        # A small model copies whichever path it is shown, so the wrong one is not repeated.
+        instead = json.dumps({"path": meant}, ensure_ascii=False)
+        raise AgentError(f"There is no file at that path. Call again with {instead}, if you meant that one.") from None
     except OSError as error:
         raise AgentError(f"{path}: {error.strerror}.") from None
 
