@@ -9,6 +9,8 @@ import json
 import re
 import subprocess
 import sys
+import threading
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -95,9 +97,12 @@ class Terminal(Driver):
 
     def press(self, keys, until):
         """Press keys, and wait for a text. Returns what was drawn, without its colours."""
-        self._terminal.send(keys)
+        # A long paste fills the terminal's buffers both ways, so it must be read from while it is written to.
+        threading.Thread(target=self._terminal.send, args=[keys], daemon=True).start()
+        deadline = time.monotonic() + self.trial.timeout
         pieces = [""]
         while until not in _plain(pieces[-2:]):
+            check(time.monotonic() < deadline, f"{until!r} was never drawn, but {_plain(pieces)[-300:]!r}")
             try:
                 pieces.append(self._terminal.read_nonblocking(65536, self.trial.timeout))
             except (pexpect.EOF, pexpect.TIMEOUT):
