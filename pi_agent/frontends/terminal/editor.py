@@ -229,6 +229,7 @@ class Editor:
             return True
         self._first_press = key
         self._first_pressed_at = time.monotonic()
+        asyncio.get_running_loop().call_later(_TWICE_SECONDS, get_app().invalidate)  # for the hint to go
         return False
 
     # The menu

@@ -114,16 +114,17 @@ class Screen:
             self.flush()
 
     def write(self, text: str) -> int:
-        self._finished.append(text)
+        if text:  # rich writes nothing, and flushes, each time that it has drawn the live area
+            self._finished.append(text)
         return len(text)
 
     def flush(self) -> None:
         """Have what was written appear above the editor."""
-        if self.app.is_running:
-            self.refresh()
-        else:
+        if not self.app.is_running:
             self._write_finished()
             self._output.flush()
+        elif self._finished:
+            self.refresh()
 
     def refresh(self) -> None:
         """Draw soon. However many deltas arrive until then, they cost one frame."""
