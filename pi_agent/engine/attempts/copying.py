@@ -21,6 +21,11 @@ _NAMES_AT_ONCE = 500
 _CLONE = "-c" if sys.platform == "darwin" else "--reflink=auto"  # shares blocks, where the file system can
 _HARMLESS = re.compile(r"Permission denied|No such file|not copied")  # unreadable, just deleted, or a socket
 _NOT_COPIED = {"objects", "worktrees", "commondir", "gitdir", "locked", "index.lock"}
+# What the main work tree keeps for itself in the folder that all share, besides names in capitals such as MERGE_HEAD.
+_OF_MAIN_TREE = (
+    *("index", "config.worktree", "info/sparse-checkout", "modules", "logs/HEAD"),
+    *("rebase-apply", "rebase-merge", "sequencer", "refs/bisect", "refs/rewritten", "refs/worktree"),
+)
 # Every file has a new inode, and git would otherwise read them all again.
 _GIT_SETTINGS = b"\n[core]\n\tbare = false\n\tcheckStat = minimal\n\ttrustctime = false\n"
 
@@ -47,8 +52,10 @@ async def _copy_repository(launcher: Launcher, project: Path, target: Path) -> N
     """Copy git's folder, without its objects. A linked work tree or a submodule becomes a repository of its own."""
     shared = shared_folder(project).resolve()
     own = git_folder(project).resolve()
-    if shared != own:  # its submodules are those of the main work tree
-        await _copy_folder(launcher, shared, target, [shared / name for name in (*_NOT_COPIED, "modules")])
+    if shared != own:
+        left_out = [shared / name for name in (*_NOT_COPIED, *_OF_MAIN_TREE)]
+        left_out += [item for item in shared.iterdir() if item.name.isupper()]
+        await _copy_folder(launcher, shared, target, left_out)
     await _copy_folder(launcher, own, target, [own / name for name in _NOT_COPIED])
     for name in ("config", "config.worktree"):
         settings = content_of(target / name)

@@ -13,6 +13,7 @@ from pi_agent.core.files import write_atomically
 from pi_agent.session.checkpoints.repositories import content_of, git_folder, shared_folder
 
 WORKTREE_SETTING = re.compile(rb"(?m)^\s*worktree = (.*)$")
+_NOT_COPIED = shutil.ignore_patterns("*.lock", "*.ipc", "gitdir", "commondir")  # .ipc is the socket of core.fsmonitor
 
 
 def tie_inner_trees(project: Path, copy: Path) -> None:
@@ -56,7 +57,7 @@ def _tie_submodule(tree: Path, folder: Path) -> None:
 
 
 def _tie_worktree(tree: Path, original: Path, folder: Path) -> None:
-    shutil.copytree(original, folder, symlinks=True, ignore=shutil.ignore_patterns("*.lock", "gitdir", "commondir"))
+    shutil.copytree(original, folder, symlinks=True, ignore=_NOT_COPIED)
     (folder / "gitdir").write_bytes(bytes(tree / ".git") + b"\n")
     (folder / "commondir").write_bytes(b"../..\n")
     _point(tree, folder)

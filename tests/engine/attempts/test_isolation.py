@@ -1,6 +1,7 @@
 """An attempt has all of the project, changes only its copy, and is checked on its own code, in every sandbox."""
 
 import os
+import stat
 import subprocess
 import sys
 
@@ -225,3 +226,23 @@ async def test_git_works_in_the_copy_of_a_worktree_and_in_the_trees_inside_it(pr
         [attempt] = await agent.try_several("Go.", 1, check=" && ".join(f"(cd {tree} && {commit})" for tree in trees))
     assert attempt.passed, attempt.check_output
     assert not any("Mine" in git(folder / tree, "log", "--all", "--format=%s") for tree in trees)
+
+
+async def test_the_copy_of_a_worktree_has_none_of_the_main_trees_own_state(project, scratch, server):
+    make_repository(project)
+    put(project, {"docs/page": "kept\n"})
+    git(project, "add", "docs")
+    git(project, "commit", "-qm", "Add a page")
+    folder = scratch / "side"
+    git(project, "worktree", "add", "-q", str(folder))
+    git(folder, "worktree", "add", "-q", "inner")
+    os.mknod(project / ".git/worktrees/inner/fsmonitor--daemon.ipc", stat.S_IFSOCK)
+    git(project, "sparse-checkout", "set", "elsewhere")
+    put(project, {".git/MERGE_HEAD": git(project, "rev-parse", "HEAD"), ".git/rebase-merge/interactive": ""})
+    status = git(folder, "status")
+    play(server, [call("bash", command="git status; git reset -q --hard"), "Done."])
+    async with Agent.open(cwd=folder, permissions="full") as agent:
+        [attempt] = await agent.try_several("Go.", 1)
+    assert attempt.state == "finished", attempt.reason
+    assert not attempt.changes
+    assert status.strip() in results_of(server)
