@@ -156,9 +156,11 @@ def _write_patch(found: Diff) -> None:
 
 
 def _holds_secrets(file: FileDiff) -> bool:
-    """Going by its name, or by the one that it had."""
+    """Going by its name, or by the one that it had. If only its name or mode changed, the patch holds none of it."""
     from pi_agent.config.secret_files import holds_secrets
 
+    if not file.hunks and not file.binary:
+        return False
     return any(holds_secrets(Path(os.fsdecode(path)).name) for path in (file.old_path, file.path))
 
 

@@ -8,9 +8,8 @@ from pi_agent.core.messages import User
 from pi_agent.session.attempts import ends_an_attempt
 from pi_agent.session.branching import tree_at
 from pi_agent.session.checkpoints.journal import Pinned, read_events
-from pi_agent.session.checkpoints.listing import shown
 from pi_agent.session.checkpoints.recorder import Checkpoints
-from pi_agent.session.diffs import Diff, changed_files, diff_between
+from pi_agent.session.diffs import Diff, diff_between, titles_of_changes
 from pi_agent.session.entries import Note, TreeEntry
 from pi_agent.session.session import Session
 
@@ -110,12 +109,11 @@ def steps(session: Session, checkpoints: Checkpoints) -> dict[str, tuple[str, st
 
 
 def names_by_step(session: Session, checkpoints: Checkpoints) -> dict[str, list[str]]:
-    """The files that each of the `steps` changed."""
+    """The files that each of the `steps` changed. A renamed one is "old → new"."""
     pairs = steps(session, checkpoints)
     if not pairs:
         return {}
-    tables = checkpoints.store.sides(list(pairs.values()))
-    return {key: [*map(shown, changed_files(sides))] for key, sides in zip(pairs, tables, strict=True)}
+    return dict(zip(pairs, titles_of_changes(checkpoints.store, list(pairs.values())), strict=True))
 
 
 def is_prompt(entry: TreeEntry) -> bool:

@@ -3,7 +3,7 @@
 import re
 import stat
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pi_agent.core.events import ChangedFile, FileStatus
@@ -12,6 +12,9 @@ from pi_agent.session.checkpoints.listing import LARGE, Sides, Stored, folders_a
 from pi_agent.session.checkpoints.store import Store
 
 _EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
+# Git compares each new file with each deleted one. At its own limit, 1,000 of each, that takes seconds.
+_FIND_RENAMES = ["--find-renames", "-l400"]
+_PAIR_OF_TREES = re.compile(rb"(?m)^\w{40} \w{40}\n")
 _COUNTS = re.compile(rb"(\S+)\t(\S+)\t(?:(\d+) => )?(\d+)")  # lines added and removed, any former name, and the name
 
 
@@ -143,22 +146,49 @@ def changed_files(sides: Mapping[bytes, Sides]) -> dict[bytes, Sides]:
 
 def compare(store: Store, sides: Mapping[bytes, Sides], *, counts_only: bool = False) -> Diff:
     """The diff of these files, each given as it was and as it becomes."""
-    files = [FileDiff(path, _as_file(old), _as_file(new)) for path, (old, new) in sorted(sides.items())]
-    files = [file for file in files if file.old != file.new]
-    options = [] if counts_only else ["--patch", "--binary", "--full-index"]
+    files = _files_of(sides)
+    options = ["--numstat"] if counts_only else ["--numstat", "--patch", "--binary", "--full-index"]
     inside = [file for file in files if file.fits_a_patch]
     outside = [file for file in files if file.is_stored and not file.fits_a_patch]
-    _fill_in(store, inside, [*options, "--find-renames"])
-    _fill_in(store, outside, options)  # a patch leaves these out, so none may be half of a rename
+    _fill_in(store, [inside], [*options, *_FIND_RENAMES])
+    _fill_in(store, [outside], options)  # a patch leaves these out, so none may be half of a rename
+    return _without_former_paths(files)
+
+
+def titles_of_changes(store: Store, pairs: list[tuple[str, str]]) -> list[list[str]]:
+    """For each pair of checkpoints, the files that differ, with a rename as one. Many cost little more than one."""
+    lists = [_files_of(changed_files(sides)) for sides in store.sides(pairs)]
+    _fill_in(store, [_perhaps_renamed(files) for files in lists], ["--numstat", "--diff-filter=R", *_FIND_RENAMES])
+    return [[change.title for change in _without_former_paths(files).changes] for files in lists]
+
+
+def _files_of(sides: Mapping[bytes, Sides]) -> list[FileDiff]:
+    files = [FileDiff(path, _as_file(old), _as_file(new)) for path, (old, new) in sorted(sides.items())]
+    return [file for file in files if file.old != file.new]
+
+
+def _perhaps_renamed(files: list[FileDiff]) -> list[FileDiff]:
+    """The new and the deleted files, if there are some of each."""
+    halves = [file for file in files if file.fits_a_patch and file.status != "changed"]
+    return halves if {file.status for file in halves} == {"new", "deleted"} else []
+
+
+def _without_former_paths(files: list[FileDiff]) -> Diff:
     former_paths = {file.renamed_from for file in files}
     return Diff([file for file in files if file.path not in former_paths])
 
 
-def _fill_in(store: Store, files: list[FileDiff], options: list[str]) -> None:
+def _fill_in(store: Store, lists: Sequence[list[FileDiff]], options: list[str]) -> None:
+    """Have git compare the files of each list, and give them what it finds."""
+    lists = [files for files in lists if files]
+    if lists:
+        for files, output in zip(lists, _run_git(store, lists, options), strict=True):
+            _read_output(files, output)
+
+
+def _read_output(files: list[FileDiff], output: bytes) -> None:
     """Give each file its counts and its patch. A new file that git finds renamed gets the deleted one's old side."""
-    if not files:
-        return
-    counts, *patches = re.split(rb"^diff --git ", _run_git(store, files, options), flags=re.MULTILINE)
+    counts, *patches = re.split(rb"^diff --git ", output, flags=re.MULTILINE)
     for added, removed, former_number, number in _COUNTS.findall(counts):
         file = files[int(number)]
         if former_number:
@@ -195,15 +225,23 @@ def _add_originals(store: Store, session_id: str, trees: tuple[str, str], sides:
                 sides[pin.path] = (original, new) if index == 0 else (old, original)
 
 
-def _run_git(store: Store, files: list[FileDiff], options: list[str]) -> bytes:
-    """Have git compare two flat trees, in which each file is named by its number. The store is only read."""
-    old = b"".join(_tree_row(file.old, number) for number, file in enumerate(files))
-    new = b"".join(_tree_row(file.new, number) for number, file in enumerate(files))
+def _run_git(store: Store, lists: Sequence[list[FileDiff]], options: list[str]) -> list[bytes]:
+    """For each list, have git compare two flat trees, in which each file is named by its number.
+
+    The store is only read.
+    """
+    rows: list[bytes] = []
+    for files in lists:
+        rows += [*(_tree_row(file.old, number) for number, file in enumerate(files)), b"\n"]
+        rows += [*(_tree_row(file.new, number) for number, file in enumerate(files)), b"\n"]
     with tempfile.TemporaryDirectory() as scratch:
         variables = {"GIT_OBJECT_DIRECTORY": scratch, "GIT_ALTERNATE_OBJECT_DIRECTORIES": "objects"}
         with store.git.start("mktree", "--batch", "--missing", **variables) as process:
-            trees = process.communicate(old + b"\n" + new + b"\n")[0].decode().split()
-        return store.git.run("diff-tree", "--numstat", *options, *trees, timeout=None, **variables)
+            trees = process.communicate(b"".join(rows))[0].split()
+        pairs = [b"%s %s\n" % pair for pair in zip(trees[::2], trees[1::2], strict=True)]
+        with store.git.start("diff-tree", "--stdin", *options, **variables) as process:
+            output = process.communicate(b"".join(pairs))[0]
+    return _PAIR_OF_TREES.split(output)[1:]
 
 
 def _tree_row(side: Stored | None, number: int) -> bytes:
@@ -230,6 +268,9 @@ def _with_names(patch: bytes, file: FileDiff) -> bytes:
             lines[index] = b"rename from " + _quoted(file.old_path)
         elif line.startswith(b"rename to "):
             lines[index] = b"rename to " + _quoted(file.path)
+    if file.renamed_from and file.old and stat.S_ISLNK(file.old.mode):
+        # Unless it is told that a link is leaving, `git apply` refuses to put a folder in its place.
+        lines[1:1] = [b"old mode 120000", b"new mode 120000"]
     return b"\n".join(lines) + mark + hunks
 
 

@@ -46,7 +46,7 @@ class Item:
 
 
 def outline(session: Session, checkpoints: Checkpoints, *, with_calls: bool = False) -> list[Item]:
-    """Every branch, with the current one as the trunk. It runs git once.
+    """Every branch, with the current one as the trunk. It runs git, so call it in a thread.
 
     `with_calls` gives rows to the calls, their results, and the entries that only hold files.
     """
