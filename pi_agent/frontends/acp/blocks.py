@@ -13,7 +13,10 @@ from pi_agent.extensions.mcp.content import to_content
 
 
 def read_prompt(blocks: list[Any]) -> tuple[str, list[Content]]:
-    """Split an editor's prompt into its text, made of the words and links, and its attachments."""
+    """Split an editor's prompt into its text, made of the words and links, and its attachments.
+
+    Raises AgentError if the prompt is empty, or holds an image that cannot be decoded.
+    """
     words = []
     attachments: list[Content] = []
     for block in blocks:
@@ -24,7 +27,10 @@ def read_prompt(blocks: list[Any]) -> tuple[str, list[Content]]:
             words.append(content.text)
         else:
             attachments.append(content)
-    return "\n".join(words), attachments
+    text = "\n".join(words)
+    if not text.strip() and not attachments:
+        raise AgentError("The prompt is empty.")
+    return text, attachments
 
 
 def as_block(content: Content) -> schema.TextContentBlock | schema.ImageContentBlock:

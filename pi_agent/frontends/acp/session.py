@@ -17,6 +17,7 @@ from pi_agent.engine.options import Options
 from pi_agent.frontends.acp import auth, updates
 from pi_agent.frontends.acp.blocks import read_prompt, reply_chunk
 from pi_agent.frontends.acp.choices import Choices
+from pi_agent.frontends.acp.errors import INVALID, reported
 from pi_agent.frontends.acp.stored import title_of
 from pi_agent.session.entries import Name
 from pi_agent.session.session import Session
@@ -160,7 +161,8 @@ class EditorSession:
         return agent
 
     async def _run(self, blocks: list[Any]) -> tuple[events.Done, Assistant | None]:
-        text, attachments = await asyncio.to_thread(read_prompt, blocks)
+        with reported(INVALID):
+            text, attachments = await asyncio.to_thread(read_prompt, blocks)
         agent = await asyncio.shield(self._opening)
         await agent.wait_for_servers()  # the editor's own servers are often what the prompt is about
         if not agent.running:

@@ -180,9 +180,13 @@ async def test_errors_name_their_cause_and_end_nothing(launch, server, project, 
             "not a PNG": editor.say(session, schema.ImageContentBlock(data="aaaa", mime_type="image/png")),
             "No credit left": editor.say(session, "Go"),
         }
+        codes = {}
         for cause, request in failures.items():
-            with pytest.raises(RequestError, match=cause):
+            with pytest.raises(RequestError, match=cause) as refusal:
                 await request
+            codes[cause] = refusal.value.code
+        assert codes["empty"] == codes["base64"] == codes["not a PNG"] == -32602
+        assert codes["No credit left"] == -32603
         assert await editor.say(session, "Go") == "end_turn"
         (paths.home / "config.toml").write_text('model = "nowhere/x"')
         with pytest.raises(RequestError, match="no provider 'nowhere'"):
