@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from pi_agent.api.functions import describe_exception
 from pi_agent.api.hooks import SPECS, HookSpec
-from pi_agent.api.tools import Call, Hook
+from pi_agent.api.tools import CONTEXT_ENDED, Call, Hook
 from pi_agent.core.errors import AgentError
 from pi_agent.core.messages import Json
 
@@ -84,7 +84,8 @@ class Dispatch(Struct):
             is_excused = self.may_fail and self.may_fail(hook.owner)
             if spec.on_failure not in ("warn", "next") and not is_excused:
                 raise AgentError(spec.on_failure.format(owner=hook.owner, error=problem)) from None
-            self.warn(hook, f"{self.name} of {hook.owner} failed: {problem}")
+            if problem != CONTEXT_ENDED:  # a hook that was cut off is not at fault
+                self.warn(hook, f"{self.name} of {hook.owner} failed: {problem}")
             outcome.failed.append(hook.owner)
             return None
         if spec.combine == "veto" and isinstance(answer, str):

@@ -1,5 +1,6 @@
 """The hooks, from a worker and in process alike."""
 
+import asyncio
 import inspect
 import re
 
@@ -238,6 +239,35 @@ async def test_the_model_can_mend_a_guard_that_crashes_but_do_nothing_else(paths
     async with open_bench(paths, steps, "Done.") as it:
         await it.agent.prompt("go")
     assert [(paths.project / name).exists() for name in "ab"] == [False, True]
+
+
+@pytest.mark.parametrize("ending", ["interruption", "new session"])
+async def test_an_observer_that_is_cut_off_has_not_failed(bench, ending):
+    asking = """
+        @hookimpl
+        def on_event(event, context):
+            if event["type"] == "done" and event["text"] == "First.":
+                context.ask("More?")
+            if event["type"] == "done" and event["text"] == "Second.":
+                context.status("heard")
+    """
+    asked = asyncio.Event()
+
+    async def never_answer(question):
+        asked.set()
+        await asyncio.Future()
+
+    async with bench("First.", "Second.", skills={"asking": asking}, ask=never_answer) as it:
+        await it.agent.prompt("go")
+        await it.until(asked.is_set)
+        if ending == "interruption":
+            it.agent.cancel()
+        else:
+            await it.agent.new_session()
+        await it.agent.prompt("again")
+        await it.until(lambda: "heard" in [event.text for event in it.of(events.SkillStatus)])
+    assert it.warnings() == []
+    assert it.told() == "again"
 
 
 async def test_a_slow_observer_holds_up_no_other(bench):

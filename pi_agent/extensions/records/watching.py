@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from pi_agent.api.tools import Call, Command, CommandResult, Hook, Output, Tool
+from pi_agent.api.tools import CONTEXT_ENDED, Call, Command, CommandResult, Hook, Output, Tool
 from pi_agent.core.errors import AgentError
 from pi_agent.core.messages import Json, text_of
 from pi_agent.extensions.plugin import Plugin
@@ -73,8 +73,9 @@ class Watcher:
         try:
             result = await work
         except AgentError as error:
-            note_failure(str(error))
-            error.args = (self._with_advice(str(error)),)
+            if str(error) != CONTEXT_ENDED:  # a call that was cut off is not the skill's failure
+                note_failure(str(error))
+                error.args = (self._with_advice(str(error)),)
             raise
         if isinstance(result, Output) and result.is_error:
             note_failure(text_of(result.content))
