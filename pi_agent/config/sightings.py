@@ -1,4 +1,4 @@
-"""What a folder on the disk shows of who it is. Nothing that a checkout can bring along counts as proof."""
+"""Gathers the facts that identify a folder on disk. A fact that a git checkout could copy is no proof."""
 
 import os
 import stat

@@ -1,4 +1,4 @@
-"""The error that is meant to be read."""
+"""The errors that users and the model are shown, and helpers that word them."""
 
 _LIKENESS = 0.65  # below it, one word is hardly a slip for another
 

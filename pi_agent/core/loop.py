@@ -8,8 +8,8 @@ from pi_agent.core.events import Done
 from pi_agent.core.messages import Assistant, ToolCall, ToolResult, text_of
 from pi_agent.core.provider import REPEATED
 
-TRUNCATED = ("max_tokens", "model_context_window_exceeded")
-UNFINISHED = ("pause_turn", "compaction", "model_context_window_exceeded")
+TRUNCATED = ("max_tokens", "model_context_window_exceeded")  # the reply stopped at a token limit
+UNFINISHED = ("pause_turn", "compaction", "model_context_window_exceeded")  # the model goes on, if it is asked again
 CUT_OFF = "This call did not run: the reply hit the token limit and was cut off. Send it again, in smaller parts."
 MOST_RUNAWAYS = 3  # replies in one run that repeat a call without end
 
@@ -63,9 +63,11 @@ async def run_loop(steps: Steps) -> Done:
 
 
 def _declined(reply: Assistant) -> str:
-    detail = reply.stop_detail and f"{reply.stop_detail.rstrip('.')}."
-    sentences = ["The model declined this request.", detail, "What it declined is left out of later requests."]
-    return " ".join(filter(None, sentences))
+    """The reason to give for a run that ends in the model's refusal."""
+    reason = "The model declined this request."
+    if reply.stop_detail:
+        reason += f" {reply.stop_detail.rstrip('.')}."
+    return f"{reason} What it declined is left out of later requests."
 
 
 async def run_calls(steps: Steps, reply: Assistant) -> list[ToolResult]:

@@ -1,4 +1,4 @@
-"""What lives as long as the process: keys, providers and installed plugins."""
+"""What belongs to no one project: keys, providers and installed plugins."""
 
 from functools import cached_property
 

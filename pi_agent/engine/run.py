@@ -43,7 +43,7 @@ class Run:
         self._streamed: list[str] = []
         self._not_begun: list[ToolCall] = []  # of the last reply's calls
         self._begun: list[tuple[ToolCall, ToolRun]] = []
-        self._unchecked: User | None = None  # the prompt, until its files were compared with the branch's
+        self._drift_prompt: User | None = None  # the prompt, until its files were compared with the branch's
         self._from_skills: list[Message] = []  # those that joined this run
         self._has_moved = False
         self._replies = 0
@@ -60,7 +60,7 @@ class Run:
         checkpoints = self._live.checkpoints
         if not self._is_subagent:
             checkpoints.begin(conversation.session, opening.id)
-            self._unchecked = opening
+            self._drift_prompt = opening
         try:
             return await self.go_on(opening)
         finally:
@@ -184,11 +184,11 @@ class Run:
 
     async def _tell_of_drift(self) -> None:
         """Name the files that are not as the branch left them. Only after a move does the first request wait for it."""
-        prompt = self._unchecked
+        prompt = self._drift_prompt
         if prompt and (self._replies or self._has_moved):
             from pi_agent.session.drift import note_on_drift
 
-            self._unchecked = None
+            self._drift_prompt = None
             note = await note_on_drift(self._conversation.session, self._live.checkpoints, prompt)
             if note:
                 self._conversation.append(Note(self._live.checkout.clean(note), kind="drift"))
@@ -222,7 +222,7 @@ class Run:
         return entry
 
     def _will_be_resent(self, opening: User, error: ProviderError) -> bool:
-        """Whether the host will send this prompt again, once the user has signed in."""
+        """Whether the editor will send this prompt again, once the user has signed in."""
         if opening.sender or self._is_subagent or not self._live.options.get("resends_after_login"):
             return False
         source = self._live.host.models.sources[self._conversation.model.provider]

@@ -1,4 +1,4 @@
-"""Tells plugins when they go live in a session, and when it ends."""
+"""Loads a session's skills, and tells its plugins when they go live and when it ends."""
 
 from pi_agent.core.events import Notice, SkillChanged
 from pi_agent.core.messages import ToolCall, User, text_of
@@ -10,7 +10,7 @@ from pi_agent.extensions.records.entries import Origin
 async def load_skills(scope: Scope, *, retry: bool = False) -> None:
     """Bring the session up to date with the skills on disk."""
     if scope.live.is_unattended:
-        retry = retry or unattended.was_approved_on_host(scope.live)
+        retry = retry or unattended.was_approved_in_a_shell(scope.live)
     await scope.live.checkout.load_skills(retry=retry, seen_by=scope.live.registry)
     await start_new_plugins(scope)
 

@@ -174,7 +174,7 @@ class ToolRun:
             output = await tool.run(self._arguments, call)
         except asyncio.CancelledError:
             await call.wait_for_abandoned(_SECONDS_AFTER_INTERRUPT)  # so that its sub-agents end before it does
-            await self._keep(call.kept_output)
+            await self._keep_partial_output(call.kept_output)
             raise
         except Exception as error:
             self.was_refused = tool.limited_by == "itself" and isinstance(error, Refused)
@@ -187,7 +187,7 @@ class ToolRun:
             self._report_refusal(output.denial)
         return output
 
-    async def _keep(self, text: str) -> None:
+    async def _keep_partial_output(self, text: str) -> None:
         """Clean an interrupted call's output as any result is. It is dropped if the hooks take too long over it."""
         if text.strip() and not self._nested:
             with suppress(TimeoutError):

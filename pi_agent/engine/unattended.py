@@ -1,4 +1,4 @@
-"""With nobody watching, a skill is not approved by the agent's having written it. The owner decides."""
+"""Asks the owner to approve a skill that the agent wrote while nobody was watching."""
 
 from pi_agent.core.events import SkillChanged
 from pi_agent.engine.live_session import LiveSession
@@ -27,7 +27,7 @@ async def ask_owner_about(live: LiveSession, changes: list[SkillChanged]) -> lis
     return [change for change in changes if change.name not in names] + now
 
 
-def was_approved_on_host(live: LiveSession) -> bool:
+def was_approved_in_a_shell(live: LiveSession) -> bool:
     """Whether `pi-agent trust` has approved a skill that is not loaded yet."""
     waiting = [skill.bundle for skill in live.checkout.skills.all if skill.status == "untrusted" and skill.bundle]
     if not waiting:

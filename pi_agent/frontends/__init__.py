@@ -1,1 +1,1 @@
-"""Consumers of the event stream."""
+"""The interfaces: the terminal, `-p`, ACP and `serve`."""

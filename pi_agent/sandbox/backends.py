@@ -1,4 +1,4 @@
-"""Turns rules into the terms of each sandbox: Landlock, bubblewrap and Seatbelt."""
+"""Translates the rules for each kind of sandbox: Landlock, bubblewrap and Seatbelt."""
 
 import json
 import os

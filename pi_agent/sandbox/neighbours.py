@@ -1,4 +1,4 @@
-"""Makes what lies around the writable places read-only, since Landlock alone lets a command change modes and times.
+"""Makes the files around the writable folders read-only, as Landlock does not protect their modes and times.
 
 One read-only mount of everything would be simpler. But each writable place would then need a mount of its own, and
 no hard link or rename crosses a mount: uv and pnpm would copy every package. So the way down to each writable place

@@ -1,4 +1,4 @@
-"""The sockets of servers outside the sandbox, which would do for a command what it may not do itself."""
+"""The sockets to keep from commands, as the servers behind them would act outside the sandbox."""
 
 import os
 from collections.abc import Iterable

@@ -39,7 +39,6 @@ class Account:
 
     def __init__(self, name: str, entry: ServerConfig, context: ServerContext) -> None:
         self._name = name
-        self._url = entry.url
         self._has_headers = bool(entry.headers)
         self._config = entry.oauth
         self._keys = context.keys

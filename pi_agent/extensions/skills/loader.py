@@ -143,7 +143,7 @@ class Skills:
     def warm_up(self) -> None:
         """Start in the background what a session will need. Guards come first, as every call waits for them."""
         proxies = [skill.proxy for skill in self.all if skill.proxy]
-        for proxy in sorted(proxies, key=lambda proxy: not proxy.is_guard):
+        for proxy in sorted(proxies, key=lambda proxy: not proxy.has_tool_call_hooks):
             proxy.runner.warm_up()
 
     def expect_change(self) -> None:

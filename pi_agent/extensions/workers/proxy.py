@@ -47,7 +47,7 @@ class SkillProxy:
         return self._manifest_file.with_suffix(f"{data}.failed")
 
     @property
-    def is_guard(self) -> bool:
+    def has_tool_call_hooks(self) -> bool:
         return "before_tool_call" in self.manifest.hooks or "after_tool_call" in self.manifest.hooks
 
     @property

@@ -1,4 +1,4 @@
-"""A channel skill, as the host calls it."""
+"""A channel skill, as `serve` calls it."""
 
 import logging
 from collections.abc import Iterator
