@@ -4,6 +4,7 @@ A `.pyc` file spares Python from compiling a module. But each time that the modu
 its regular expressions, the methods that `dataclass` writes, and its type names in quotes. That is a quarter of the
 time that imports take. This cache keeps the results in one file, which lies among our `.pyc` files and is trusted as
 they are. Where the file cannot be written, or Python is newer than we know, the start is only slower.
+`cache_slot.py` explains the file's name.
 """
 
 import atexit
@@ -34,7 +35,7 @@ def install() -> None:
     if sys.version_info[:2] > NEWEST_KNOWN_PYTHON:
         return
     own_bytecode = Path(cache_from_source(__file__))
-    cache = Cache(own_bytecode.with_suffix(".marshal"))
+    cache = Cache(own_bytecode.with_name(own_bytecode.name.replace("compile_cache", "cache_slot")))
     _cache_dataclass_methods(cache)
     _cache_patterns(cache)
     vars(typing)["compile"] = lru_cache(builtins.compile)  # type names repeat so much that memory is enough

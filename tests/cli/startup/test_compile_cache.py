@@ -1,7 +1,9 @@
 """Cached code must behave as fresh code does, and the cache must hold nothing of the user's."""
 
 import marshal
+import py_compile
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -17,7 +19,7 @@ PROGRAM = r"""
 import dataclasses, json, re, sys
 from pi_agent.cli.startup import compile_cache
 
-compile_cache.cache_from_source = lambda _: sys.argv[1].replace(".marshal", ".pyc")
+compile_cache.cache_from_source = lambda _: sys.argv[1].replace("cache_slot", "compile_cache")
 compile_cache.install()
 __name__ = "pi_agent.example"
 
@@ -48,8 +50,8 @@ EXPECTED = ["c", [2, 6], 34, 2, "missing ), unterminated subpattern at position 
 
 @pytest.fixture
 def file(tmp_path):
-    (tmp_path / "cache.pyc").touch()
-    return tmp_path / "cache.marshal"
+    (tmp_path / "compile_cache.pyc").touch()
+    return tmp_path / "cache_slot.pyc"
 
 
 def test_a_second_run_compiles_nothing_and_behaves_the_same(python, file):
@@ -77,8 +79,15 @@ def test_a_damaged_or_foreign_file_is_replaced(file, content):
 
 
 def test_nothing_is_written_where_python_keeps_no_bytecode(python, tmp_path):
-    assert python(PROGRAM, tmp_path / "cache.marshal") == EXPECTED
-    assert not (tmp_path / "cache.marshal").exists()
+    assert python(PROGRAM, tmp_path / "cache_slot.pyc") == EXPECTED
+    assert not (tmp_path / "cache_slot.pyc").exists()
+
+
+def test_it_takes_the_place_of_a_modules_bytecode_so_that_pip_removes_it(python, file):
+    py_compile.compile(Path(compile_cache.__file__).with_name("cache_slot.py"), file, doraise=True)  # as pip does
+    assert python(PROGRAM, file) == EXPECTED
+    assert b"(?P<first>" in file.read_bytes()
+    assert sorted(path.name for path in file.parent.glob("*cache*.*")) == ["cache_slot.pyc", "compile_cache.pyc"]
 
 
 def test_a_file_that_cannot_be_written_only_costs_time(python, file):
