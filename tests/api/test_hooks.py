@@ -270,6 +270,22 @@ async def test_an_observer_that_is_cut_off_has_not_failed(bench, ending):
     assert it.told() == "again"
 
 
+async def test_an_observer_that_a_reload_cuts_off_has_not_failed(paths):
+    slow = """
+@hookimpl
+def on_event(event, context):
+    if event["type"] == "done" and event["text"] == "First.":
+        context.status("busy")
+        time.sleep(60)
+"""
+    async with open_bench(paths, "First.", "Second.", skills={"slow": slow}) as it:
+        await it.agent.prompt("go")
+        await it.until(lambda: it.of(events.SkillStatus))
+        (paths.home / "skills/slow.py").write_text(IMPORTS + slow + "VERSION = 2")
+        await it.agent.prompt("again")
+    assert it.warnings() == []
+
+
 async def test_a_slow_observer_holds_up_no_other(bench):
     slow = """
         @hookimpl

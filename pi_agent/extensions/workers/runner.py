@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from pi_agent.api.hooks import SPECS
-from pi_agent.api.tools import Call
+from pi_agent.api.tools import CONTEXT_ENDED, Call
 from pi_agent.core.errors import AgentError, explain
 from pi_agent.core.events import Notice, Status
 from pi_agent.core.messages import Json
@@ -70,7 +70,12 @@ class SkillRunner:
         worker = await self.start()
         if call and name == "on_start":
             self._started_in = [*self._open_sessions(), call.afterwards()]
-        return await self._send_hook(worker, name, arguments, call)
+        try:
+            return await self._send_hook(worker, name, arguments, call)
+        except AgentError:
+            if worker.was_dismissed:
+                raise AgentError(CONTEXT_ENDED) from None
+            raise
 
     async def has_threads(self, *, only_timers: bool) -> bool:
         """Whether the skill has a timer waiting, or any thread running."""
@@ -159,7 +164,7 @@ class SkillRunner:
         if self._starting_early:
             self._starting_early.cancel()
         if self._worker:
-            self._worker.kill()
+            self._worker.dismiss()
 
     async def _start_early(self) -> None:
         with suppress(AgentError, OSError):  # the first call tries again, and reports it

@@ -71,6 +71,7 @@ class Worker(asyncio.Protocol):
 
     Attributes:
         alive: Whether it takes new orders.
+        was_dismissed: Whether the agent ended it through no fault of the skill, as for a reload or a new mode.
         threads: How many timers and threads the skill had running at its last response.
         timers: How many of those are timers that have yet to fire.
         ended: Ends with the process. Its result describes a crash, and is empty if the agent ended the process.
@@ -84,6 +85,7 @@ class Worker(asyncio.Protocol):
 
     def __init__(self) -> None:
         self.alive = True
+        self.was_dismissed = False
         self.threads = 0
         self.timers = 0
         self._killed = False
@@ -165,8 +167,13 @@ class Worker(asyncio.Protocol):
                 "its process has ended, and with it a timer that had not fired. Set that again if it is needed."
             )
 
-    async def close(self) -> None:
+    def dismiss(self) -> None:
+        """End the process now, though the skill has done nothing wrong."""
+        self.was_dismissed = self.was_dismissed or self.alive
         self.kill()
+
+    async def close(self) -> None:
+        self.dismiss()
         await asyncio.wait([self._listening, self.ended])
 
     async def disconnect(self) -> None:
