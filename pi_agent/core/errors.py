@@ -31,3 +31,11 @@ def suggest(word: str, choices: list[str], likeness: float = _LIKENESS) -> str:
     if match:
         return f"Did you mean {match!r}?"
     return f"Choose from: {', '.join(choices[:40])}." if choices else "There are none to choose from."
+
+
+def suggest_command(name: str, commands: list[str]) -> str:
+    """Like `suggest`, but it writes a slash command as it is typed."""
+    match = nearest(name, commands)
+    if match:
+        return f"Did you mean /{match}?"
+    return suggest(name, commands)

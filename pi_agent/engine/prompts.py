@@ -9,7 +9,7 @@ from functools import partial
 
 from pi_agent.api.decorators import Draft, Prompt
 from pi_agent.core import events
-from pi_agent.core.errors import AgentError, explain, suggest
+from pi_agent.core.errors import AgentError, explain, suggest, suggest_command
 from pi_agent.core.events import Done, Notice, Started
 from pi_agent.core.provider import KeyRejected
 from pi_agent.engine.budget import LimitReached
@@ -179,7 +179,7 @@ def _advice_for(command: str, scope: Scope) -> str:
     is_there = any(skill.found.name == command for skill in scope.live.checkout.skills.all)
     if has_command(command) and not is_there:
         return f"It comes with a bundled skill. Add that with `pi-agent skills add {command}`."
-    return suggest(command, list(scope.live.registry.commands))
+    return suggest_command(command, list(scope.live.registry.commands))
 
 
 def _next_message(scope: Scope, *, from_skills_only: bool = False) -> Message | None:

@@ -23,6 +23,7 @@ def report(event: Event) -> None:
     elif isinstance(event, events.Refusal):
         call = one_line(f"{event.tool} {event.subject}", 200)
         reason = event.reason.removeprefix("Refused: ").partition(_ADVICE_TO_THE_MODEL)[0]
+        reason = reason.replace("The user can allow", "You can allow")
         warn(f"Refused: {call}\n{reason}")
     elif isinstance(event, events.SkillChanged) and event.status == "failed":
         warn(f"The skill {event.name} failed to load: {event.detail}")

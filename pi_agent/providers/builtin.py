@@ -10,7 +10,7 @@ from pi_agent.config.keys import Keys
 from pi_agent.config.settings import Endpoint, Settings
 from pi_agent.core.errors import explain
 from pi_agent.core.provider import Model, Price, Provider, ProviderError, ProviderSource
-from pi_agent.providers import presets
+from pi_agent.providers import lean_sdk, presets
 from pi_agent.providers.table import known_ids, look_up
 from pi_agent.providers.wire import ProviderAccess
 
@@ -119,6 +119,7 @@ class _EndpointSource:
             from pi_agent.providers.openai import OpenAIProvider
 
             return OpenAIProvider(access, self.endpoint.api)
+        lean_sdk.install()
         if self.name in presets.CLOUDS:
             from pi_agent.providers.anthropic_clouds import CloudProvider
 

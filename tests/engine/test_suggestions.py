@@ -12,7 +12,7 @@ async def test_only_a_close_command_is_suggested_and_a_bundled_one_says_how_to_a
         async def advice(line):
             return (await it.agent.prompt(line)).reason
 
-        assert "Did you mean 'label'?" in await advice("/lable")
+        assert "Did you mean /label?" in await advice("/lable")
         for line in ("/take-five", "/memory", "/review", "/logout"):
             assert "Did you mean" not in await advice(line)
         for name in ("aside", "goal", "todo"):

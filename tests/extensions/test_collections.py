@@ -8,7 +8,7 @@ from pi_agent.extensions.packs.layout import lay_out
 from pi_agent.extensions.skills import catalog
 from pi_agent.providers.scripted import call as scripted_call
 from tests.extensions.test_packs import DOCUMENT, commit, files_under, locked, ok, stored
-from tests.promises.conftest import old, old_executable, release  # noqa: F401
+from tests.promises.conftest import old, old_executable, old_warm, release  # noqa: F401
 from tests.support import call
 from tests.support.agents import open_bench
 from tests.support.skills import put

@@ -10,7 +10,7 @@ import pexpect
 import pytest
 
 from pi_agent.frontends.terminal.notifications import notification
-from pi_agent.frontends.terminal.status import Part, Worth, branch_of, fitted
+from pi_agent.frontends.terminal.status import StatusPart, Worth, branch_of, fitted
 from tests.support import HttpError, Stall, call
 from tests.support.command import EXECUTABLE
 from tests.support.terminal import ALT_ENTER, ENTER, ESC, ctrl
@@ -195,7 +195,11 @@ def last(screen):
 
 def test_parts_go_from_the_least_useful_and_grow_from_the_most():
     def shown(width):
-        parts = [Part(Worth.FOLDER, "app", "~/code/app"), Part(Worth.MODEL, "id", "box/id"), Part(Worth.CACHED, "9%")]
+        parts = [
+            StatusPart(Worth.FOLDER, "app", "~/code/app"),
+            StatusPart(Worth.MODEL, "id", "box/id"),
+            StatusPart(Worth.CACHED, "9%"),
+        ]
         return [part.text for part in fitted(parts, width)]
 
     assert shown(26) == ["~/code/app", "box/id", "9%"]

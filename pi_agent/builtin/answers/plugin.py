@@ -72,6 +72,8 @@ def _as_one_line(reply: str) -> str:
     try:
         value = msgspec.json.decode(source)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        if not source.lstrip().startswith(("{", "[", '"')):  # the parser would call "no" a truncated null
+            raise Mismatch("It is not one JSON value.") from None
         raise Mismatch(f"It is not one JSON value ({error}).") from None
     if is_too_deep(value):
         raise Mismatch(f"It is {TOO_DEEP}.")

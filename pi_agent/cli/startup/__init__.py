@@ -1,11 +1,12 @@
 """Makes the command's imports quick, as they are most of a short run.
 
-Only the command uses this package: a library has no business changing how its host imports things.
+Only the command uses this package: it changes how Python itself imports and compiles, which a library must not.
 """
 
 import gc
 
-from pi_agent.cli.startup import compile_cache, lean_sdk, quick_import
+from pi_agent.cli.startup import compile_cache, quick_import
+from pi_agent.providers import lean_sdk
 
 
 def speed_up_imports() -> None:

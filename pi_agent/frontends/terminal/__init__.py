@@ -44,9 +44,9 @@ async def _converse(screen: "Screen", options: "Options", prompt: str, pick: boo
     await asyncio.to_thread(_load)
     gc.freeze()
     gc.enable()
-    from pi_agent.frontends.terminal.chat import Chat
+    from pi_agent.frontends.terminal.chat import TerminalChat
 
-    await Chat(screen).run(options, prompt, pick=pick)
+    await TerminalChat(screen).run(options, prompt, pick=pick)
 
 
 def _load() -> None:

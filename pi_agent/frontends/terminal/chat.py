@@ -32,7 +32,7 @@ from pi_agent.session.checkpoints.rewind import RestoreQuestion
 _COMMAND_GROUPS = (GeneralCommands, ModelCommands, SettingsCommand, ApprovalsCommand, TryCommand, WorkCommands)
 
 
-class Chat:
+class TerminalChat:
     """One stay in the terminal, from the greeting to the command that resumes the session."""
 
     # These two are there once `_is_open` is set.

@@ -18,7 +18,7 @@ from pi_agent.frontends.terminal.editor import lone_escape
 from pi_agent.frontends.terminal.screen import Screen
 
 
-class Page(Protocol):
+class WrappedText(Protocol):
     """Text in rows of one width. A line can take several rows.
 
     Attributes:
@@ -45,7 +45,7 @@ class Page(Protocol):
         """A few words for the header, which say where this row is."""
 
 
-LayOut = Callable[[int], Page]
+LayOut = Callable[[int], WrappedText]
 """Makes a page for this width."""
 
 
@@ -92,7 +92,7 @@ async def view_page(screen: Screen, lay_out: LayOut, title: str, *, from_end: bo
         await closed.wait()
 
 
-def run_pager(page: Page, lay_out: LayOut, title: str) -> None:
+def run_pager(page: WrappedText, lay_out: LayOut, title: str) -> None:
     """Show a page outside the chat, until the user closes it."""
     pager = _Pager(page, lay_out, title, lambda: get_app().exit())
     application: Application[None] = Application(Layout(pager.container), full_screen=True)
@@ -103,7 +103,7 @@ def run_pager(page: Page, lay_out: LayOut, title: str) -> None:
 class _Pager:
     """A header, the rows and a footer. `lay_out` makes the page again when the window's width changes."""
 
-    def __init__(self, page: Page, lay_out: LayOut, title: str, close: Callable[[], None]) -> None:
+    def __init__(self, page: WrappedText, lay_out: LayOut, title: str, close: Callable[[], None]) -> None:
         self._page = page
         self._lay_out = lay_out
         self._title = title

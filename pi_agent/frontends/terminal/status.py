@@ -36,7 +36,7 @@ class Worth(IntEnum):
 
 
 @dataclass(eq=False)
-class Part:
+class StatusPart:
     """One part of the line. It is shown as `text`, or as `fuller` where there is room.
 
     With `may_be_cut`, as much of `fuller` is shown as fits.
@@ -60,7 +60,7 @@ def status_line(
     return _drawn(fitted([part for part in parts if part.text], width - 1))
 
 
-def fitted(parts: list[Part], width: int) -> list[Part]:
+def fitted(parts: list[StatusPart], width: int) -> list[StatusPart]:
     """Drop parts until the rest fit, and then give the room that is left to the most useful."""
     kept = list(parts)
     while len(kept) > 1 and _width_of(kept) > width:
@@ -102,48 +102,48 @@ def branch_of(project: Path) -> str:
     return head[:7]
 
 
-def _place(agent: InterfaceAgent) -> list[Part]:
+def _place(agent: InterfaceAgent) -> list[StatusPart]:
     cwd = agent.paths.cwd
-    folder = Part(Worth.FOLDER, _cut(cwd.name or "/", _SHORT), one_line(with_tilde(cwd), 200))
+    folder = StatusPart(Worth.FOLDER, _cut(cwd.name or "/", _SHORT), one_line(with_tilde(cwd), 200))
     return [folder, _cuttable(Worth.BRANCH, branch_of(agent.paths.project))]
 
 
-def _model(agent: InterfaceAgent) -> Part:
+def _model(agent: InterfaceAgent) -> StatusPart:
     model = agent.model
     effort = f" ({agent.effort or 'auto'})" if model.efforts else ""
     short_id = _cut(model.id.rpartition("/")[2], 30)
-    return Part(Worth.MODEL, short_id + effort, one_line(model.name.removeprefix("anthropic/")) + effort)
+    return StatusPart(Worth.MODEL, short_id + effort, one_line(model.name.removeprefix("anthropic/")) + effort)
 
 
-def _mode(agent: InterfaceAgent) -> Part:
+def _mode(agent: InterfaceAgent) -> StatusPart:
     match agent.permissions:
         case "full":
-            return Part(Worth.UNUSUAL_MODE, "full access", style="ansired")
+            return StatusPart(Worth.UNUSUAL_MODE, "full access", style="ansired")
         case "workspace":
-            return Part(Worth.USUAL_MODE, "workspace")
+            return StatusPart(Worth.USUAL_MODE, "workspace")
         case mode:
-            return Part(Worth.UNUSUAL_MODE, mode)
+            return StatusPart(Worth.UNUSUAL_MODE, mode)
 
 
-def _spending(agent: InterfaceAgent, context_tokens: int) -> list[Part]:
+def _spending(agent: InterfaceAgent, context_tokens: int) -> list[StatusPart]:
     """How full the window is, and the session's cache hits and cost."""
     usage = agent.session.usage
     filled = context_tokens / agent.model.context
-    parts = [Part(Worth.CONTEXT, f"{filled:.0%} context", style="ansired" if filled > 0.8 else "dim")]
+    parts = [StatusPart(Worth.CONTEXT, f"{filled:.0%} context", style="ansired" if filled > 0.8 else "dim")]
     if usage.prompt:
-        parts.append(Part(Worth.CACHED, f"{usage.cache_read / usage.prompt:.0%} cached"))
+        parts.append(StatusPart(Worth.CACHED, f"{usage.cache_read / usage.prompt:.0%} cached"))
     if usage.cost:
-        parts.append(Part(Worth.COST, dollars(usage)))
+        parts.append(StatusPart(Worth.COST, dollars(usage)))
     return parts
 
 
-def _jobs(count: int) -> Part:
+def _jobs(count: int) -> StatusPart:
     texts = {0: "", 1: "1 job"}
-    return Part(Worth.JOBS, texts.get(count, f"{count} jobs"), style="ansicyan")
+    return StatusPart(Worth.JOBS, texts.get(count, f"{count} jobs"), style="ansicyan")
 
 
-def _cuttable(worth: Worth, text: str, style: str = "dim") -> Part:
-    return Part(worth, _cut(text, _SHORT), one_line(text, 200), style, may_be_cut=True)
+def _cuttable(worth: Worth, text: str, style: str = "dim") -> StatusPart:
+    return StatusPart(worth, _cut(text, _SHORT), one_line(text, 200), style, may_be_cut=True)
 
 
 def _cut(text: str, columns: int) -> str:
@@ -153,11 +153,11 @@ def _cut(text: str, columns: int) -> str:
     return set_cell_size(text, columns - 1).rstrip() + "…"
 
 
-def _width_of(parts: list[Part]) -> int:
+def _width_of(parts: list[StatusPart]) -> int:
     return sum(cell_len(fragment[1]) for fragment in _drawn(parts))
 
 
-def _drawn(parts: list[Part]) -> StyleAndTextTuples:
+def _drawn(parts: list[StatusPart]) -> StyleAndTextTuples:
     """The parts with their margin and separators."""
     line: StyleAndTextTuples = []
     for part in parts:

@@ -14,7 +14,7 @@ print(json.dumps([code, *sys.modules]))
 """
 NOT_NEEDED = (
     *("acp", "cronsim", "jsonschema", "mcp", "openai", "PIL", "prompt_toolkit", "pygments", "pypdf", "rich"),
-    *("socksio", "tomlkit", "yaml", "httpcore2._sync", "anthropic.resources"),
+    *("socksio", "sqlite3", "tomlkit", "yaml", "httpcore2._sync", "anthropic.resources"),
     *("pi_agent.frontends.acp", "pi_agent.frontends.serve", "pi_agent.frontends.terminal"),
     *("pi_agent.engine.attempts", "pi_agent.builtin.schedules", "pi_agent.extensions.packs.install"),
     *("pi_agent.session.branching", "pi_agent.session.diffs", "pi_agent.session.export"),

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from pi_agent.cli.startup.lean_sdk import _DeferringLoader
+from pi_agent.providers.lean_sdk import _DeferringLoader
 from tests.support import Cut, Hangup, HttpError, StreamError, call
 
 INSTALL = "from pi_agent.cli.startup import speed_up_imports; speed_up_imports()\n"
-UNKNOWN_RELEASE = "from pi_agent.cli.startup import lean_sdk; lean_sdk.KNOWN_RELEASES['anthropic'] = '0.0.'\n"
+UNKNOWN_RELEASE = "from pi_agent.providers import lean_sdk; lean_sdk.KNOWN_RELEASES['anthropic'] = '0.0.'\n"
 REQUEST = {"model": "claude-opus-5-5", "max_tokens": 100, "messages": [{"role": "user", "content": "go"}]}
 
 POST = f"""
@@ -63,6 +63,24 @@ def test_a_release_that_is_not_known_runs_all_but_its_lists_of_names(python, ser
 def test_in_such_a_release_a_package_that_does_more_than_re_export_is_run(tmp_path, source, is_deferred):
     (tmp_path / "__init__.py").write_text(source)
     assert _DeferringLoader("types", str(tmp_path / "__init__.py")).only_re_exports() == is_deferred
+
+
+def test_the_python_api_defers_too_and_leaves_the_program_a_whole_sdk(python, server, project):
+    server.script("Hello.", "Again.")
+    code = f"""
+import asyncio, json, sys
+from pi_agent import Agent
+
+async def main():
+    async with Agent.open(cwd=sys.argv[1]) as agent:
+        return (await agent.prompt("Hi")).text
+
+answer = asyncio.run(main())
+modules = sum(name.startswith("anthropic") for name in sys.modules)
+import anthropic
+print(json.dumps([answer, modules < 100, anthropic.Anthropic().messages.create(**{REQUEST}).content[-1].text]))
+"""
+    assert python(code, project) == ["Hello.", True, "Again."]
 
 
 def test_errors_keep_their_classes(python, server):

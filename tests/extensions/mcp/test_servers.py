@@ -320,7 +320,7 @@ def test_the_sdk_is_not_imported_without_a_server(pi, server):
     imported = re.findall(r"\| +(\S+)$", pi("-p", "Go", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr, re.MULTILINE)
     assert "httpx2" in imported
     assert not [name for name in imported if name.startswith(("mcp", "json5"))]
-    assert [name for name in imported if ".mcp." in name] == ["pi_agent.extensions.mcp.servers"]
+    assert {name.rpartition(".")[2] for name in imported if ".mcp." in name} == {"servers", "context"}
 
 
 @pytest.mark.skipif(

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 
 from pi_agent.api.tools import CommandResult
-from pi_agent.core.errors import AgentError, suggest
+from pi_agent.core.errors import AgentError, suggest_command
 from pi_agent.core.messages import User
 from pi_agent.engine.interface_agent import InterfaceAgent
 
@@ -55,7 +55,7 @@ async def run(agent: InterfaceAgent, name: str, text: str) -> CommandResult:
     except AgentError:
         if name in agent.commands:
             raise
-        raise AgentError(f"There is no command /{name}. {suggest(name, [*OWN, *agent.commands])}") from None
+        raise AgentError(f"There is no command /{name}. {suggest_command(name, [*OWN, *agent.commands])}") from None
 
 
 def _help(agent: InterfaceAgent) -> str:

@@ -84,7 +84,7 @@ def test_text_steers_and_commands_work(serving, telegram, server, pi, project):
     assert "Dropped" not in server.user_text()
 
     assert "There is no command /nope" in answer_to(telegram, "/nope")
-    assert "Did you mean 'undo'?" in answer_to(telegram, "/undoo")
+    assert "Did you mean /undo?" in answer_to(telegram, "/undoo")
     assert answer_to(telegram, "!Stop") == "Stopped."
     assert {"/stop", "/compact"} < set(answer_to(telegram, "/start").split())
     assert answer_to(telegram, "/new@my_bot") == "This is a new session."

@@ -40,8 +40,11 @@ _NO_EFFECT = re.compile(r"#.*|from __future__ import annotations|__all__ = \[[^]
 
 
 def install() -> None:
-    """Defer from now on."""
-    if "ANTHROPIC_LOG" not in os.environ:  # the SDK's debug log is set up by the code that would be deferred
+    """Defer from now on. A program that has already imported the SDK keeps it as it is."""
+    if "ANTHROPIC_LOG" in os.environ:  # the SDK's debug log is set up by the code that would be deferred
+        return
+    is_installed = any(isinstance(finder, _DeferringFinder) for finder in sys.meta_path)
+    if not is_installed and "anthropic" not in sys.modules:
         sys.meta_path.insert(0, _DeferringFinder())
 
 
