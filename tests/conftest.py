@@ -34,7 +34,7 @@ def pytest_addoption(parser):
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers():
     """More than there are cores, since tests often wait for a timer, a terminal or the disk."""
-    return min(os.cpu_count() * 3 // 2, MAX_WORKERS)
+    return min(os.cpu_count() * 5 // 2, MAX_WORKERS)
 
 
 @pytest.hookimpl(trylast=True)
