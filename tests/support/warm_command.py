@@ -1,7 +1,7 @@
 """Does the command's imports once, which are most of what a short run costs, and forks for each `relay.py`.
 
 A fork takes over the relay's arguments, environment, folder and streams, and runs the installed script from its first
-line. So all is real but the imports. `pytest --fresh-commands` does without this, and `.ci/run` uses that.
+line. So all is real but the imports. `pytest --fresh-commands` does without this.
 
 Usage: python -P warm_command.py SCRIPT, with a socket as stdin. It ends when that closes.
 """
