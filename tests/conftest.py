@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -29,6 +30,14 @@ NOWHERE = "http://127.0.0.1:0"  # nothing can listen on port 0
 def pytest_addoption(parser):
     parser.addoption("--fresh-commands", action="store_true", help="Start a new process for each run of pi-agent.")
     parser.addoption("--no-skips", action="store_true", help="Fail a skipped test, unless it is for another system.")
+
+
+def pytest_configure():
+    """Keep how this run was started from reaching the programs that the tests start."""
+    os.environ.pop("PYTEST_ADDOPTS", None)
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_IGN:  # as after a shell's `&`, or under nohup
+            signal.signal(number, lambda *_: None)  # a child inherits an ignored signal, but not a handler
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -97,8 +97,10 @@ async def test_the_death_of_the_parent_ends_its_forks_and_the_next_call_works(pa
     put(paths.home, {"skills/a.py": evaluator("a")})
     async with open_bench(paths) as it:
         parent, *others = json.loads(await ask(it, "a", f"[os.getppid(), os.getpid(), {SLEEPER}]"))
+        (worker,) = it.agent._live.checkout.skills.workers._started
         os.kill(parent, signal.SIGKILL)
         await it.until(lambda: not any(map(is_running, others)))
+        await it.until(lambda: not worker.alive)  # a call that comes sooner is rightly told of the death
         assert int(await ask(it, "a", "os.getppid()")) != parent
 
 

@@ -249,7 +249,7 @@ def test_bad_settings_end_the_run_with_one_line(terminal, paths):
     (paths.home / "config.toml").write_text("modle = 1")
     screen = terminal(columns=200)
     assert screen.wait() == 1
-    assert "Did you mean /model?" in screen.text and "Ask anything" not in screen.text
+    assert "Did you mean 'model'?" in screen.text and "Ask anything" not in screen.text
 
 
 def test_no_color_on_a_narrow_terminal(terminal, server):
