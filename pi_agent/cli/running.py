@@ -1,5 +1,6 @@
 """Runs a command's asynchronous work."""
 
+import gc
 import signal
 from collections.abc import Coroutine
 from typing import Any, TypeVar
@@ -18,6 +19,7 @@ def run(work: Coroutine[Any, Any, T]) -> T:
                 asyncio.get_running_loop().add_signal_handler(number, task.cancel)
         return await task
 
+    gc.freeze()  # what has been imported stays, so no search for garbage need visit it
     try:
         return asyncio.run(cancellable())
     except asyncio.CancelledError:

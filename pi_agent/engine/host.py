@@ -8,6 +8,7 @@ from pi_agent.config.keys import Keys
 from pi_agent.config.paths import Paths
 from pi_agent.config.settings import Settings
 from pi_agent.core.events import Emit, Notice
+from pi_agent.core.exiting import QuickExit
 from pi_agent.engine.models import Models
 from pi_agent.extensions.rank import Rank
 from pi_agent.extensions.registry import Registry
@@ -53,6 +54,7 @@ class Host:
 
 def _load_installed(name: str) -> object:
     """Load one installed plugin. Each is loaded alone, so that a broken package costs only itself."""
+    QuickExit.is_safe = False
     manager = pluggy.PluginManager("pi_agent")
     manager.load_setuptools_entrypoints(ENTRY_POINTS, name)
     return manager.get_plugin(name)

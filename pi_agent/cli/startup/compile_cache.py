@@ -1,14 +1,14 @@
 """Keeps what Python would otherwise compile anew at every start.
 
 A `.pyc` file spares Python from compiling a module. But each time that the module is imported, Python still compiles
-its regular expressions, the methods that `dataclass` writes, and its type names in quotes. That is a quarter of the
-time that imports take. This cache keeps the results in one file, which lies among our `.pyc` files and is trusted as
-they are. Where the file cannot be written, or Python is newer than we know, the start is only slower.
+its regular expressions, the methods that `dataclass` and `namedtuple` write, and its type names in quotes. That is a
+quarter of the time that imports take. This cache keeps the results in one file, which lies among our `.pyc` files and
+is trusted as they are. Where the file cannot be written, or Python is newer than we know, the start is only slower.
 `cache_slot.py` explains the file's name.
 """
 
 import atexit
-import builtins
+import collections
 import dataclasses
 import marshal
 import re
@@ -16,7 +16,7 @@ import sys
 import typing
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib.util import cache_from_source
 from inspect import CO_OPTIMIZED
 from pathlib import Path
@@ -36,9 +36,9 @@ def install() -> None:
         return
     own_bytecode = Path(cache_from_source(__file__))
     cache = Cache(own_bytecode.with_name(own_bytecode.name.replace("compile_cache", "cache_slot")))
-    _cache_dataclass_methods(cache)
+    _cache_generated_methods(cache)
+    _cache_type_names(cache)
     _cache_patterns(cache)
-    vars(typing)["compile"] = lru_cache(builtins.compile)  # type names repeat so much that memory is enough
     if own_bytecode.exists():  # where Python keeps no bytecode, neither do we
         atexit.register(cache.save)
 
@@ -62,19 +62,34 @@ class Cache:
             self._has_grown = True
         return marshal.loads(self._entries[source])
 
+    def code(self, source: str, mode: str) -> Any:
+        """The compiled form of some Python. `mode` is that of `compile`."""
+        return self.get((source, mode), lambda: compile(source, "<string>", mode))
+
     def save(self) -> None:
         if self._has_grown:
             with suppress(OSError):
                 write_atomically(self._path, marshal.dumps((sys.version, self._entries)), 0o644)
 
 
-def _cache_dataclass_methods(cache: Cache) -> None:
-    """`dataclasses` writes each method as text, and hands the text to `exec`."""
+def _cache_generated_methods(cache: Cache) -> None:
+    """`dataclass` and `namedtuple` write methods as text, and hand the text to `exec` and `eval`."""
 
-    def cached_exec(source: str, *namespaces: Any) -> None:
-        exec(cache.get(source, lambda: compile(source, "<string>", "exec")), *namespaces)
+    def cached_run(mode: str, source: str, *namespaces: Any) -> Any:
+        return eval(cache.code(source, mode), *namespaces)
 
-    vars(dataclasses)["exec"] = cached_exec
+    vars(dataclasses)["exec"] = partial(cached_run, "exec")
+    vars(collections)["eval"] = partial(cached_run, "eval")
+
+
+def _cache_type_names(cache: Cache) -> None:
+    """`typing` compiles each type that is written in quotes. Many of them repeat, so they are kept in memory too."""
+
+    @lru_cache
+    def cached_compile(source: str, _filename: str, mode: str) -> Any:
+        return cache.code(source, mode)
+
+    vars(typing)["compile"] = cached_compile
 
 
 def _cache_patterns(cache: Cache) -> None:

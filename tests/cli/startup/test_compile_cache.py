@@ -16,7 +16,7 @@ pytestmark = pytest.mark.skipif(
 
 # `__name__` makes the module-level patterns count as ours.
 PROGRAM = r"""
-import dataclasses, json, re, sys
+import collections, dataclasses, json, re, sys, typing
 from pi_agent.cli.startup import compile_cache
 
 compile_cache.cache_from_source = lambda _: sys.argv[1].replace("cache_slot", "compile_cache")
@@ -31,6 +31,10 @@ class Point:
     x: int
     y: int = 2
 
+Pair = collections.namedtuple("Pair", "left right", defaults=[4])
+
+def quoted(numbers: "list[int]"): ...
+
 def blank(secret):
     return re.compile(secret).sub("*", "a hunter2")
 
@@ -42,10 +46,11 @@ except re.error as error:
 found = WORD.search("1 cafÉ")
 print(json.dumps([
     found["first"], found.span(), WORD.flags, len(BYTES.findall(b"a\naa")), problem,
-    repr(Point(1)), Point(1) < Point(1, 3), blank("hunter2"),
+    repr(Point(1)), Point(1) < Point(1, 3), blank("hunter2"), repr(Pair(3)), str(typing.get_type_hints(quoted)),
 ]))
 """
 EXPECTED = ["c", [2, 6], 34, 2, "missing ), unterminated subpattern at position 0", "Point(x=1, y=2)", True, "a *"]
+EXPECTED += ["Pair(left=3, right=4)", "{'numbers': list[int]}"]
 
 
 @pytest.fixture
@@ -59,6 +64,7 @@ def test_a_second_run_compiles_nothing_and_behaves_the_same(python, file):
     first = file.stat().st_ino
     assert b"(?P<first>" in file.read_bytes()
     assert b"__create_fn__" in file.read_bytes()
+    assert b"left, right" in file.read_bytes()
     assert python(PROGRAM, file) == EXPECTED
     assert file.stat().st_ino == first
 
