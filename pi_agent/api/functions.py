@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
 from pi_agent.api.context import Context
 from pi_agent.api.decorators import Draft, Prompt, ToolOptions
-from pi_agent.api.plain import plain_schema, plain_types
+from pi_agent.api.plain import fits, plain_schema, plain_types, required_names
 from pi_agent.api.tools import Call, CommandResult, Output
 from pi_agent.core.dialects import as_list, parsed_if_json
 from pi_agent.core.errors import AgentError, explain
@@ -80,12 +80,23 @@ class Function:
 
     def bind(self, arguments: Json) -> Json:
         """Turn the model's arguments into the function's. Raises AgentError if they do not fit."""
+        if self._needs_no_check(arguments):
+            return self._with_defaults(arguments)
         values = self._parse(arguments)
         return {name: getattr(values, f"p{index}") for index, name in enumerate(self.parameters)}
 
     def validate(self, arguments: Json) -> Json:
         """What `bind` would give the function, as JSON data."""
+        if self._needs_no_check(arguments):
+            return self._with_defaults(arguments)
         return self._parse(arguments).model_dump(mode="json", by_alias=True, warnings=False, fallback=str)
+
+    def _needs_no_check(self, arguments: Json) -> bool:
+        """Whether they are plain, and already have the right types. Then no model need be built."""
+        return self.plain_types is not None and fits(arguments, self.plain_types, required_names(self.parameters))
+
+    def _with_defaults(self, arguments: Json) -> Json:
+        return {name: arguments.get(name, parameter.default) for name, parameter in self.parameters.items()}
 
     def _parse(self, arguments: Json) -> pydantic.BaseModel:
         """Validate the model's arguments. If that fails, mend the slips that can mean only one thing, and try again."""

@@ -1,9 +1,10 @@
-"""Describes the parameters that most tools have, which are strings, numbers, booleans and None, without pydantic.
+"""Describes and checks the parameters that most tools have, which are strings, numbers, booleans and None.
 
 Building a pydantic model takes a millisecond or two, and importing pydantic costs a worker megabytes.
 """
 
 import math
+from collections.abc import Collection
 from inspect import Parameter
 from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin
@@ -27,6 +28,13 @@ def plain_types(parameters: dict[str, Parameter], hints: dict[str, Any]) -> dict
             return None
         types[name] = [kind.__name__ for kind in kinds]
     return types
+
+
+def fits(arguments: Json, types: dict[str, list[str]], required: Collection[str]) -> bool:
+    """Whether pydantic would pass these arguments on as they are."""
+    if any(name not in arguments for name in required):
+        return False
+    return all(type(value).__name__ in types.get(name, ()) for name, value in arguments.items())
 
 
 def required_names(parameters: dict[str, Parameter]) -> list[str]:

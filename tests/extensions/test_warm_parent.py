@@ -154,6 +154,13 @@ def shortcut_of(target):
     return find_shortcut(Function(target), module)
 
 
+def by_pydantic(target):
+    """The function as it is with the way around pydantic closed."""
+    function = Function(target)
+    function.plain_types = None
+    return function
+
+
 def test_a_shortcut_takes_only_what_pydantic_would_leave_as_it_is():
     def plain(text: str, count: int | None = None, ratio: float = 0.5, loud: bool = False): ...
     def constrained(count: int = Field(1, ge=1)): ...
@@ -164,8 +171,10 @@ def test_a_shortcut_takes_only_what_pydantic_would_leave_as_it_is():
     fitting = [arguments for arguments in [{}, *cases] if shortcut_of(plain).fits(arguments)]
     assert len(fitting) == 5
     for arguments in fitting:
-        bound = Function(plain).bind(arguments)
+        bound = by_pydantic(plain).bind(arguments)
         assert repr({name: bound[name] for name in arguments}) == repr(arguments)
+        assert repr(Function(plain).bind(arguments)) == repr(bound)
+        assert Function(plain).validate(arguments) == by_pydantic(plain).validate(arguments)
     assert shortcut_of(constrained) is shortcut_of(nested) is None
 
 
@@ -183,10 +192,8 @@ def test_a_plain_tools_schema_is_the_one_that_pydantic_makes():
     def spread(*words: str): ...
 
     for target in (bare, many):
-        by_pydantic = Function(target)
-        assert by_pydantic.plain_types is not None
-        by_pydantic.plain_types = None
-        assert repr(Function(target).spec) == repr(by_pydantic.spec)
+        assert Function(target).plain_types is not None
+        assert repr(Function(target).spec) == repr(by_pydantic(target).spec)
     assert shortcut_of(spread) is None
 
 

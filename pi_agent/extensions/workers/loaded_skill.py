@@ -40,12 +40,9 @@ class LoadedSkill:
             self._declared  # noqa: B018 - these hooks are asked as the skill loads
         return self._describe() if describe else None
 
-    def validate(self, _: Context, name: str, arguments: Json, plain: bool) -> Json:
-        """A tool's arguments, checked and with their defaults. `plain` ones fit its shortcut, and need no check."""
-        function = self._tools[name]
-        if plain:
-            return {key: arguments.get(key, parameter.default) for key, parameter in function.parameters.items()}
-        return function.validate(arguments)
+    def validate(self, _: Context, name: str, arguments: Json) -> Json:
+        """A tool's arguments, checked and with their defaults."""
+        return self._tools[name].validate(arguments)
 
     def tool(self, context: Context, name: str, arguments: Json) -> Output:
         function = self._tools[name]

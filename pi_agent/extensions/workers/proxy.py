@@ -120,8 +120,7 @@ class SkillProxy:
         return msgspec.convert(result, Output)
 
     async def _validate_arguments(self, entry: ToolEntry, arguments: Json) -> Json:
-        plain = bool(entry.shortcut and entry.shortcut.fits(arguments))
-        parameters = {"name": entry.spec.name, "arguments": arguments, "plain": plain}
+        parameters = {"name": entry.spec.name, "arguments": arguments}
         return dict(await self.runner.order("validate", parameters, entry.timeout))
 
     async def _run_command(self, name: str, text: str, call: Call) -> CommandResult:

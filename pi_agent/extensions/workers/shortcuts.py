@@ -9,7 +9,7 @@ from types import ModuleType, NoneType
 from msgspec import Struct
 
 from pi_agent.api.functions import Function
-from pi_agent.api.plain import required_names
+from pi_agent.api.plain import fits, required_names
 from pi_agent.core.messages import Json
 
 
@@ -30,10 +30,7 @@ class Shortcut(Struct):
     plain_result: bool
 
     def fits(self, arguments: Json) -> bool:
-        """Whether pydantic would pass these arguments on as they are."""
-        if not self.required <= arguments.keys():
-            return False
-        return all(type(value).__name__ in self.types.get(name, ()) for name, value in arguments.items())
+        return fits(arguments, self.types, self.required)
 
 
 def find_shortcut(function: Function, module: ModuleType) -> Shortcut | None:
