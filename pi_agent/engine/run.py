@@ -252,10 +252,18 @@ class Run:
             self._streamed.append(event.text)
         elif isinstance(event, events.Retry):
             self._streamed.clear()
-        elif isinstance(event, events.ToolCallBegun) and event.name in ("write", "edit"):
-            self._live.checkout.skills.expect_change()
+        elif isinstance(event, events.ToolCallBegun):
+            self._get_ready_for(event.name)
         if not (self._is_subagent and isinstance(event, events.TextDelta | events.ThinkingDelta)):
             self._scope.emit(event)
+
+    def _get_ready_for(self, tool_name: str) -> None:
+        """Start what a call will need, while its arguments still stream."""
+        live = self._live
+        if tool_name in ("write", "edit"):
+            live.checkout.skills.expect_change()
+        elif tool_name == "bash" and live.launcher.is_cold:
+            live.in_background(live.launcher.warm_up())
 
     def _store_result(self, call: ToolCall, output: Output) -> ToolResult:
         result = self._conversation.append(ToolResult(call.id, call.name, output.content, output.is_error, output.diff))

@@ -90,8 +90,9 @@ def lay_out(rules: Rules, home: str, open_sockets: list[str], *, network: bool, 
     shown = {entry.path: rules.access(entry.path) for entry in _entries(home)}
     rules = Rules({**rules, **shown, home: "none"})
     inodes = _inodes([*rules, *open_sockets])
-    hidden_twice = {path for path in rules.having("none") if rules.around(path) == "none"}
-    kept = Rules({path: rules[path] for path in sorted(rules) if path in inodes and path not in hidden_twice})
+    existing = sorted(rules.keys() & inodes.keys())
+    hidden_twice = {path for path in existing if rules[path] == "none" and rules.around(path) == "none"}
+    kept = Rules({path: rules[path] for path in existing if path not in hidden_twice})
     kept.update({path: "read" for path in open_sockets if rules.access(path) == "none" and path in inodes})
     inodes = {path: inodes[path] for path in (*kept, *open_sockets) if path in inodes}
     hidden = [path for path in rules.having("none") if path == home or not path.startswith(f"{home}/")]

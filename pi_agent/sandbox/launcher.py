@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +69,17 @@ class Launcher:
                 environment = redirected_variables(paths, environment)
             with _descriptors(stdin, output) as fds:
                 return await supervisor.spawn(words, environment, folder, fds)
+
+    @property
+    def is_cold(self) -> bool:
+        """Whether the next process would have to wait for a first sandbox."""
+        return not self._pool.has_started and self.policy.has_sandbox
+
+    async def warm_up(self) -> None:
+        """Start the sandbox ahead of need."""
+        with suppress(AgentError, OSError):  # the first process will report it
+            async with self._prepare([], {}):
+                pass
 
     async def shows_copy_in_place(self) -> bool:
         """Whether an attempt's commands find its copy at the project's own path."""

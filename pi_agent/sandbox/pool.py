@@ -33,6 +33,10 @@ class SandboxPool:
         self._current: dict[str, tuple[SandboxLayout | None, Supervisor]] = {}
         self._pipes: list[OutputPipe] = []
 
+    @property
+    def has_started(self) -> bool:
+        return bool(self._supervisors)
+
     async def unconfined(self) -> Supervisor:
         return await self._supervisor("full", None)
 
