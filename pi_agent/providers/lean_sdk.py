@@ -100,19 +100,26 @@ class _DeferringLoader(SourceFileLoader):
         return self.get_source(self.name) or ""
 
     @cached_property
-    def _re_exports(self) -> dict[str, tuple[str, str]]:
-        """For each name, the module that it comes from and what it is called there."""
-        return {
-            alias or name: (source, name)
-            for source, names in _RE_EXPORT.findall(self._source)
-            for name, alias in _IMPORTED_NAME.findall(names)
-        }
+    def _re_exports(self) -> list[tuple[str, str]]:
+        """Each module that the source imports from, with the text of the names that it takes."""
+        return _RE_EXPORT.findall(self._source)
+
+    def _origin_of(self, name: str) -> tuple[str, str] | None:
+        """The module that a name comes from, and what it is called there."""
+        for source, names in reversed(self._re_exports):
+            if name not in names:
+                continue
+            for original, alias in _IMPORTED_NAME.findall(names):
+                if name == (alias or original):
+                    return source, original
+        return None
 
     def _fetch(self, name: str) -> Any:
         """The module's `__getattr__`. It imports as little as will give the name."""
         module = self._module
-        if name in self._re_exports:
-            source, original = self._re_exports[name]
+        origin = self._origin_of(name)
+        if origin:
+            source, original = origin
             setattr(module, name, getattr(import_module(source, module.__package__), original))
         elif PathFinder.find_spec(name, vars(module).get("__path__", [])):
             import_module(f"{self.name}.{name}")
