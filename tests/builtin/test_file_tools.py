@@ -96,6 +96,13 @@ def test_edits_apply_all_or_none(box, file, old, complaint):
     assert file.read_text() == "one\naaa\n"
 
 
+@pytest.mark.parametrize(("lines", "ending"), [(2, "searched:\nport = 8000\nport = 8000\n"), (200, "file again.")])
+def test_an_edit_that_is_like_nothing_shows_a_short_file_whole(box, file, lines, ending):
+    file.write_text("port = 8000\n" * lines)
+    result = box("edit", path="file.txt", edits=[{"old_text": "8080", "new_text": "9090"}])
+    assert result.failed and result.text.rstrip().endswith(ending.rstrip())
+
+
 def test_edits_apply_in_order_and_the_diff_has_true_line_numbers(box, file):
     file.write_text("".join(f"line {number}.\n" for number in range(1, 5001)))
     pairs = [("line 10.", "ten"), ("ten", "TEN"), ("line 4000.", "far")]

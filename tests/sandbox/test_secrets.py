@@ -126,6 +126,15 @@ def test_a_blank_never_replaces_a_value_and_edit_stays_usable(toolbox, project):
     assert (project / ".env").read_text() == DOTENV.replace("=0", "=1")
 
 
+@pytest.mark.parametrize("name", [".env", "services/api/.env"])
+def test_a_failed_edit_that_shows_the_file_blanks_it(pi, server, project, name):
+    put(project, {name: DOTENV})
+    server.script([call("edit", path=name, edits=[{"old_text": "zzz", "new_text": "y"}])], "Done.")
+    pi("-p", "go")
+    shown = server.results()[0].text
+    assert f"API_TOKEN={BLANK}" in shown and VALUE not in shown
+
+
 def test_the_user_can_allow_a_credential_on_the_spot(toolbox, home, monkeypatch, backend):
     put(home, {".kube/config": "cluster", ".pypirc": "index"})
     monkeypatch.setenv("GITHUB_TOKEN", VALUE)

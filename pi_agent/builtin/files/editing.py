@@ -12,6 +12,7 @@ from pi_agent.core.text import clip_middle, unified_diff, well_formed
 _BOM = "\ufeff"
 _CONTEXT = 3
 _MOST_COMPARED = 1_000  # lines; difflib's time grows with their square
+_SHORT_FILE = 2_000  # characters, which cost less to show than another request to read them
 _QUOTES = str.maketrans('‘’“”"`–—', "''''''--")
 _DIFFERENCES: dict[str, Callable[[str], str]] = {
     "trailing spaces": lambda line: line.rstrip(),
@@ -67,6 +68,8 @@ def _nearest(view: str, wanted: str) -> str:
     lines = view.split("\n")
     sought = wanted.strip("\n").split("\n")
     votes = _votes_by_line(lines, sought) or _votes_by_word(lines, sought[0])
+    if not votes and 0 < len(view) <= _SHORT_FILE:
+        return well_formed(f"Nothing in the file is like it. The whole text that was searched:\n{view}")
     if not votes:
         return "Nothing in the file is like it. Read the file again."
     start = max(0, votes.most_common(1)[0][0])
