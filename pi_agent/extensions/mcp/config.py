@@ -14,6 +14,7 @@ from pi_agent.config.keys import Keys
 from pi_agent.core.errors import AgentError
 from pi_agent.core.files import decode_text
 
+_HEADER_TEXT = re.compile(r"[\t -~]*")
 _MAX_JSON5 = 100_000  # characters, as that parser is slow
 _TYPES = ("", "stdio", "http", "streamable-http", "streamableHttp")
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^{}]*))?\}")  # ${NAME} or ${NAME:-default}
@@ -94,6 +95,9 @@ def parse_entry(raw: object) -> ServerConfig:
         raise AgentError('It needs either "command" or "url".')
     if entry.url and not re.match(r"https?://[^/]", entry.url) and "${" not in entry.url:
         raise AgentError('Its "url" must begin with https:// or http://, and then a host.')
+    for name, value in entry.headers.items():
+        if not (_HEADER_TEXT.fullmatch(name) and _HEADER_TEXT.fullmatch(value)):
+            raise AgentError(f"Its header {name!r} holds a line break or a character that is not ASCII.")
     oauth = entry.oauth
     if oauth.grant == "client_credentials" and not (oauth.client_id and oauth.client_secret and oauth.issuer):
         raise AgentError('The grant "client_credentials" needs "client_id", "client_secret" and "issuer".')
