@@ -1,5 +1,6 @@
 """The one screen on which the user judges a project's skill, a settings file or a pack."""
 
+import re
 from collections.abc import Sequence
 
 from msgspec import Struct
@@ -12,6 +13,8 @@ from pi_agent.extensions.tree import Tree
 APPROVE = "Trust"
 ALWAYS_TRUST = "Always trust this folder"
 SKIP = "Skip"
+_HEADING = re.compile(r"=== .*?, (.+): ")
+_HUNK_MARKS = ("@@ ", "+", "-", " ", "\\")
 _EFFECTS: dict[str, Effect] = {APPROVE: "allow_once", ALWAYS_TRUST: "allow_always", SKIP: "reject_always"}
 
 
@@ -28,6 +31,14 @@ class Proposal(Struct, frozen=True):
     after: Tree
     summary: Sequence[str] = ()
     bundles: Sequence[Bundle] = ()
+
+
+class ReviewPart(Struct):
+    """A line of a review that is no part of a diff. If it is a file's heading, that file's hunks follow it."""
+
+    line: str
+    file_name: str
+    hunks: list[str] = []
 
 
 def question_about(proposals: Sequence[Proposal], verb: str = "Trust") -> Question:
@@ -51,6 +62,18 @@ def diff_lines(before: Tree, after: Tree) -> list[str]:
         if not (_is_binary(before, name) or _is_binary(after, name)):
             lines += unified_diff(before.text(name), after.text(name), name).split("\n")[2:]
     return lines
+
+
+def parts_of_review(detail: str) -> list[ReviewPart]:
+    """Take the detail of a `question_about` apart again, for an interface that draws diffs. No line is left out."""
+    parts: list[ReviewPart] = []
+    for line in detail.split("\n"):
+        if parts and parts[-1].file_name and line.startswith(_HUNK_MARKS):
+            parts[-1].hunks.append(line)
+        else:
+            heading = _HEADING.match(line)
+            parts.append(ReviewPart(line, heading[1] if heading else ""))
+    return parts
 
 
 def _is_binary(tree: Tree, name: str) -> bool:

@@ -44,3 +44,15 @@ def test_trust_loads_a_skill_that_was_skipped(terminal, server, project):
     screen.expect("Trusted: ")
     screen.enter("Count", "Counted.")
     assert server.results()[0].text == "3"
+
+
+def test_code_that_awaits_trust_is_drawn_as_diff_draws_it_and_none_is_hidden(terminal, project):
+    header = '# /// script\n# dependencies = ["idna"]\n# ///\n'
+    put(project, {"skills/words.py": f"{header}{WORD_COUNT}\n=== fake, other.py: new\n# \x1b[8mhidden\n"})
+    screen = terminal(rows=40, columns=80)
+    screen.expect("3. Skip")
+    shown = [line for line in screen.lines if line.startswith("▌")]
+    assert shown[0].startswith("▌ === project:words, words.py: new")
+    assert shown[1] == "▌  1 + # /// script"
+    assert shown[-3].endswith("+ === fake, other.py: new") and shown[-2].endswith(r"+ # \x1b[8mhidden")
+    assert shown[-1].startswith("▌ project:words") and "idna" in shown[-1]

@@ -13,6 +13,7 @@ from pi_agent.core import events
 from pi_agent.core.events import Event, Question
 from pi_agent.core.messages import Assistant, Image, ToolCall, ToolResult, User, text_of
 from pi_agent.core.text import clip_middle, one_line, printable, spelled_out
+from pi_agent.extensions.review import parts_of_review
 from pi_agent.frontends.terminal.call_rows import CallRows, outcome_mark
 from pi_agent.frontends.terminal.diff_rows import Patch
 from pi_agent.frontends.terminal.folds import fold
@@ -186,12 +187,22 @@ class Transcript:
         self._reviewed = question.detail
         if question.kind == "permission" and question.syntax == "diff":
             rows = self.call_rows.diff(Patch.from_unified(question.detail), "▌ ", "yellow")
+        elif question.kind == "trust" and question.syntax == "diff":
+            rows = self._review(question.detail)
         else:
             code = Highlighter(question.syntax)
             lines = spelled_out(question.detail).split("\n")
             rows = [Text.assemble(("▌ ", "yellow"), code.line(line)) for line in lines]
         self.write(rows)
         return len(rows)
+
+    def _review(self, detail: str) -> list[Text]:
+        """The rows of code that awaits trust: each file as `/diff` draws it, between its heading and its summary."""
+        rows = []
+        for part in parts_of_review(detail):
+            rows.append(Text.assemble(("▌ ", "yellow"), (spelled_out(part.line), "bold")))
+            rows += self.call_rows.diff(Patch(part.file_name, part.hunks), "▌ ", "yellow")
+        return rows
 
     def whole_result(self, call: ToolCall, result: ToolResult) -> None:
         self.write(self.call_rows.whole(call, result), listed=True)
