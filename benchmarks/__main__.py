@@ -14,6 +14,7 @@ import benchmarks.attempts
 import benchmarks.channels
 import benchmarks.code_mode
 import benchmarks.features
+import benchmarks.floor
 import benchmarks.interfaces
 import benchmarks.large_repository
 import benchmarks.packs

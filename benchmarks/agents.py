@@ -1,7 +1,9 @@
 """How each agent is pointed at the loopback server. Apart from that, each runs with its default settings."""
 
 import json
+import sys
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from benchmarks.server import MODEL
 
@@ -44,6 +46,12 @@ class Agent:
     new_session: list = field(default_factory=list)
     last_session: list = field(default_factory=lambda: ["-c"])
     bash_arguments: dict = field(default_factory=dict)
+
+    @property
+    def python(self):
+        """The Python in which it is installed."""
+        beside_the_command = Path(self.command[0]).resolve().with_name("python")
+        return beside_the_command if beside_the_command.exists() else sys.executable
 
 
 def pi_agent(executable, url):

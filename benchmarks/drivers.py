@@ -8,7 +8,6 @@ import base64
 import json
 import re
 import subprocess
-import sys
 import threading
 import time
 from contextlib import contextmanager
@@ -140,9 +139,7 @@ class PythonApi(_JsonLines):
 
     @contextmanager
     def open(self):
-        beside_the_command = Path(self.trial.agent.command[0]).resolve().with_name("python")
-        python = beside_the_command if beside_the_command.exists() else sys.executable
-        with self._running(python, "-P", Path(__file__).with_name("api_program.py")):
+        with self._running(self.trial.agent.python, "-P", Path(__file__).with_name("api_program.py")):
             yield self
 
     def new_session(self):
