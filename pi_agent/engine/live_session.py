@@ -174,7 +174,7 @@ class LiveSession:
     # Work beside the queue
 
     def in_background(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """Start work that the run does not wait for. It ends with the session at the latest."""
+        """Start work for a plugin's context. It ends with the session at the latest."""
         task = asyncio.create_task(work)
         self._background.add(task)
         task.add_done_callback(self._background.discard)

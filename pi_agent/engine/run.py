@@ -15,7 +15,7 @@ from pi_agent.engine.inbox import Message
 from pi_agent.engine.scope import Scope
 from pi_agent.engine.system_prompt import gather_sections, refresh_stale_sections
 from pi_agent.engine.tool_call import ToolRun
-from pi_agent.engine.tool_choice import offered_tools
+from pi_agent.engine.tool_choice import allowed_tools, offered_tools
 from pi_agent.extensions.plugin import short_name
 from pi_agent.session.compaction import refuse_what_cannot_fit
 from pi_agent.session.entries import Move, Note
@@ -262,8 +262,8 @@ class Run:
         live = self._live
         if tool_name in ("write", "edit"):
             live.checkout.skills.expect_change()
-        elif tool_name == "bash" and live.launcher.is_cold:
-            live.in_background(live.launcher.warm_up())
+        elif tool_name == "bash" and tool_name in allowed_tools(self._scope):
+            live.launcher.warm_up()
 
     def _store_result(self, call: ToolCall, output: Output) -> ToolResult:
         result = self._conversation.append(ToolResult(call.id, call.name, output.content, output.is_error, output.diff))

@@ -70,13 +70,12 @@ class Launcher:
             with _descriptors(stdin, output) as fds:
                 return await supervisor.spawn(words, environment, folder, fds)
 
-    @property
-    def is_cold(self) -> bool:
-        """Whether the next process would have to wait for a first sandbox."""
-        return not self._pool.has_started and self.policy.has_sandbox
+    def warm_up(self) -> None:
+        """Start the first sandbox in the background, because a command is about to need it."""
+        if self.policy.has_sandbox:
+            self._pool.warm_up(self._start_sandbox)
 
-    async def warm_up(self) -> None:
-        """Start the sandbox ahead of need."""
+    async def _start_sandbox(self) -> None:
         with suppress(AgentError, OSError):  # the first process will report it
             async with self._prepare([], {}):
                 pass

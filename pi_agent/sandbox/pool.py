@@ -2,13 +2,15 @@
 
 import asyncio
 import os
-import shutil
 import tempfile
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Coroutine, Sequence
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from pi_agent.core.errors import AgentError
 from pi_agent.core.events import Emit, Notice
+from pi_agent.core.files import scratch_folder
 from pi_agent.sandbox.backends import SandboxLayout, SandboxPlan, lay_out, lay_out_openly, plans
 from pi_agent.sandbox.capture import OutputPipe
 from pi_agent.sandbox.copies import mounts_for_copy, rules_with_full_access
@@ -32,10 +34,18 @@ class SandboxPool:
         self._supervisors: list[Supervisor] = []
         self._current: dict[str, tuple[SandboxLayout | None, Supervisor]] = {}
         self._pipes: list[OutputPipe] = []
+        self._has_made_caches = False
+        self._warming: asyncio.Task[None] | None = None
+        self._until_closed = ExitStack()
 
     @property
     def has_started(self) -> bool:
         return bool(self._supervisors)
+
+    def warm_up(self, start: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Run `start` in the background, unless a sandbox has been started before."""
+        if not self.has_started and not self._warming:
+            self._warming = asyncio.create_task(start())
 
     async def unconfined(self) -> Supervisor:
         return await self._supervisor("full", None)
@@ -58,12 +68,14 @@ class SandboxPool:
 
     async def close(self) -> None:
         """End everything that was started."""
+        if self._warming:
+            self._warming.cancel()
+            await asyncio.wait([self._warming])
         await asyncio.gather(*(supervisor.close() for supervisor in self._supervisors))
         for pipe in self._pipes:
             pipe.close()
-        if self.scratch:
-            shutil.rmtree(self.scratch, ignore_errors=True)
-            self.scratch = None
+        self._until_closed.close()
+        self.scratch = None
 
     async def _supervisor(self, kind: str, layout: SandboxLayout | None) -> Supervisor:
         """Reuse the supervisor of this kind, unless the files that its rules name have changed."""
@@ -96,6 +108,11 @@ class SandboxPool:
             text = f"On this system the sandbox cannot stop commands from {', or '.join(gaps)}."
             self._emit(Notice(f"{text} It needs user namespaces or bubblewrap for that.", "warning"))
 
+    def _new_scratch(self) -> str:
+        """A temporary folder. If the agent is killed, the next one to need such a folder removes it."""
+        parent = Path(tempfile.gettempdir()).resolve()
+        return str(self._until_closed.enter_context(scratch_folder(parent)))
+
     def _layout(self, policy: Policy, writable: Sequence[Path], grants: Collection[Grant]) -> SandboxLayout:
         """Lay out the policy's rules over the files as they are now, after making the folders that those need."""
         if policy.mode == "full":
@@ -104,10 +121,11 @@ class SandboxPool:
         extra = [os.path.realpath(folder) for folder in writable]
         read_only = policy.mode == "read-only"
         if read_only:
-            self.scratch = self.scratch or os.path.realpath(tempfile.mkdtemp(prefix="pi-agent-"))
+            self.scratch = self.scratch or self._new_scratch()
             rules = Rules({path: access for path, access in rules.items() if access != "write"})
             extra.append(self.scratch)
-        elif not self._current:
+        elif not self._has_made_caches:
+            self._has_made_caches = True
             create_caches()
             if Path.home().resolve().is_relative_to(policy.paths.project):
                 self._emit(Notice("The project holds your home, so tools may write anywhere in it.", "warning"))
