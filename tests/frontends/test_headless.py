@@ -87,6 +87,15 @@ def test_output_that_cannot_be_written_is_one_line_and_a_failure(pi, server, wor
     assert done.returncode == 1 and "No space left" in done.stderr and done.stderr.count("\n") == 1
 
 
+@linux_only("needs /dev/full")
+def test_a_stderr_that_cannot_be_written_changes_no_exit_code(pi, server):
+    server.script(call("write", path="a.txt", content="a"), "Written.")
+    with open("/dev/full", "w") as full:
+        done = pi("-p", "hi", stderr=full)
+        assert (done.returncode, done.stdout) == (0, "Written.\n")
+        assert pi("--no-such-option", stderr=full).returncode == 2
+
+
 def test_an_unknown_command_is_an_error_but_a_path_is_a_prompt(pi, server):
     assert "no command /nope" in pi("-p", "/nope").stderr
     server.script("One.", "Two.")
