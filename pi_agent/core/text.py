@@ -1,5 +1,6 @@
 """Makes text safe to store, to show and to send."""
 
+import math
 import re
 import shlex
 from collections.abc import Sequence
@@ -56,6 +57,15 @@ def is_too_deep(value: object) -> bool:
             return False
         level = list({id(item): item for item in inner if isinstance(item, dict | list | tuple)}.values())
     return bool(level)
+
+
+def has_impossible_number(value: object) -> bool:
+    """Whether parsed JSON holds NaN or an infinity. Python reads those, but they would be stored and sent as null."""
+    if isinstance(value, dict):
+        return any(map(has_impossible_number, value.values()))
+    if isinstance(value, list):
+        return any(map(has_impossible_number, value))
+    return isinstance(value, float) and not math.isfinite(value)
 
 
 def byte_size(count: int) -> str:

@@ -14,7 +14,7 @@ from pi_agent.core.errors import AgentError, Refused, explain
 from pi_agent.core.events import Notice, Refusal
 from pi_agent.core.images import fit_image
 from pi_agent.core.messages import Content, Image, Json, Text, ToolCall, text_of
-from pi_agent.core.text import MAX_BYTES, TOO_DEEP, is_too_deep, one_line
+from pi_agent.core.text import MAX_BYTES, TOO_DEEP, has_impossible_number, is_too_deep, one_line
 from pi_agent.engine.arguments import as_understood
 from pi_agent.engine.output import cap
 from pi_agent.engine.scope import Scope
@@ -82,6 +82,8 @@ class ToolRun:
             raise AgentError(self.call.problem)
         if is_too_deep(self._arguments):
             raise AgentError(f"This call did not run: its arguments are {TOO_DEEP}.")
+        if has_impossible_number(self._arguments):
+            raise AgentError("This call did not run: a number in its arguments is too large, or is NaN.")
         if not self._tool:
             await self._live.checkout.skills.hurry(self.call.name, self._live.registry.tools.get(self.call.name))
         tool = self._tool or find_tool(self._scope, self.call.name)
