@@ -30,7 +30,7 @@ def _names(_context: click.Context, _parameter: click.Parameter, value: str | No
     return None if value is None else value.replace(",", " ").split()
 
 
-def _seconds(_context: click.Context, _parameter: click.Parameter, value: float | None) -> float | None:
+def seconds_above_zero(_context: click.Context, _parameter: click.Parameter, value: float | None) -> float | None:
     if value is not None and not value > 0:  # click's own range lets "nan" through
         raise click.BadParameter("It must be a number of seconds above zero.")
     return value
@@ -52,7 +52,7 @@ def _seconds(_context: click.Context, _parameter: click.Parameter, value: float 
 @click.option("--effort", type=click.Choice(EFFORTS, case_sensitive=False), help="How hard the model thinks.")
 @click.option("--max-turns", type=click.IntRange(1), metavar="N", help="Replies for each prompt.  [default: 200]")
 @click.option("--max-cost", type=click.FloatRange(0, min_open=True), metavar="USD", help="Stop at this cost.")
-@click.option("--timeout", type=float, metavar="SECONDS", callback=_seconds, help="Stop after this time.")
+@click.option("--timeout", type=float, metavar="SECONDS", callback=seconds_above_zero, help="Stop after this time.")
 @click.option("--permissions", type=click.Choice(MODES), help="What tools may do.  [default: workspace]")
 @click.option("--pass-env", multiple=True, metavar="NAME", help="Let commands use this credential. Can be repeated.")
 @click.option("--plan", is_flag=True, help="Change nothing until you approve a plan.")

@@ -2,12 +2,15 @@
 
 import asyncio
 import json
+import math
 import shutil
 import sys
+import time
 from typing import Any
 
 import click
 
+from pi_agent.cli.chat import seconds_above_zero
 from pi_agent.cli.running import run
 from pi_agent.config.paths import Paths
 from pi_agent.config.settings import EFFORTS, MODES
@@ -34,6 +37,7 @@ from pi_agent.session.locate import latest_session
 @click.option("--effort", type=click.Choice(EFFORTS), help="How hard the models think.")
 @click.option("--max-turns", type=click.IntRange(1), metavar="N", help="Replies of all attempts together.")
 @click.option("--max-cost", type=click.FloatRange(0, min_open=True), metavar="USD", help="Cost of all together.")
+@click.option("--timeout", type=float, metavar="SECONDS", callback=seconds_above_zero, help="Stop after this time.")
 @click.option("--permissions", type=click.Choice(MODES), help="What tools may do.  [default: workspace]")
 @click.option("--pass-env", multiple=True, metavar="NAME", help="Let commands use this credential. Can be repeated.")
 @click.option("--trust", is_flag=True, help="Load this project's code and settings for this run.")
@@ -52,17 +56,20 @@ def try_(
         flags["session"] = latest_session(Paths.find())
         if not flags["session"]:
             raise AgentError("This project has no session to continue.")
+    command = _Try(pick=pick, as_data=as_data, timeout=flags.pop("timeout"))
     options: Options = {**flags, "on_event": report, "one_shot": True}  # type: ignore[typeddict-item]
     if models:
         options["model"] = models[0]
-    command = _Try(pick=pick, as_data=as_data)
     return run(command.run(options, prompt, count or len(models), models, check))
 
 
 class _Try:
     """One run of the command: it shows the attempts, and picks one if asked."""
 
-    def __init__(self, *, pick: bool, as_data: bool) -> None:
+    def __init__(self, *, pick: bool, as_data: bool, timeout: float | None) -> None:
+        self._timeout = timeout
+        self._deadline = time.monotonic() + (timeout or math.inf)
+        self._has_timed_out = False
         self._pick = pick
         self._as_data = as_data
         self._attempts: list[Attempt] = []
@@ -84,7 +91,7 @@ class _Try:
             if chosen and chosen.entry:
                 moved = await agent.branch(chosen.entry, restore_files=True)
                 outcome = f"Picked attempt {chosen.number}. {moved.report}"
-                missing = what_is_missing(chosen, moved)
+                missing = what_is_missing(chosen, moved, f"pi-agent sessions diff {agent.session.id}")
             elif self._pick:
                 outcome = "No attempt passed, so the project is unchanged."
             self._print(agent, chosen)
@@ -96,18 +103,26 @@ class _Try:
             return self._exit_code(chosen)
 
     async def _watch(self, attempts: list[Attempt]) -> None:
-        """Wait for the attempts, with a live table if stderr is a terminal."""
+        """Wait for the attempts, or until the time is up. Those that still run are then stopped."""
         self._attempts = attempts
-        if not sys.stderr.isatty():
-            while not all(attempt.ended for attempt in attempts):
-                await asyncio.sleep(0.02)
-            return
+        if sys.stderr.isatty():
+            await self._show_table(attempts)
+        while self._should_wait():
+            await asyncio.sleep(0.02)
+        self._has_timed_out = not all(attempt.ended for attempt in attempts)
+        if self._has_timed_out:
+            warn(f"Reached the time limit of {self._timeout:g} s (--timeout).")
+
+    def _should_wait(self) -> bool:
+        return time.monotonic() < self._deadline and not all(attempt.ended for attempt in self._attempts)
+
+    async def _show_table(self, attempts: list[Attempt]) -> None:
         from rich.console import Console
         from rich.live import Live
         from rich.text import Text
 
         with Live(console=Console(stderr=True), auto_refresh=False, transient=True) as live:
-            while not all(attempt.ended for attempt in attempts):
+            while self._should_wait():
                 live.update(Text("\n".join(table_lines(attempts, live.console.width))), refresh=True)
                 await asyncio.sleep(0.1)
 
@@ -127,7 +142,8 @@ class _Try:
             click.echo(f"{attempt.number}: {one_line(gist, 400 if attempt.reason else width - 5)}")
         label = (chosen or best(self._attempts) or self._attempts[0]).label
         click.echo(printable(f"\nSee one:  pi-agent sessions diff {session} {self._attempts[0].prompt} {label}"))
-        click.echo(printable(f"Pick one: pi-agent sessions branch {session} {label} --restore-files"))
+        if not chosen:
+            click.echo(printable(f"Pick one: pi-agent sessions branch {session} {label} --restore-files"))
 
     def _exit_code(self, chosen: Attempt | None) -> int:
         states = {attempt.state for attempt in self._attempts}
@@ -135,4 +151,6 @@ class _Try:
             return 0 if chosen else 1
         if "finished" in states:
             return 0
-        return EXIT_CODES["limit" if "limit" in states else "failed"]
+        if "limit" in states or self._has_timed_out:
+            return EXIT_CODES["limit"]
+        return EXIT_CODES["failed"]

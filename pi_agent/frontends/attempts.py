@@ -33,7 +33,7 @@ def remark_on(attempt: Attempt) -> str:
     return attempt.doing or attempt.reason or attempt.text
 
 
-def what_is_missing(attempt: Attempt, picked: Branched) -> str:
+def what_is_missing(attempt: Attempt, picked: Branched, diff_command: str) -> str:
     """A warning if the project got only a part of the attempt's work, for which its check does not speak."""
     changed = {path for file in attempt.changes for path in (file.path, file.renamed_from)}
     missing = [change.name for change in picked.kept if change.name in changed]
@@ -41,7 +41,7 @@ def what_is_missing(attempt: Attempt, picked: Branched) -> str:
         return ""
     return (
         f"Attempt {attempt.number} is applied only in part: its changes to {first_few(missing)} were left out. "
-        f"/diff {attempt.prompt} {attempt.label} shows them."
+        f"{diff_command} {attempt.prompt} {attempt.label} shows them."
     )
 
 

@@ -197,6 +197,8 @@ class AttemptRun:
                 attempt.doing = f"Retrying: {reason}"
             case Notice(text, "warning"):
                 self._shared.warn(text)
+            case events.Refusal() if not self._parent.consent.ask:  # otherwise the user has seen it, or made it
+                self._parent.emit(event)
 
     async def _ask(self, question: Question) -> str | None:
         """Put an attempt's question to the user, with its number."""

@@ -61,9 +61,23 @@ def test_pick_fails_if_an_edit_made_meanwhile_keeps_out_part_of_the_attempt(pi, 
     play(server, [call("bash", command="echo good | tee app.py other.py"), edit_meanwhile])
     done = pi("try", "Fix it.", "-n", 1, "--check", "grep good app.py", "--pick")
     assert done.returncode == 1
-    assert "its changes to app.py were left out" in done.stderr
+    assert "its changes to app.py were left out. pi-agent sessions diff " in done.stderr
+    assert "Pick one" not in done.stdout
     assert (project / "app.py").read_text() == "the user's\n"
     assert (project / "other.py").read_text() == "good\n"
+
+
+def test_a_time_limit_stops_the_attempts_as_a_limit_does(pi, project, server):
+    play(server, [call("bash", command="sleep 987.4")])
+    done = pi("try", "Fix it.", "-n", 1, "--timeout", 2, "--json")
+    assert done.returncode == 3 and "time limit of 2 s" in done.stderr
+    assert [row["outcome"] for row in json.loads(done.stdout)] == ["interrupted"]
+    assert not is_running("sleep 987.4")
+
+
+def test_a_call_that_nobody_could_approve_is_named(pi, server):
+    play(server, writes("good\n"))
+    assert "Refused: write app.py" in pi("try", "Fix it.", "-n", 1, "--permissions", "ask").stderr
 
 
 def test_a_kill_loses_no_finished_attempt_and_the_next_start_tidies_up(pi, project, paths, server):

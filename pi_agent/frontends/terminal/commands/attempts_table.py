@@ -76,7 +76,7 @@ class AttemptsTable:
         report = with_slash_commands(moved.report)
         transcript.write(transcript.markdown(self._picked.text))
         transcript.note(f"Picked attempt {self._picked.number}. The others stay in /tree.\n{report}")
-        missing = what_is_missing(self._picked, moved)
+        missing = what_is_missing(self._picked, moved, "/diff")
         if missing:
             transcript.warn(missing)
 
