@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack
 
@@ -150,10 +149,10 @@ async def _sandbox(checkout: Checkout) -> Finding:
 
 def _servers(checkout: Checkout) -> Iterator[Finding]:
     """Name the MCP servers that offer tools. One that has failed gives a warning instead."""
-    owners = Counter(tool.owner for tool in checkout.registry.tools.values() if tool.owner.startswith("mcp:"))
-    servers = [f"{owner.removeprefix('mcp:')} ({count} tools)" for owner, count in owners.items()]
+    owners = {tool.owner for tool in checkout.registry.tools.values()}
+    servers = sorted(owner.removeprefix("mcp:") for owner in owners if owner.startswith("mcp:"))
     if servers:
-        yield Finding("ok", "mcp", ", ".join(servers))
+        yield Finding("ok", "mcp", f"Running: {', '.join(servers)}.")
 
 
 def _skills(checkout: Checkout) -> Iterator[Finding]:

@@ -174,11 +174,12 @@ async def _replace_text(scope: Scope, message: Message, prompt: Prompt) -> None:
 
 def _advice_for(command: str, scope: Scope) -> str:
     """What to tell a user who typed an unknown command. A bundled skill's command has that skill's name."""
-    from pi_agent.extensions.skills.shipped import has_command
+    from pi_agent.extensions.skills.shipped import has_command, shipped
 
     is_there = any(skill.found.name == command for skill in scope.live.checkout.skills.all)
-    if has_command(command) and not is_there:
-        return f"It comes with a bundled skill. Add that with `pi-agent skills add {command}`."
+    if command in shipped() and not is_there:
+        kind = "It comes with a bundled skill" if has_command(command) else "A bundled skill of that name has tools"
+        return f"{kind}. Add that with `pi-agent skills add {command}`."
     return suggest_command(command, list(scope.live.registry.commands))
 
 

@@ -23,12 +23,14 @@ class Item:
     Attributes:
         calls: The calls since the row above, by name and number.
         files: Those that were changed by the run that ends here.
+        is_error: It is the result of a call that failed, and so is worded for the model.
     """
 
     row: Row
     text: str
     calls: str
     files: list[str]
+    is_error: bool = False
 
     @property
     def note(self) -> str:
@@ -66,6 +68,7 @@ def outline(session: Session, checkpoints: Checkpoints, *, with_calls: bool = Fa
     for row in rows_of(session, is_shown):
         entry = session.entries[row.id]
         item = Item(row, row.text, "", files.get(row.id, []))
+        item.is_error = isinstance(entry, ToolResult) and entry.is_error
         if isinstance(entry, Note):
             item.text = note_title(entry)
         elif not with_calls:

@@ -87,6 +87,18 @@ def test_a_run_can_be_labelled_and_esc_keeps_the_output_so_far(terminal, server)
     screen.enter("/tree", "[midway]")
 
 
+def test_the_tree_words_an_interrupted_call_for_the_user(terminal, server):
+    server.script(call("bash", command="touch begun; sleep 600"))
+    screen = terminal("Go", columns=200)
+    screen.expect("sleep 600")
+    screen.send(ESC)
+    screen.expect("■ Interrupted.")
+    screen.idle()
+    screen.enter("/tree", "(after bash)")
+    screen.until(lambda: "│ Interrupted." in screen.text or "│ It did not run." in screen.text)
+    assert "The user" not in screen.text
+
+
 def test_words_for_the_model_stay_off_the_screen(terminal, server, paths):
     put(paths.home, {"prompts/review.md": "Be a stern critic of $ARGUMENTS"})
     slow = call("bash", command="sleep 600", timeout=0.2)

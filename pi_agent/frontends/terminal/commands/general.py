@@ -22,7 +22,7 @@ from pi_agent.session.history import estimate_tokens
 _MODES = {
     "read-only": "Nothing can be changed.",
     "ask": "Every change and command needs your approval.",
-    "workspace": "Changes stay inside the project.",
+    "workspace": "Changes stay inside the project, temporary folders and caches.",
     "full": "No sandbox, and no questions.",
 }
 

@@ -16,6 +16,7 @@ from pi_agent.frontends.terminal.editor import text_window
 from pi_agent.frontends.terminal.menu import Choice
 from pi_agent.frontends.terminal.screen import Screen
 from pi_agent.frontends.terminal.view import View
+from pi_agent.frontends.terminal.wording import for_the_user
 from pi_agent.session.checkpoints.listing import first_few
 from pi_agent.session.comparing import NOW, Comparison, comparison, run_end, steps
 from pi_agent.session.entries import Label
@@ -46,6 +47,9 @@ class TreePicker:
             items = outline(session, self._agent.checkpoints, with_calls=self._with_calls)
             if not items:
                 raise AgentError("This session is empty so far.")
+            for item in items:
+                if item.is_error:
+                    item.text = for_the_user(item.text)
             shown = {item.row.id for item in items}
             start = next((entry.id for entry in reversed(session.path_to(key)) if entry.id in shown), None)
             dialog = _TreeDialog(self._view.screen, message or title, items, start, query)
@@ -154,6 +158,8 @@ class _TreeDialog(InputDialog):
         if files:
             facts.append(f"this branch changed {first_few(files, 6)}")
         text = item.text if item.row.role == "note" else item.row.text
+        if item.is_error:
+            text = for_the_user(text)
         lines = [line for line in text.split("\n", 50)[:50] if line.strip()]
         return [" · ".join(facts), *lines[:_PREVIEW_LINES]]
 
