@@ -219,7 +219,7 @@ def test_an_untyped_schema_costs_nothing_and_the_user_may_hand_a_server_a_key(pi
     assert pi("-p", "Go").stderr == ""
     assert "mcp__test__untyped_0" in server.tool_names()
     assert json.loads(server.results()[0].text)["env"]["GOOGLE_API_KEY"] == "for-maps"
-    assert "ok   mcp       test (" in pi("doctor").stdout
+    assert "ok   mcp       Running: test." in pi("doctor").stdout
 
 
 def test_a_project_needs_trust_and_gets_no_key(pi, server, project):
