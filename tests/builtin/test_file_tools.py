@@ -86,7 +86,8 @@ def test_a_miss_shows_the_nearest_region_and_what_differs(box, file, line, old, 
 
 
 @pytest.mark.parametrize(
-    ("old", "complaint"), [("aa", "more than once"), ("", "is empty"), ("zzz", "Nothing in the file")]
+    ("old", "complaint"),
+    [("aa", "more than once"), ("", "is empty"), ("zzz", "Nothing in the file"), ("one", "an earlier edit")],
 )
 def test_edits_apply_all_or_none(box, file, old, complaint):
     file.write_text("one\naaa\n")

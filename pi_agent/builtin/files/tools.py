@@ -150,7 +150,10 @@ def _apply(text: str, edits: list[Edit], name: str, secrets: Secrets) -> tuple[s
             old, new = secrets.fill_in(text, well_formed(edit.old_text), well_formed(edit.new_text))
             changed = replace_once(text, old, new)
         except AgentError as error:
-            raise AgentError(f"{name} is unchanged. Edit {number} of {len(edits)}: {error}") from None
+            problem = str(error)
+            if edit.old_text in original and edit.old_text not in text:
+                problem = "an earlier edit of this call has changed its old_text. Make one edit of the two."
+            raise AgentError(f"{name} is unchanged. Edit {number} of {len(edits)}: {problem}") from None
         diff = short_diff(text, changed, name)
         if diff and diffs:
             diffs.append(diff[diff.index("\n@@ ") :])  # only the first has the header
