@@ -37,8 +37,8 @@ def install() -> None:
     own_bytecode = Path(cache_from_source(__file__))
     cache = Cache(own_bytecode.with_name(own_bytecode.name.replace("compile_cache", "cache_slot")))
     _cache_generated_methods(cache)
-    _cache_type_names(cache)
     _cache_patterns(cache)
+    vars(typing)["compile"] = lru_cache(compile)  # type names repeat so much that memory is enough
     if own_bytecode.exists():  # where Python keeps no bytecode, neither do we
         atexit.register(cache.save)
 
@@ -62,10 +62,6 @@ class Cache:
             self._has_grown = True
         return marshal.loads(self._entries[source])
 
-    def code(self, source: str, mode: str) -> Any:
-        """The compiled form of some Python. `mode` is that of `compile`."""
-        return self.get((source, mode), lambda: compile(source, "<string>", mode))
-
     def save(self) -> None:
         if self._has_grown:
             with suppress(OSError):
@@ -76,20 +72,11 @@ def _cache_generated_methods(cache: Cache) -> None:
     """`dataclass` and `namedtuple` write methods as text, and hand the text to `exec` and `eval`."""
 
     def cached_run(mode: str, source: str, *namespaces: Any) -> Any:
-        return eval(cache.code(source, mode), *namespaces)
+        code = cache.get(source, lambda: compile(source, "<string>", mode))
+        return eval(code, *namespaces)
 
     vars(dataclasses)["exec"] = partial(cached_run, "exec")
     vars(collections)["eval"] = partial(cached_run, "eval")
-
-
-def _cache_type_names(cache: Cache) -> None:
-    """`typing` compiles each type that is written in quotes. Many of them repeat, so they are kept in memory too."""
-
-    @lru_cache
-    def cached_compile(source: str, _filename: str, mode: str) -> Any:
-        return cache.code(source, mode)
-
-    vars(typing)["compile"] = cached_compile
 
 
 def _cache_patterns(cache: Cache) -> None:
