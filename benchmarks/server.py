@@ -49,6 +49,8 @@ def _http(status, text):
 
 
 class Server(ThreadingHTTPServer):
+    request_queue_size = 256  # with the usual five, a sixth connection at once would wait a second
+
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
