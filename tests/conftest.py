@@ -24,6 +24,11 @@ PASSED_THROUGH = {
 MAX_WORKERS = 16  # beyond this, collecting the tests in each costs more than it gains
 WORTH_WARMING = 8  # tests of the command. For fewer, the warm process costs more than it saves.
 IS_FIRST_IN_FILE = pytest.StashKey()
+# Their tests start a server, the first release or the whole SDK, or kill a run many times.
+SLOW_PLACES = (
+    *("tests/extensions/mcp/", "tests/frontends/acp/", "tests/frontends/serve/", "tests/cli/test_serve.py"),
+    *("tests/promises/", "tests/cli/startup/test_lean_sdk.py", "tests/session/test_session_faults.py"),
+)
 NOWHERE = "http://127.0.0.1:0"  # nothing can listen on port 0
 
 
@@ -44,6 +49,11 @@ def pytest_configure():
 def pytest_xdist_auto_num_workers():
     """More than there are cores, since tests often wait for a timer, a terminal or the disk."""
     return min(os.cpu_count() * 5 // 2, MAX_WORKERS)
+
+
+def pytest_itemcollected(item):
+    if item.nodeid.startswith(SLOW_PLACES):
+        item.add_marker("slow")
 
 
 @pytest.hookimpl(trylast=True)
